@@ -1,0 +1,1 @@
+"""Types, shapes, capabilities, plans and errors: plain data that every layer shares."""
