@@ -1,0 +1,1 @@
+"""Case files, the oracle, measuring, tuning, peers and reports."""

@@ -1,0 +1,63 @@
+"""The right answer for one node. Shares no code with the kernels."""
+
+import numpy as np
+
+from onnx_wgpu.bench.nodes import Attrs, Inputs
+from onnx_wgpu.bench.oracle import matrix, movement, quantization, reductions, reference
+from onnx_wgpu.bench.oracle.call import RULES, Call, wide
+from onnx_wgpu.core.dtypes import Array, as_dtype
+from onnx_wgpu.core.errors import Error, InvalidArgumentError, UnsupportedError
+
+__all__ = ["expected", "is_exact", "magnitude", "movement", "quantization", "reductions"]
+
+_NEWEST_OPSET = 29
+#: Plain sums are dot products with ones.
+_DOT_PRODUCTS = {"Conv", "ConvTranspose", "CumSum", "Einsum", "Gemm", "MatMul", "ReduceSum"}
+
+
+def expected(
+    op: str,
+    inputs: Inputs,
+    attrs: Attrs,
+    *,
+    opset: int | None = None,
+    domain: str = "",
+    outputs: int = 1,
+) -> list[Array]:
+    """The node's outputs, in their ONNX types. Raises InvalidArgumentError if it has none."""
+    arrays = [None if x is None else np.asarray(x) for x in inputs]
+    call = Call(op, arrays, attrs, opset or _NEWEST_OPSET, domain, outputs)
+    try:
+        with np.errstate(all="ignore"):
+            result = RULES[op](call) if op in RULES else None
+            return reference.evaluate(call) if result is None else [result]
+    except (Error, MemoryError):
+        raise
+    except NotImplementedError as error:
+        raise UnsupportedError(f"{op}: the oracle cannot compute this ({error})") from error
+    except Exception as error:  # the reference evaluator raises whatever NumPy does
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise InvalidArgumentError(f"{op}: {reason}") from error
+
+
+def is_exact(op: str) -> bool:
+    """Whether the operator's float outputs have one right value."""
+    return op in reference.EXACT
+
+
+def magnitude(
+    op: str, inputs: Inputs, attrs: Attrs, *, opset: int | None = None, domain: str = ""
+) -> Array | None:
+    """Each output's sum of |a*b|, for `tolerance.mismatch`. None unless it is a dot product."""
+    if op == "MatMulNBits":
+        call = Call(op, inputs, attrs, _NEWEST_OPSET, domain, 1)
+        weights = matrix.nbits_weights(call)
+        return np.asarray(np.abs(wide(call[0])) @ np.abs(weights), np.float32)
+    if op not in _DOT_PRODUCTS or inputs[0] is None or not as_dtype(inputs[0].dtype).is_float:
+        return None
+    sizes = [
+        np.abs(x.astype(np.float32)) if x is not None and as_dtype(x.dtype).is_float else x
+        for x in inputs
+    ]
+    positive = {k: abs(v) if k in ("alpha", "beta") else v for k, v in attrs.items()}
+    return expected(op, sizes, positive, opset=opset, domain=domain)[0]

@@ -1,0 +1,50 @@
+"""Copies, gathers and scatters that the reference evaluator checks loosely or runs slowly."""
+
+from typing import Any
+
+import numpy as np
+
+from onnx_wgpu.bench.oracle.call import Call, checked_axis, rule, wide
+from onnx_wgpu.core.dtypes import Array, as_dtype
+
+_COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+@rule("Tile")
+def _tile(call: Call) -> Array:
+    x, repeats = call[0], call[1]
+    if call.opset < 6:
+        counts = [1] * x.ndim
+        counts[checked_axis(int(call[2].item()), x.ndim)] = int(repeats.item())
+        repeats = np.array(counts)
+    if repeats.shape != (x.ndim,) or (repeats < 0).any():
+        raise ValueError("repeats needs one count, 0 or more, for each axis")
+    return np.tile(x, repeats.tolist())
+
+
+def _element_coordinates(call: Call) -> tuple[Any, ...]:
+    coordinates = list(np.indices(call[1].shape, sparse=True))
+    coordinates[checked_axis(call.attr("axis", 0), call[0].ndim)] = call[1]
+    return tuple(coordinates)
+
+
+@rule("GatherElements")
+def _gather_elements(call: Call) -> Array:
+    return np.asarray(call[0][_element_coordinates(call)])
+
+
+@rule("ScatterElements")
+def _scatter_elements(call: Call) -> Array:
+    data, updates, reduction = call[0], call[2], call.attr("reduction", "none")
+    if reduction == "none":
+        result = data.copy()
+        result[_element_coordinates(call)] = updates
+        return result
+    result = wide(data) if as_dtype(data.dtype).is_float else data.copy()
+    _COMBINE[reduction].at(result, _element_coordinates(call), updates.astype(result.dtype))
+    return result.astype(data.dtype)
+
+
+@rule("BiasAdd")
+def _bias_add(call: Call) -> Array:
+    return np.asarray(wide(call[0]) + wide(call[1]) + wide(call[2])).astype(call[0].dtype)

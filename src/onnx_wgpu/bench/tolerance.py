@@ -1,0 +1,85 @@
+"""Decides whether a result is right, and says where it is not."""
+
+import ml_dtypes
+import numpy as np
+
+from onnx_wgpu.bench.blocks import BLOCK_ELEMENTS
+from onnx_wgpu.core.dtypes import Array, as_dtype
+
+RTOL = 1e-5
+ATOL = 1e-5
+HALF_PRECISION_ULPS = 2
+
+
+def mismatch(
+    actual: Array,
+    expected: Array,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    magnitude: Array | None = None,
+    exact: bool = False,
+    allow_nan: bool = True,
+) -> str | None:
+    """One line on how `actual` differs from `expected`, or None when it is right.
+
+    Integers and floats below 16 bits must be equal, as must everything when `exact`. float32 gets
+    RTOL and ATOL; 16-bit floats get 2 ULP plus ATOL. `magnitude`, each output's sum of |a*b|,
+    scales ATOL for dot products. Giving `rtol` or `atol` replaces all that; the other is then 0.
+    NaN matches only NaN, and an infinity only itself.
+    """
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if actual.shape != expected.shape:
+        return f"shape is {list(actual.shape)}, expected {list(expected.shape)}"
+    if actual.dtype != expected.dtype:
+        return f"type is {actual.dtype}, expected {expected.dtype}"
+    dtype = as_dtype(expected.dtype)
+    if rtol is None and atol is None and (exact or not dtype.is_float or dtype.bits < 16):
+        rtol = atol = 0.0
+    flat_actual, flat_expected = actual.reshape(-1), expected.reshape(-1)
+    scales = None if magnitude is None else np.broadcast_to(magnitude, expected.shape).reshape(-1)
+    count, first = 0, 0
+    for start in range(0, expected.size, BLOCK_ELEMENTS):
+        span = slice(start, start + BLOCK_ELEMENTS)
+        got, want = flat_actual[span], flat_expected[span]
+        if allow_nan and _same_bits(got, want):
+            continue
+        with np.errstate(all="ignore"):
+            if not dtype.is_float and not rtol and not atol:
+                right = got == want
+            else:
+                wide = np.float64 if dtype.bits > 16 else np.float32
+                got, want = got.astype(wide), want.astype(wide)
+                if rtol is None and atol is None:
+                    allowed = _default_error(
+                        want, expected, None if scales is None else scales[span]
+                    )
+                else:
+                    allowed = (atol or 0.0) + (rtol or 0.0) * np.abs(want)
+                right = (np.abs(got - want) <= allowed) & np.isfinite(want) | (got == want)
+                if allow_nan:
+                    right |= np.isnan(got) & np.isnan(want)
+        if not right.all():
+            first = first if count else start + int(np.argmin(right))
+            count += right.size - int(np.count_nonzero(right))
+    if not count:
+        return None
+    where = [int(i) for i in np.unravel_index(first, expected.shape)]
+    return (
+        f"{count} of {expected.size} values differ; "
+        f"at {where} got {flat_actual[first]}, expected {flat_expected[first]}"
+    )
+
+
+def _same_bits(left: Array, right: Array) -> bool:
+    raw = f"u{left.itemsize}"
+    return bool(np.array_equal(left.view(raw), right.view(raw)))
+
+
+def _default_error(values: Array, expected: Array, magnitude: Array | None) -> Array:
+    absolute = ATOL if magnitude is None else ATOL * np.fmax(magnitude, 1)
+    if expected.itemsize > 2:
+        return np.asarray(absolute + RTOL * np.abs(values))
+    power_of_two = (values.view(np.uint32) & np.uint32(0x7F800000)).view(np.float32)
+    ulp = power_of_two * float(ml_dtypes.finfo(expected.dtype).eps)
+    return np.asarray(absolute + HALF_PRECISION_ULPS * ulp)
