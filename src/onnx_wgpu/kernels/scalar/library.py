@@ -1,0 +1,73 @@
+"""Finds the library declarations that a shader uses."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+import jinja2
+
+from onnx_wgpu.core import dtypes
+
+_COMMENT = re.compile(r"//.*")
+# A name that is neither a member access nor being declared as a member or parameter.
+_MENTION = re.compile(r"(?<![\w.])[A-Za-z_]\w*\b(?!\s*:)")
+_GLOBAL = re.compile(r"\b(?:fn|const|struct|alias|override|var<[^>]*>)\s+(\w+)")
+_DECLARATION = re.compile(r"^(?:(?:fn|struct) (\w+).*?^}|const (\w+).*?;)", re.M | re.S)
+
+
+@dataclass(frozen=True)
+class _SmallFloat:
+    """A float of 8 bits or fewer. The last three fields are codes, without the sign bit."""
+
+    dtype: dtypes.DType
+    mantissa_bits: int
+    bias: int
+    largest: int
+    overflow: int
+    nan: int
+
+
+_SMALL_FLOATS = (
+    _SmallFloat(dtypes.FLOAT8_E4M3FN, 3, 7, largest=0x7E, overflow=0x7F, nan=0x7F),
+    _SmallFloat(dtypes.FLOAT8_E4M3FNUZ, 3, 8, largest=0x7F, overflow=0x80, nan=0x80),
+    _SmallFloat(dtypes.FLOAT8_E5M2, 2, 15, largest=0x7B, overflow=0x7C, nan=0x7E),
+    _SmallFloat(dtypes.FLOAT8_E5M2FNUZ, 2, 16, largest=0x7F, overflow=0x80, nan=0x80),
+    _SmallFloat(dtypes.FLOAT4_E2M1FN, 1, 1, largest=0x7, overflow=0x7, nan=0x8),
+)
+
+
+@cache
+def declarations() -> dict[str, str]:
+    """The source of every function, constant and struct of the library, by name."""
+    found = {}
+    for file in sorted(files(__package__).iterdir(), key=lambda file: file.name):
+        if ".wgsl" not in file.name:
+            continue
+        text = file.read_text(encoding="utf-8")
+        if file.name.endswith(".jinja"):
+            template = jinja2.Template(text, trim_blocks=True, lstrip_blocks=True)
+            text = template.render(dtypes=dtypes.ALL, small_floats=_SMALL_FLOATS)
+        found.update({match[1] or match[2]: match[0] for match in _DECLARATION.finditer(text)})
+    return found
+
+
+def _mentions(source: str) -> list[str]:
+    names = dict.fromkeys(_MENTION.findall(_COMMENT.sub("", source)))
+    return [name for name in names if name in declarations()]
+
+
+_library_mentions = cache(_mentions)
+
+
+def link(source: str) -> str:
+    """`source`, then the library declarations that it needs and does not define itself."""
+    defined = set(_GLOBAL.findall(_COMMENT.sub("", source)))
+    parts = [source.rstrip()]
+    wanted = _mentions(source)
+    for name in wanted:  # Grows as it is walked.
+        if name not in defined:
+            defined.add(name)
+            parts.append(declarations()[name])
+            wanted += _library_mentions(parts[-1])
+    return "\n\n".join(parts) + "\n"
