@@ -9,7 +9,8 @@ fn shifted_exp(x: f32, shift: i32) -> f32 {
   let bounded = clamp(x, -128.0, 128.0);
   let n = round(bounded * LOG2_E);
   // ln 2 in two parts, the first so short that its product with n is exact.
-  let rest = fma(n, 2.12194440e-4, fma(n, -0.693359375, bounded));
+  // The `min` never acts, but keeps the compiler from adding the parts together again.
+  let rest = fma(n, 2.12194440e-4, min(fma(n, -0.693359375, bounded), 1.0));
   return keep_nan(times_power_of_two(exp(rest), i32(n) + shift), x);
 }
 

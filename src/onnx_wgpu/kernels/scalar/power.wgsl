@@ -50,14 +50,16 @@ fn pow_f32(x: f32, y: f32) -> f32 {
     return small_power(x, u32(y));
   }
   let one = bitcast<u32>(1.0f);
-  if bitcast<u32>(x) == one || (magnitude_bits(x) == one && is_inf(y)) {
+  if bitcast<u32>(x) == one {
     return 1.0;
   }
   if !are_ordered(x, y) || (less_f32(x, 0.0) && is_finite(x) && !whole) {
     return not_a_number();
   }
   var magnitude = select(0.0, infinity(), (magnitude_bits(x) > one) == (sign_bit(y) == 0u));
-  if is_finite(x) && is_finite(y) && magnitude_bits(x) != 0u {
+  if magnitude_bits(x) == one {
+    magnitude = 1.0;
+  } else if is_finite(x) && is_finite(y) && magnitude_bits(x) != 0u {
     magnitude = pow_of_magnitude(x, y);
   }
   let odd = whole && floor(0.5 * y) != 0.5 * y;
