@@ -1,0 +1,47 @@
+"""ONNX operators and models on any GPU, through WebGPU."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from onnx_wgpu.core.errors import DeviceError, Error, InvalidArgumentError, UnsupportedError
+
+if TYPE_CHECKING:
+    from onnx_wgpu import ops
+    from onnx_wgpu.graph.session import InferenceSession
+    from onnx_wgpu.runtime.device import Device, default_device
+    from onnx_wgpu.runtime.tensor import Tensor, asarray
+
+__all__ = [
+    "Device",
+    "DeviceError",
+    "Error",
+    "InferenceSession",
+    "InvalidArgumentError",
+    "Tensor",
+    "UnsupportedError",
+    "asarray",
+    "default_device",
+    "ops",
+]
+
+# These load on first use, so that the command starts quickly.
+_HOMES = {
+    "Device": "runtime.device",
+    "default_device": "runtime.device",
+    "Tensor": "runtime.tensor",
+    "asarray": "runtime.tensor",
+    "InferenceSession": "graph.session",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in ("ops", "backend"):
+            return import_module(f"{__name__}.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,33 @@
+"""What a device can do, as far as planners care."""
+
+from dataclasses import dataclass
+
+from onnx_wgpu.core.shapes import ceil_div, floor_pow2
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """The defaults are WebGPU's: what every adapter and every browser gives."""
+
+    storage_buffers: int = 8
+    binding_bytes: int = 128 << 20
+    buffer_bytes: int = 256 << 20
+    workgroup_bytes: int = 16 << 10
+    workgroup_size: int = 256
+    groups_per_dimension: int = 65_535
+    subgroups: bool = False
+
+    @property
+    def window_bytes(self) -> int:
+        """A larger tensor is bound as several windows. A power of two makes finding one a shift."""
+        return floor_pow2(self.binding_bytes)
+
+    def windows(self, nbytes: int) -> int:
+        """How many bindings a tensor takes."""
+        window = self.window_bytes
+        return 1 if nbytes <= window else int(ceil_div(nbytes, window))
+
+    @property
+    def data_bindings(self) -> int:
+        """The last binding is kept for the status word."""
+        return self.storage_buffers - 1

@@ -1,0 +1,70 @@
+"""Arithmetic on shapes and axes."""
+
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+
+from onnx_wgpu.core.errors import InvalidArgumentError
+
+Shape = tuple[int, ...]
+
+#: Kernels index with 32 bits, and need headroom for strides that step past the end.
+MAX_ELEMENTS = 2**31
+
+
+def ceil_div(a: int, b: int) -> int:
+    return (a + b - 1) // b
+
+
+def round_up(a: int, multiple: int) -> int:
+    return ceil_div(a, multiple) * multiple
+
+
+def ceil_pow2(n: int) -> int:
+    """The least power of two that is at least `n`."""
+    power = 1
+    while power < n:
+        power *= 2
+    return power
+
+
+def floor_pow2(n: int) -> int:
+    """The greatest power of two that is at most `n`, and 1 for anything smaller."""
+    return max(1, ceil_pow2(n + 1) // 2)
+
+
+def clamp(value: int, low: int, high: int) -> int:
+    return max(low, min(value, high))
+
+
+def contiguous_strides(shape: Sequence[int]) -> Shape:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return tuple(strides)
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    """`axis` counted from the front."""
+    if not -rank <= axis < rank:
+        raise InvalidArgumentError(f"axis {axis} does not exist at rank {rank}")
+    return axis % rank
+
+
+def normalize_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    """`axes` counted from the front, in their given order. None may be named twice."""
+    result = tuple(normalize_axis(axis, rank) for axis in axes)
+    for axis in result:
+        if result.count(axis) > 1:
+            raise InvalidArgumentError(f"axis {axis} is named twice")
+    return result
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    result = []
+    for sizes in zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1):
+        stretched = [size for size in sizes if size != 1] or [1]
+        if any(size != stretched[0] for size in stretched):
+            listed = " and ".join(str(list(shape)) for shape in shapes)
+            raise InvalidArgumentError(f"shapes {listed} do not broadcast")
+        result.append(stretched[0])
+    return tuple(reversed(result))

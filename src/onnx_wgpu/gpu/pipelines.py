@@ -1,0 +1,124 @@
+"""Compiled shaders and their bind groups, both cached."""
+
+import os
+from collections import OrderedDict
+from typing import Any, NamedTuple
+
+import wgpu
+
+from onnx_wgpu.core.errors import DeviceError
+from onnx_wgpu.core.plan import PARAMETER_BYTES, Shader
+from onnx_wgpu.gpu.memory import Allocation
+
+MAX_PIPELINES = 2048
+MAX_BIND_GROUPS = 8192
+_UNIFORM = "@group(0) @binding(0) var<uniform> p"
+
+
+class Layouts(NamedTuple):
+    bind_group: Any
+    pipeline: Any
+    #: Whether parameters travel in the command stream instead of a uniform buffer.
+    immediate: bool
+
+
+class Pipeline(NamedTuple):
+    handle: Any
+    layouts: Layouts
+
+
+class Pipelines:
+    """Call its methods under the device's lock."""
+
+    def __init__(self, device: Any, parameters: Any) -> None:
+        self._device = device
+        self._parameters = parameters
+        self._immediate_bytes = (
+            min(256, device.limits["max-immediate-size"]) if "immediates" in device.features and os.environ.get("OW_IMM") else 0
+        )
+        self._layouts: dict[tuple[tuple[bool, ...], bool], Layouts] = {}
+        self._pipelines: OrderedDict[tuple[str, bool], Pipeline] = OrderedDict()
+        self._bind_groups: dict[Any, Any] = {}
+        #: How many shaders have been compiled.
+        self.compiled = 0
+
+    def pipeline(self, shader: Shader, words: int, *, fenced: bool = False) -> Pipeline:
+        """With `fenced`, it takes one more writable binding, which the shader does not use."""
+        key = shader.source, fenced
+        pipeline = self._pipelines.get(key)
+        if pipeline is None:
+            writable = shader.writable + (True,) * fenced
+            layouts = self._layouts_for(writable, 4 * words <= self._immediate_bytes)
+            pipeline = self._pipelines[key] = Pipeline(self._compile(shader, layouts), layouts)
+            if len(self._pipelines) > MAX_PIPELINES:
+                self._pipelines.popitem(last=False)
+        self._pipelines.move_to_end(key)
+        return pipeline
+
+    def bind_group(
+        self, layouts: Layouts, bindings: tuple[tuple[Allocation, int], ...], window: int
+    ) -> Any:
+        """Whole windows are bound, not tensors, so a group serves every shape that fits."""
+        key = layouts.bind_group, bindings
+        group = self._bind_groups.get(key)
+        if group is not None:
+            return group
+        ranges = [(self._parameters, 0, PARAMETER_BYTES)]
+        ranges += [(a.handle, start, min(window, a.size - start)) for a, start in bindings]
+        entries = [
+            {"binding": number, "resource": {"buffer": buffer, "offset": offset, "size": size}}
+            for number, (buffer, offset, size) in enumerate(ranges)
+        ]
+        try:
+            group = self._device.create_bind_group(
+                layout=layouts.bind_group, entries=entries[layouts.immediate :]
+            )
+        except wgpu.GPUError as error:
+            raise DeviceError(f"a buffer is destroyed or the device is lost: {error}") from None
+        # The user may destroy a shared buffer, which only a new bind group would notice.
+        if not any(allocation.shared for allocation, _ in bindings):
+            if len(self._bind_groups) >= MAX_BIND_GROUPS:
+                self._drop(next(iter(self._bind_groups)))
+            self._bind_groups[key] = group
+            for allocation, _ in bindings:
+                allocation.bind_groups.add(key)
+        return group
+
+    def forget(self, allocation: Allocation) -> None:
+        """Drop the bind groups that would keep an allocation alive."""
+        for key in list(allocation.bind_groups):
+            self._drop(key)
+
+    def _drop(self, key: Any) -> None:
+        del self._bind_groups[key]
+        for allocation, _ in key[1]:
+            allocation.bind_groups.discard(key)
+
+    def _compile(self, shader: Shader, layouts: Layouts) -> Any:
+        source = shader.source
+        if layouts.immediate:
+            source = source.replace(_UNIFORM, "var<immediate> p")
+        try:
+            module = self._device.create_shader_module(code=source)
+            handle = self._device.create_compute_pipeline(
+                layout=layouts.pipeline, compute={"module": module, "entry_point": "main"}
+            )
+        except wgpu.GPUError as error:
+            raise DeviceError(f"the {shader.name} shader did not compile: {error}") from None
+        self.compiled += 1
+        return handle
+
+    def _layouts_for(self, writable: tuple[bool, ...], immediate: bool) -> Layouts:
+        if (writable, immediate) not in self._layouts:
+            buffers: list[dict[str, object]] = [{"type": "uniform", "has_dynamic_offset": True}]
+            buffers += [{"type": "storage" if w else "read-only-storage"} for w in writable]
+            entries = [
+                {"binding": number, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": buffer}
+                for number, buffer in enumerate(buffers)
+            ]
+            group = self._device.create_bind_group_layout(entries=entries[immediate:])
+            pipeline = self._device.create_pipeline_layout(
+                bind_group_layouts=[group], immediate_size=self._immediate_bytes * immediate
+            )
+            self._layouts[writable, immediate] = Layouts(group, pipeline, immediate)
+        return self._layouts[writable, immediate]

@@ -1,0 +1,224 @@
+"""Times Plans on the GPU.
+
+Three things would make the figures wrong, and each has its cure here. Drivers slow an idle GPU, so
+it is saturated first, and a canary kernel shows when a measurement must be taken again. Independent
+dispatches overlap, so every call binds one shared writable word. The cache hides the memory bus, so
+cold runs rotate through copies of the buffers that together overflow it.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+import numpy as np
+import wgpu
+
+from onnx_wgpu.core.errors import UnsupportedError
+from onnx_wgpu.core.plan import Binding, Dispatch, Plan, Shader
+from onnx_wgpu.core.shapes import ceil_div, clamp
+from onnx_wgpu.gpu.batch import Batch
+from onnx_wgpu.gpu.executor import Executor
+from onnx_wgpu.gpu.memory import Allocation, Buffer
+
+#: A plan with its inputs. One call of what is timed is a sequence of these.
+Run = tuple[Plan, Sequence[Buffer]]
+
+COLD_BYTES = 200_000_000
+MAX_SETS = 200
+SATURATE_SECONDS = 0.3
+#: A canary that is this much slower than its best means that the clocks have dropped.
+DRIFT = 1.05
+ATTEMPTS = 3
+
+_SPIN = Shader(
+    "spin",
+    """
+@group(0) @binding(0) var<uniform> p: vec4<u32>;
+@group(0) @binding(1) var<storage, read_write> data: array<vec4<f32>>;
+
+@compute @workgroup_size(256)
+fn main(@builtin(global_invocation_id) id: vec3<u32>) {
+  var value = data[id.x];
+  for (var i = 0u; i < p.x; i++) { value = value * 0.5 + 1.0; }
+  data[id.x] = value;
+}
+""",
+    (True,),
+)
+_SPIN_GROUPS = 16_384
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Microseconds per call: one sample for each timed pass."""
+
+    samples: tuple[float, ...]
+    #: False if the GPU's speed drifted in every attempt.
+    steady: bool = True
+
+    @property
+    def median(self) -> float:
+        return median(self.samples)
+
+
+class Timer:
+    """With no timestamp queries it falls back to wall time, and `uses_timestamps` is False."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        self._software = executor.adapter.is_software
+        self.uses_timestamps = "timestamp-query" in executor.device.features
+        #: Calls in one pass, at least, and passes in one measurement.
+        self.calls, self.passes = (1, 3) if self._software else (20, 7)
+        self._tick_us = _tick_nanoseconds(executor.device) / 1000 if self.uses_timestamps else 0
+        self._best_canary = float("inf")
+        with executor:
+            self._fence = executor.memory.lease(4)
+            self._spin_data = executor.memory.lease(4 if self._software else _SPIN_GROUPS * 4096)
+
+    def time(self, call: Sequence[Run], *, cold: bool, pass_per_dispatch: bool = False) -> Timing:
+        return self.compare([call], cold=cold, pass_per_dispatch=pass_per_dispatch)[0]
+
+    def compare(
+        self, calls: Sequence[Sequence[Run]], *, cold: bool, pass_per_dispatch: bool = False
+    ) -> list[Timing]:
+        """Time several calls with their passes interleaved, so that drift hits all alike.
+
+        With `pass_per_dispatch`, each dispatch has a timed pass to itself, as in some profilers.
+        """
+        with self._executor:
+            pool: dict[object, Buffer] = {}
+            batches = [self._record(call, cold, pool) for call in calls]
+            for attempt in range(ATTEMPTS):
+                self._warm_up(force=attempt > 0)
+                rounds = [
+                    [self._sample(batch, count, pass_per_dispatch) for batch, count in batches]
+                    for _ in range(1 + self.passes)
+                ]
+                if steady := self._is_steady():
+                    break
+            # The first round pays for first use of the buffers.
+            return [Timing(samples, steady) for samples in zip(*rounds[1:], strict=True)]
+
+    def profile(self, call: Sequence[Run]) -> list[tuple[Dispatch, float]]:
+        """Each dispatch, with its microseconds when it has a pass to itself."""
+        with self._executor:
+            batch, _ = self._record(call, False, {}, calls=1)
+            self._warm_up(force=False)
+            spans = [(i, i + 1) for i in range(len(batch.commands))]
+            rounds = [self._measure(batch, spans) for _ in range(self.passes)]
+        dispatches = [dispatch for plan, _ in call for dispatch in plan.dispatches]
+        return list(zip(dispatches, map(median, zip(*rounds, strict=True)), strict=True))
+
+    def _record(
+        self, call: Sequence[Run], cold: bool, pool: dict[object, Buffer], calls: int | None = None
+    ) -> tuple[Batch, int]:
+        """A batch of many calls, and their count. `pool` holds the rotated buffers."""
+        executor = self._executor
+        originals = [executor.buffers_for(plan, inputs) for plan, inputs in call]
+        nbytes = sum(sum(plan.input_bytes) + sum(plan.result_bytes) for plan, _ in call)
+        rotates = cold and not self._software
+        sets = clamp(ceil_div(COLD_BYTES, max(nbytes, 1)), 2, MAX_SETS) if rotates else 1
+        count = calls or ceil_div(self.calls, sets) * sets
+
+        executor.flush()
+        encoder = executor.device.create_command_encoder()
+        batch = Batch(-1, executor.pipelines)
+        for number in range(count):
+            for run, (plan, inputs) in enumerate(call):
+                buffers, allocations = originals[run]
+                allocations = list(allocations)
+                first_result = len(inputs) + len(plan.constants)
+                for slot in (*range(len(inputs)), *range(first_result, len(buffers))):
+                    source, is_input = allocations[slot], slot < len(inputs)
+                    key = number % sets, source if is_input else (run, slot, source.size)
+                    if key not in pool:
+                        pool[key] = executor.memory.lease(source.size, exact=True)
+                        if is_input:
+                            target = pool[key].allocation.handle
+                            encoder.copy_buffer_to_buffer(source.handle, 0, target, 0, source.size)
+                    allocations[slot] = pool[key].allocation
+                self._add(batch, plan, allocations)
+        executor.device.queue.submit([encoder.finish()])
+        return batch, count
+
+    def _add(self, batch: Batch, plan: Plan, allocations: list[Allocation]) -> None:
+        fence = self._fence.allocation
+        if plan.status is not None:
+            allocations[plan.status] = fence
+        for dispatch in plan.dispatches:
+            if not batch.has_room:
+                raise UnsupportedError("too many dispatches to time in one batch")
+            has_status = Binding(plan.status or -1, 0) in dispatch.bindings
+            batch.add(dispatch, allocations, plan.window_bytes, None if has_status else fence)
+
+    def _sample(self, batch: Batch, count: int, pass_per_dispatch: bool) -> float:
+        size = len(batch.commands)
+        spans = [(i, i + 1) for i in range(size)] if pass_per_dispatch else [(0, size)]
+        return sum(self._measure(batch, spans)) / count if size else 0.0
+
+    def _measure(self, batch: Batch, spans: Sequence[tuple[int, int]]) -> list[float]:
+        """Microseconds for each span of commands, each in a pass of its own."""
+        executor, device = self._executor, self._executor.device
+        if not self.uses_timestamps:
+            return [self._wall_time(batch, *span) for span in spans]
+        if len(spans) > 2048:  # A query set holds 4,096 timestamps.
+            return self._measure(batch, spans[:2048]) + self._measure(batch, spans[2048:])
+        queries = device.create_query_set(type="timestamp", count=2 * len(spans))
+        usage = wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC
+        resolved = device.create_buffer(size=16 * len(spans), usage=usage)
+        encoder = device.create_command_encoder()
+        for i, span in enumerate(spans):
+            writes = {
+                "query_set": queries,
+                "beginning_of_pass_write_index": 2 * i,
+                "end_of_pass_write_index": 2 * i + 1,
+            }
+            batch.encode(encoder.begin_compute_pass(timestamp_writes=writes), *span)
+        encoder.resolve_query_set(queries, 0, 2 * len(spans), resolved, 0)
+        executor.write_parameters(batch)
+        device.queue.submit([encoder.finish()])
+        ticks = np.empty(2 * len(spans), np.int64)
+        executor.read([(resolved, 0, ticks.view(np.uint8))])
+        return [float(span * self._tick_us) for span in ticks[1::2] - ticks[::2]]
+
+    def _wall_time(self, batch: Batch, start: int, stop: int) -> float:
+        executor = self._executor
+        encoder = executor.device.create_command_encoder()
+        batch.encode(encoder.begin_compute_pass(), start, stop)
+        commands = encoder.finish()
+        executor.write_parameters(batch)
+        executor.synchronize()
+        began = time.perf_counter()
+        executor.device.queue.submit([commands])
+        executor.synchronize()
+        return (time.perf_counter() - began) * 1e6
+
+    def _spin(self, dispatches: int) -> float:
+        """Microseconds of a fixed kernel that loads both the arithmetic units and the memory."""
+        batch = Batch(-1, self._executor.pipelines)
+        dispatch = Dispatch(_SPIN, "spin", (Binding(0, 0),), (32, 0, 0, 0), (_SPIN_GROUPS, 1))
+        window = self._executor.capabilities.window_bytes
+        for _ in range(dispatches):
+            batch.add(dispatch, [self._spin_data.allocation], window)
+        return self._measure(batch, [(0, dispatches)])[0] / dispatches
+
+    def _warm_up(self, *, force: bool) -> None:
+        if self._software or not (force or self._best_canary == float("inf")) and self._is_steady():
+            return
+        until = time.perf_counter() + SATURATE_SECONDS
+        while time.perf_counter() < until:
+            self._spin(200)
+        self._best_canary = min(self._best_canary, median(self._spin(10) for _ in range(3)))
+
+    def _is_steady(self) -> bool:
+        return self._software or self._spin(10) <= self._best_canary * DRIFT
+
+
+def _tick_nanoseconds(device: Any) -> float:
+    """wgpu-py does not wrap this call, so it is the one use of its internals."""
+    from wgpu.backends.wgpu_native._ffi import lib
+
+    return float(lib.wgpuQueueGetTimestampPeriod(device.queue._internal))

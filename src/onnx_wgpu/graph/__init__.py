@@ -1,0 +1,1 @@
+"""Loads and rewrites models; the session."""

@@ -1,0 +1,61 @@
+"""The contract between operators and planners."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, NamedTuple
+
+from onnx_wgpu.core.capabilities import Capabilities
+from onnx_wgpu.core.dtypes import DType
+from onnx_wgpu.core.plan import Shader
+from onnx_wgpu.core.tuning import Tuning
+from onnx_wgpu.kernels.operands import Operand, Sink, Storage
+
+#: How often a kernel reads an input's elements, which decides what is fused into the load.
+#: "once": any expression. "often": only a short one that saves bytes, such as a dequantization.
+#: "stored": nothing; the operand is one contiguous buffer.
+Reads = Literal["once", "often", "stored"]
+
+
+class Launch(NamedTuple):
+    """A Dispatch whose buffers are not numbered yet."""
+
+    shader: Shader
+    variant: str
+    bindings: tuple[tuple[Storage, int], ...]
+    parameters: tuple[int, ...]
+    grid: tuple[int, int]
+    origin: str
+
+
+@dataclass
+class Context:
+    """What planners are given, and where their launches collect."""
+
+    capabilities: Capabilities = field(default_factory=Capabilities)
+    tuning: Tuning = field(default_factory=Tuning)
+    launches: list[Launch] = field(default_factory=list)
+    status: Storage = field(default_factory=lambda: Storage(4))
+    failures: dict[int, str] = field(default_factory=dict)
+    origin: str = ""
+
+    def scratch(self, dtype: DType, size: int) -> Sink:
+        """An intermediate result. Read it with `read_back`."""
+        return Sink.plain(Storage(dtype.nbytes(size)), dtype, size)
+
+
+class Call(ABC):
+    """A canonical problem: sizes and choices, but no buffers."""
+
+    #: Whether elementwise work on the first output may be fused into its store. If so the planner
+    #: writes each element of that output once, through `Kernel.write`, and never reads it.
+    fuses_store: ClassVar[bool] = False
+    #: Bindings that one of its dispatches needs beyond the inputs and outputs.
+    scratch_bindings: ClassVar[int] = 0
+
+    def reads(self, index: int) -> Reads:
+        return "once"
+
+    @abstractmethod
+    def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
+        """Launch the kernels that fill `outputs`, of which at least one is not empty."""

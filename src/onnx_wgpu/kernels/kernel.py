@@ -1,0 +1,190 @@
+"""Builds one launch: collects its buffers and parameters, and names its accessors."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from onnx_wgpu.core.dtypes import FLOAT64, DType
+from onnx_wgpu.core.errors import UnsupportedError
+from onnx_wgpu.core.expr import Scalar
+from onnx_wgpu.core.layout import Layout
+from onnx_wgpu.core.plan import PARAMETER_BYTES
+from onnx_wgpu.core.shapes import ceil_div
+from onnx_wgpu.kernels import access
+from onnx_wgpu.kernels.call import Context, Launch
+from onnx_wgpu.kernels.operands import Leaf, Load, Operand, Sink, Storage, Uniform
+from onnx_wgpu.kernels.render import Interface, render
+
+_WORD = 0xFFFFFFFF
+
+
+class Kernel:
+    """A launch of `kernels/<template>.wgsl.jinja`, which defines `fn run(group, thread)`.
+
+    The template sees `p.<parameter>`, the constant `WORKGROUP_SIZE`, the scalar library, and the
+    functions that each method below lists.
+    """
+
+    def __init__(self, context: Context, template: str, variant: str) -> None:
+        self._context = context
+        self._template = template
+        self._variant = variant
+        self._parameters: dict[str, int | float] = {}
+        self._bindings: list[tuple[Storage, int]] = []
+        self._buffers: list[access.BufferAccess] = []
+        self._tensors: dict[tuple[Storage, DType], access.BufferAccess] = {}
+        self._indices: list[tuple[Layout, access.IndexAccess]] = []
+        self._named_indices: list[access.IndexAccess] = []
+        self._reads: list[access.ReadAccess] = []
+        self._writes: list[access.WriteAccess] = []
+        self._can_fail = False
+
+    def parameters(self, **values: int | float) -> None:
+        """Fields of `p`: f32 for a float, else u32. A negative integer wraps, as strides may."""
+        self._parameters.update(values)
+
+    def read(self, name: str, operand: Operand) -> None:
+        """Gives `name_at(i)`, `name_quad(q)` for elements 4q to 4q + 3, `name_from(i)` for i to
+        i + 3, and `name_gather(vec4)`; and the types `name_type` and `name_quad_type`.
+
+        Reading out of range is safe, and gives an arbitrary value.
+        """
+        leaves = self._leaves(name, operand.leaves)
+        self._reads.append(access.ReadAccess(name, operand.expr, leaves))
+
+    def write(self, name: str, sink: Sink, *, whole_quads: bool) -> None:
+        """Gives `name_store_quad(q, values)`, and the types `name_type` and `name_quad_type`.
+
+        A tensor's last quad may be stored whole. Without `whole_quads` there are also
+        `name_store(i, value)` and `name_store_lanes(q, values, valid)`, and stores are slower.
+        """
+        whole_quads = whole_quads and sink.dtype.bits >= 8
+        element = ("u32" if sink.dtype.bits >= 32 else "atomic<u32>", 4)
+        if whole_quads:
+            element = access.quad_element(sink.dtype)
+        buffer = self.bind(f"{name}_data", sink.storage, *element, writable=True)
+        leaves = self._leaves(name, sink.leaves)
+        self._writes.append(
+            access.WriteAccess(name, sink.expr, leaves, sink.takes, buffer, whole_quads)
+        )
+
+    def bind(
+        self,
+        name: str,
+        storage: Storage,
+        element: str,
+        element_bytes: int,
+        *,
+        writable: bool,
+        dtype: DType | None = None,
+    ) -> access.BufferAccess:
+        """A buffer as an array of `element`, whose size is a power of two.
+
+        Gives `name_get(i)` and `name_set(i, value)`; for "atomic<u32>" also
+        `name_merge(i, mask, bits)` and `name_exchange(i, old, new) -> bool`.
+        """
+        capabilities = self._context.capabilities
+        window = capabilities.window_bytes
+        windows = capabilities.windows(storage.nbytes)
+        self._bindings += [(storage, index * window) for index in range(windows)]
+        length = window // element_bytes if windows > 1 else 0
+        self._buffers.append(access.BufferAccess(name, element, writable, windows, length, dtype))
+        return self._buffers[-1]
+
+    def index(self, name: str, layout: Layout) -> None:
+        """Gives `name(i)`, the layout's source index, and `name_quad(q)` for four of them."""
+        self._named_indices.append(self._describe(name, layout))
+
+    def failure(self, name: str, message: str) -> None:
+        """`fail(p.<name>)` makes the results raise InvalidArgumentError with this message."""
+        failures = self._context.failures
+        code = len(failures) + 1
+        failures[code] = f"{self._context.origin}: {message}" if self._context.origin else message
+        self._parameters[name] = code
+        self._can_fail = True
+
+    def launch(self, groups: int, workgroup_size: int, **options: Hashable) -> None:
+        """Run `groups` workgroups. `options` are baked in: each new value compiles a shader."""
+        if groups == 0:
+            return
+        context = self._context
+        limit = context.capabilities.groups_per_dimension
+        height = 1 if groups <= limit else ceil_div(groups, limit)
+        width = ceil_div(groups, height)
+        self.parameters(groups=groups, grid_width=width)
+        self._check_limits(height)
+        interface = Interface(
+            tuple((name, isinstance(value, float)) for name, value in self._parameters.items()),
+            tuple(self._buffers),
+            (*self._named_indices, *(index for _, index in self._indices)),
+            tuple(self._reads),
+            tuple(self._writes),
+            self._can_fail,
+        )
+        shader = render(self._template, interface, workgroup_size, tuple(options.items()))
+        bindings = (*self._bindings, *([(context.status, 0)] if self._can_fail else []))
+        words = tuple(_word(value) for value in self._parameters.values())
+        context.launches.append(
+            Launch(shader, self._variant, bindings, words, (width, height), context.origin)
+        )
+
+    def _check_limits(self, grid_height: int) -> None:
+        capabilities = self._context.capabilities
+        if len(self._bindings) > capabilities.data_bindings:
+            raise UnsupportedError(
+                f"these tensors need {len(self._bindings)} bindings of "
+                f"{capabilities.window_bytes} bytes, and the adapter has "
+                f"{capabilities.data_bindings}; use smaller tensors"
+            )
+        if grid_height > capabilities.groups_per_dimension:
+            raise UnsupportedError("the tensors need more workgroups than the adapter can launch")
+        if len(self._parameters) * 4 > PARAMETER_BYTES:
+            raise UnsupportedError("the tensors have too many axes that cannot be merged")
+
+    def _leaves(self, name: str, leaves: tuple[Leaf, ...]) -> tuple[access.LeafAccess, ...]:
+        return tuple(self._leaf(f"{name}_{i}", leaf) for i, leaf in enumerate(leaves))
+
+    def _leaf(self, name: str, leaf: Leaf) -> access.LeafAccess:
+        if isinstance(leaf, Uniform):
+            self._uniform(name, leaf.value, leaf.dtype)
+            return access.LeafAccess(name, leaf.dtype)
+        # Leaves with one layout, such as a scale and its zero point, share the index arithmetic.
+        index = next((index for layout, index in self._indices if layout == leaf.layout), None)
+        if index is None:
+            index = self._describe(f"{name}_index", leaf.layout)
+            self._indices.append((leaf.layout, index))
+        if not isinstance(leaf, Load):
+            return access.LeafAccess(name, leaf.dtype, None, index)
+        key = leaf.storage, leaf.dtype
+        if key not in self._tensors:
+            element = access.quad_element(leaf.dtype)
+            self._tensors[key] = self.bind(
+                f"{name}_data", leaf.storage, *element, writable=False, dtype=leaf.dtype
+            )
+        return access.LeafAccess(name, leaf.dtype, self._tensors[key], index)
+
+    def _uniform(self, name: str, value: Scalar, dtype: DType) -> None:
+        if dtype is FLOAT64:
+            value = int(np.float64(value).view(np.uint64))
+        elif dtype.is_float:
+            value = float(value)
+        self._parameters[name] = value
+        if dtype.bits == 64:
+            self._parameters[f"{name}_high"] = value // (1 << 32)
+
+    def _describe(self, name: str, layout: Layout) -> access.IndexAccess:
+        if not layout.is_contiguous:
+            self._parameters[f"{name}_offset"] = layout.offset
+            for i, axis in enumerate(layout.axes):
+                self._parameters[f"{name}_stride{i}"] = axis.stride
+                if i > 0:
+                    self._parameters[f"{name}_size{i}"] = axis.size
+                if axis.block != 1:
+                    self._parameters[f"{name}_block{i}"] = axis.block
+        return access.describe_index(name, layout)
+
+
+def _word(value: int | float) -> int:
+    if isinstance(value, float):
+        return int(np.float32(value).view(np.uint32))
+    return value & _WORD

@@ -1,0 +1,88 @@
+"""Plans a map. A thread owns whole words of the flat output, so no shape is unaligned."""
+
+from dataclasses import dataclass
+from math import prod
+
+from onnx_wgpu.core.dtypes import RAW
+from onnx_wgpu.core.layout import Axis, Layout
+from onnx_wgpu.core.shapes import ceil_div
+from onnx_wgpu.core.tuning import size_class, tunable
+from onnx_wgpu.kernels.access import spread
+from onnx_wgpu.kernels.call import Context
+from onnx_wgpu.kernels.kernel import Kernel
+from onnx_wgpu.kernels.operands import Load, Operand, Sink, Storage
+
+#: A repeated block this large may leave the cache before its next use.
+FAR_REPEAT_BYTES = 1 << 20
+#: Below this many threads, more threads beat more work for each.
+BUSY_THREADS = 1 << 16
+
+
+@dataclass(frozen=True)
+class MapTunables:
+    workgroup_size: int = tunable(256, 64, 128)
+    #: Bytes of the widest tensor that a thread moves.
+    thread_bytes: int = tunable(32, 16, 64)
+
+
+def plan_map(context: Context, operand: Operand, storage: Storage) -> None:
+    """Write every element of `operand` to `storage`."""
+    if operand.copy:
+        operand = _as_words(operand.copy)
+    dtype = operand.dtype
+    quads_per_store = max(1, 8 // dtype.bits)
+    stores = ceil_div(operand.size, 4 * quads_per_store)
+    streamed = [load.dtype.bits for load in operand.loads if not load.layout.repeats]
+    store_bytes = max(dtype.bits, *streamed, 8) * quads_per_store // 2
+
+    spreads = ",".join(sorted({spread(load.layout) for load in operand.loads}))
+    problem = f"map/{dtype.bits}/{store_bytes}/{spreads}/{size_class(stores)}"
+    tunables = context.tuning.choose(problem, MapTunables())
+    items = max(1, tunables.thread_bytes // store_bytes)
+    while items > 1 and stores < items * BUSY_THREADS:
+        items //= 2
+
+    tile = tunables.workgroup_size * items
+    groups = ceil_div(stores, tile)
+    repeat = _far_repeat(operand)
+    kernel = Kernel(context, "map/map", "copy" if operand.copy else "map")
+    kernel.read("x", operand)
+    kernel.parameters(stores=stores)
+    if repeat:
+        copies, block = repeat
+        block_groups = ceil_div(block, tile * 4 * quads_per_store)
+        kernel.parameters(copies=copies, block_groups=block_groups)
+        groups = ceil_div(groups, copies * block_groups) * copies * block_groups
+    if quads_per_store == 1:
+        kernel.write("y", Sink.plain(storage, dtype, operand.size), whole_quads=True)
+    else:
+        kernel.bind("y", storage, "u32", 4, writable=True)
+    kernel.launch(groups, tunables.workgroup_size, items=items, dtype=dtype, repeats=bool(repeat))
+
+
+def _as_words(load: Load) -> Operand:
+    """A copy, in elements as near to 32 bits as its layout allows, whatever its type."""
+    bits, layout = load.dtype.bits, load.layout
+    *outer, inner = layout.axes
+    if bits == 64 and inner[1:] == (1, 1) and layout.size < 1 << 30:
+        halves = [axis._replace(stride=axis.stride * 2) for axis in layout.axes]
+        bits, layout = 32, Layout.of([*halves, Axis(2, 1)], layout.offset * 2)
+    while bits < 32 and inner[1:] == (1, 1):
+        if any(n % 2 != 0 for n in (inner.size, layout.offset, *(axis.stride for axis in outer))):
+            break
+        pairs = [axis._replace(stride=axis.stride // 2) for axis in outer]
+        bits, layout = bits * 2, Layout.of([*pairs, Axis(inner.size // 2, 1)], layout.offset // 2)
+        *outer, inner = layout.axes
+    return Operand.of(Load(load.storage, RAW[bits], layout), layout.size)
+
+
+def _far_repeat(operand: Operand) -> tuple[int, int] | None:
+    """The count and the length of a large block of input that the output repeats."""
+    for load in operand.loads:
+        axes = load.layout.axes
+        for i, axis in enumerate(axes):
+            inside = axes[i + 1 :]
+            distinct = prod(inner.size for inner in inside if inner.stride != 0)
+            if axis.stride == 0 and load.dtype.nbytes(distinct) >= FAR_REPEAT_BYTES:
+                return axis.size, prod(inner.size for inner in inside)
+    return None

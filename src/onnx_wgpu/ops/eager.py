@@ -1,0 +1,120 @@
+"""The wrapper that makes an operator function a member of `ow.ops`."""
+
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnx_wgpu.core.dtypes import DType
+from onnx_wgpu.core.errors import InvalidArgumentError
+from onnx_wgpu.ops.registry import Operator
+from onnx_wgpu.ops.schema import formal_at
+from onnx_wgpu.runtime.device import default_device
+from onnx_wgpu.runtime.program import run_cached
+from onnx_wgpu.runtime.tensor import HOST_COPY_ELEMENTS, Tensor, asarray, host_array
+from onnx_wgpu.runtime.value import Value, constant
+
+_NUMBERS = (int, float, bool)
+
+
+def public_function(operator: Operator) -> Callable[..., Any]:
+    returns_one = operator.function.__annotations__.get("return") in (Value, "Value")
+    attribute_names = frozenset(operator.attributes)
+
+    @functools.wraps(operator.function)
+    def call(*args: Any, **attributes: Any) -> Tensor | tuple[Tensor, ...]:
+        inputs = list(args)
+        for name in attributes.keys() - attribute_names:
+            _move_to_inputs(operator, name, attributes, inputs)
+        device = next((x.device for x in inputs if type(x) is Tensor), None) or default_device()
+
+        # Python numbers and short lists of them are constants of the trace; the rest is data.
+        tensors: list[Tensor] = []
+        signature: list[Hashable] = [operator.name, _frozen(attributes)]
+        for position, given in enumerate(inputs):
+            if type(given) is not Tensor and not _is_literal(given):
+                is_list = type(given) in (list, tuple)
+                dtype = _literal_type(operator, position, inputs) if is_list else None
+                given = inputs[position] = asarray(given, dtype and dtype.numpy, device)
+            if type(given) is Tensor:
+                tensors.append(given)
+            signature.append(Tensor if type(given) is Tensor else repr(given))
+
+        def traced(*values: Value) -> list[Value]:
+            return operator.apply(_as_values(operator, inputs, values), attributes)
+
+        results = run_cached(device.programs, tuple(signature), traced, tensors, device)
+        if returns_one or (len(results) == 1 and "outputs" in attribute_names):
+            return results[0]
+        return tuple(results)
+
+    call.__module__ = "onnx_wgpu.ops"
+    return call
+
+
+def _move_to_inputs(
+    operator: Operator, name: str, attributes: dict[str, Any], inputs: list[Any]
+) -> None:
+    position = operator.input_position(name.rstrip("_"))
+    if position is not None:
+        inputs += [None] * (position + 1 - len(inputs))
+        if inputs[position] is not None:
+            raise InvalidArgumentError(f"{operator.name}: {name!r} is given twice")
+        inputs[position] = attributes.pop(name)
+
+
+def _is_literal(given: Any) -> bool:
+    if type(given) in (list, tuple):
+        return len(given) <= HOST_COPY_ELEMENTS and all(type(x) in _NUMBERS for x in given)
+    return given is None or type(given) in _NUMBERS
+
+
+def _as_values(
+    operator: Operator, inputs: Sequence[Any], traced: Sequence[Value]
+) -> list[Value | None]:
+    remaining = iter(traced)
+    values: list[Value | None] = []
+    for position, given in enumerate(inputs):
+        if type(given) is Tensor or given is None:
+            values.append(given and next(remaining))
+            continue
+        dtype = _literal_type(operator, position, inputs)
+        array, dtype = host_array(given, dtype)
+        if not dtype.is_float and not np.array_equal(array, given):
+            raise InvalidArgumentError(f"{operator.name}: {given} is not a value of type {dtype}")
+        values.append(constant(array, dtype))
+    return values
+
+
+def _literal_type(operator: Operator, position: int, inputs: Sequence[Any]) -> DType | None:
+    """Python numbers take the type of a tensor that must match them, or one that is allowed."""
+    formal = formal_at(operator.schema, position)
+    if formal is None:
+        return None
+    peers = [
+        given
+        for other, given in enumerate(inputs)
+        if formal.variable
+        and given is not None
+        and (theirs := formal_at(operator.schema, other))
+        and theirs.variable == formal.variable
+    ]
+    for given in peers:
+        if type(given) is Tensor:
+            return given.element_type
+    natural = [host_array(given)[1] for given in peers or [inputs[position]]]
+    own = next((dtype for dtype in natural if dtype.is_float), natural[0])
+    if own in formal.allowed or not formal.allowed:
+        return own
+    return formal.allowed[0]
+
+
+def _frozen(value: Any) -> Hashable:
+    """A cache key that tells apart all values that an operator might."""
+    if isinstance(value, np.ndarray | Tensor):
+        array = np.asarray(value)
+        return array.shape, array.dtype, array.tobytes()
+    if isinstance(value, Mapping):
+        return tuple([(name, _frozen(item)) for name, item in value.items()])
+    return repr(value)

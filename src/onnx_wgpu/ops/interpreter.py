@@ -1,0 +1,135 @@
+"""Applies nodes and graphs to traced values, at any opset."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from onnx_wgpu.core.dtypes import FLOAT32, INT64
+from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
+from onnx_wgpu.ops.expansion import function_body
+from onnx_wgpu.ops.nodes import Graph, Node, Reference
+from onnx_wgpu.ops.registry import LATEST_OPSET, Operator, find_operator
+from onnx_wgpu.runtime.program import in_use
+from onnx_wgpu.runtime.value import Value, constant, origin
+
+#: What an operator receives for a graph attribute: call it with the subgraph's inputs.
+Subgraph = Callable[..., list[Value]]
+
+
+def apply_node(
+    op: str,
+    inputs: Sequence[Value | None],
+    attributes: Mapping[str, Any],
+    *,
+    opset: int = LATEST_OPSET,
+    domain: str = "",
+    outputs: int = 1,
+    label: str = "",
+) -> list[Value]:
+    """Trace one operator: by its own function, or else by its ONNX function body."""
+    operator = find_operator(op, opset, domain)
+    if operator is None:
+        body, defaults = function_body(op, domain, opset, inputs, attributes, outputs)
+        token = origin.set(label or origin.get() or op)
+        try:
+            scope = Scope(caller={**defaults, **attributes})
+            return scope.run(body, inputs, outputs=outputs)
+        finally:
+            origin.reset(token)
+    inputs, attributes = _attributes_as_inputs(operator, inputs, attributes)
+    if "outputs" in operator.attributes:
+        attributes["outputs"] = outputs
+    results = operator.apply(inputs, attributes, label)
+    if len(results) < outputs:
+        raise InvalidArgumentError(f"{label or op} has {len(results)} outputs, not {outputs}")
+    return results[:outputs]
+
+
+def _attributes_as_inputs(
+    operator: Operator, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
+) -> tuple[list[Value | None], dict[str, Any]]:
+    """Earlier opsets have attributes, such as `axes`, where later ones have inputs."""
+    inputs, attributes = list(inputs), dict(attributes)
+    for name in attributes.keys() - set(operator.attributes):
+        position = operator.input_position(name)
+        if position is None:
+            continue
+        inputs += [None] * (position + 1 - len(inputs))
+        array = np.asarray(attributes.pop(name))
+        if array.dtype.kind not in "biuf":
+            raise InvalidArgumentError(f"{operator.name}: {name} must hold numbers")
+        if array.dtype.kind != "f" or array.size == 0:
+            inputs[position] = constant(array, INT64)
+        else:
+            # A single float, such as Clip's min, has the type of the data.
+            data = inputs[0] if array.ndim == 0 else None
+            with np.errstate(over="ignore"):
+                inputs[position] = constant(array, data.dtype if data else FLOAT32)
+    return inputs, attributes
+
+
+@dataclass
+class Scope:
+    """What a graph sees from outside."""
+
+    outer: Mapping[str, Value | None] = field(default_factory=dict)
+    #: The attributes of the node whose function body this is.
+    caller: Mapping[str, Any] = field(default_factory=dict)
+    #: Without it, every node's outputs are written to memory.
+    fuse: bool = True
+
+    def run(
+        self, graph: Graph, inputs: Sequence[Value | None], outputs: int | None = None
+    ) -> list[Value]:
+        values = {name: self.outer[name] for name in graph.captures if name in self.outer}
+        values.update(dict.fromkeys(graph.inputs))
+        values.update(zip(graph.inputs, inputs, strict=False))
+        for name, data in graph.constants.items():
+            values[name] = Value(data.array.shape, data.dtype, data)
+        with in_use(values.values()):
+            for node, finished in zip(graph.nodes, graph.last_uses, strict=True):
+                results = self._apply(node, graph.opsets, values)
+                values.update(pair for pair in zip(node.outputs, results, strict=False) if pair[0])
+                for name in finished:
+                    values.pop(name, None)
+        wanted = [values.get(name) for name in graph.outputs[:outputs]]
+        if outputs is None and None in wanted:
+            missing = graph.outputs[wanted.index(None)]
+            raise InvalidArgumentError(f"nothing computes the output {missing!r}")
+        # A function's body may leave out an output that its caller skipped.
+        return [value or constant(()) for value in wanted]
+
+    def _apply(
+        self, node: Node, opsets: Mapping[str, int], values: Mapping[str, Value | None]
+    ) -> list[Value]:
+        for name in node.inputs:
+            if name and name not in values:
+                raise InvalidArgumentError(f"{node.label}: nothing computes its input {name!r}")
+        if node.domain not in opsets:
+            raise UnsupportedError(f"{node.label}: the model imports no opset of {node.domain!r}")
+        attributes = {}
+        for name, value in node.attributes.items():
+            if isinstance(value, Reference):
+                value = self.caller.get(value.name)
+            elif isinstance(value, Graph):
+                value = Scope(values, self.caller, self.fuse).subgraph(value)
+            if value is not None:
+                attributes[name] = value
+        results = apply_node(
+            node.op,
+            [values.get(name) for name in node.inputs],
+            attributes,
+            opset=opsets[node.domain],
+            domain=node.domain,
+            outputs=max((i + 1 for i, name in enumerate(node.outputs) if name), default=1),
+            label=origin.get() or node.label,
+        )
+        if not self.fuse:
+            for result in results:
+                result.pinned = True
+        return results
+
+    def subgraph(self, graph: Graph) -> Subgraph:
+        return lambda *inputs: self.run(graph, inputs)

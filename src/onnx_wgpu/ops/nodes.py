@@ -1,0 +1,137 @@
+"""ONNX graphs as plain Python values, which are quicker to walk than protobuf."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import onnx
+from onnx import numpy_helper
+
+from onnx_wgpu.core.dtypes import Array, as_dtype
+from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
+from onnx_wgpu.core.plan import Constant
+
+
+@dataclass(frozen=True)
+class Reference:
+    """In a function's body, an attribute that takes its value from the caller's."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """An omitted input or output has the name ""."""
+
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    domain: str = ""
+    name: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.op} {self.name!r}" if self.name else self.op
+
+    @property
+    def needs(self) -> list[str]:
+        """Its inputs, and the outer values that its subgraphs use."""
+        subgraphs = (value for value in self.attributes.values() if isinstance(value, Graph))
+        return [*filter(None, self.inputs), *(n for graph in subgraphs for n in graph.captures)]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A graph or a function's body, with its nodes in order."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    nodes: tuple[Node, ...]
+    opsets: Mapping[str, int]
+    constants: Mapping[str, Constant] = field(default_factory=dict)
+
+    @cached_property
+    def captures(self) -> list[str]:
+        own = {*self.inputs, *self.constants, *(n for node in self.nodes for n in node.outputs)}
+        used = [*(name for node in self.nodes for name in node.needs), *self.outputs]
+        return [name for name in dict.fromkeys(used) if name not in own]
+
+    @cached_property
+    def last_uses(self) -> list[list[str]]:
+        """For each node, the names that nothing needs after it."""
+        last = {n: i for i, node in enumerate(self.nodes) for n in (*node.needs, *node.outputs)}
+        finished: list[list[str]] = [[] for _ in self.nodes]
+        for name in last.keys() - set(self.outputs):
+            finished[last[name]].append(name)
+        return finished
+
+
+def standard_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def read_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {standard_domain(entry.domain): entry.version for entry in imports}
+
+
+def read_graph(proto: onnx.GraphProto | onnx.FunctionProto, opsets: Mapping[str, int]) -> Graph:
+    """Initializers and Constant nodes both become constants."""
+    constants: dict[str, Array] = {}
+    if isinstance(proto, onnx.GraphProto):
+        constants = {tensor.name: read_tensor(tensor) for tensor in proto.initializer}
+        if proto.sparse_initializer:
+            raise UnsupportedError("sparse initializers are not supported")
+        inputs = tuple(info.name for info in proto.input if info.name not in constants)
+        outputs = tuple(info.name for info in proto.output)
+    else:
+        inputs, outputs = tuple(proto.input), tuple(proto.output)
+    nodes = []
+    for node in (read_node(node, opsets) for node in proto.node):
+        value = node.attributes.get("value")
+        is_tensor = value is not None and not isinstance(value, Reference)
+        if (node.domain, node.op) == ("", "Constant") and is_tensor and node.outputs:
+            constants[node.outputs[0]] = value
+        else:
+            nodes.append(node)
+    shared = {name: Constant(array, as_dtype(array.dtype)) for name, array in constants.items()}
+    return Graph(inputs, outputs, tuple(nodes), opsets, shared)
+
+
+def read_node(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> Node:
+    attributes = {attribute.name: _attribute(attribute, opsets) for attribute in proto.attribute}
+    inputs, outputs = tuple(proto.input), tuple(proto.output)
+    return Node(
+        proto.op_type, inputs, outputs, attributes, standard_domain(proto.domain), proto.name
+    )
+
+
+def read_tensor(proto: onnx.TensorProto) -> Array:
+    as_dtype(proto.data_type)
+    if proto.data_location == proto.EXTERNAL:
+        raise InvalidArgumentError(
+            f"tensor {proto.name!r} has external data; give the model by its path"
+        )
+    try:
+        return numpy_helper.to_array(proto)
+    except (ValueError, TypeError) as error:
+        raise InvalidArgumentError(f"tensor {proto.name!r} is damaged: {error}") from None
+
+
+def _attribute(proto: onnx.AttributeProto, opsets: Mapping[str, int]) -> Any:
+    if proto.ref_attr_name:
+        return Reference(proto.ref_attr_name)
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(map(plain, value))
+        if isinstance(value, onnx.GraphProto):
+            return read_graph(value, opsets)
+        if isinstance(value, onnx.TensorProto):
+            return read_tensor(value)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    return plain(onnx.helper.get_attribute_value(proto))

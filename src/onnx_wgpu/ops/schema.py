@@ -1,0 +1,133 @@
+"""Checks inputs and attributes against ONNX's own schemas, so that no operator has to."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx.defs import OpSchema
+
+from onnx_wgpu.core.dtypes import ALL, INT32, INT64, UINT32, DType, as_dtype
+from onnx_wgpu.core.errors import InvalidArgumentError
+from onnx_wgpu.runtime.value import Value
+
+#: Integer attributes that name an element type, for which a NumPy dtype will do as well.
+_TYPE_ATTRIBUTES = {
+    "dtype",
+    "output_datatype",
+    "output_dtype",
+    "precision",
+    "softmax_precision",
+    "stash_type",
+    "to",
+}
+
+
+class Formal(NamedTuple):
+    """An input of a schema. Inputs with the same type variable have the same type."""
+
+    name: str
+    variable: str | None
+    allowed: tuple[DType, ...]
+
+
+@cache
+def find(name: str, opset: int, domain: str = "") -> OpSchema | None:
+    try:
+        return onnx.defs.get_schema(name, opset, domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+@cache
+def formals(schema: OpSchema) -> tuple[Formal, ...]:
+    result = []
+    for formal in schema.inputs:
+        allowed = [dtype for dtype in ALL if type_string(dtype) in formal.types]
+        is_index = INT64 in allowed and set(allowed) <= {INT32, INT64}
+        if is_index:
+            # Narrower indices, such as `index_dtype=` gives, are welcome.
+            allowed = [INT64, INT32, UINT32]
+        variable = formal.type_str if formal.is_homogeneous and not is_index else None
+        result.append(Formal(formal.name, variable, tuple(allowed)))
+    return tuple(result)
+
+
+def formal_at(schema: OpSchema | None, position: int) -> Formal | None:
+    known = formals(schema) if schema else ()
+    if schema and position >= len(known) and position < schema.max_input:
+        return known[-1]
+    return known[position] if position < len(known) else None
+
+
+def type_string(dtype: DType) -> str:
+    return f"tensor({onnx.TensorProto.DataType.Name(dtype.onnx).lower()})"
+
+
+def check_types(schema: OpSchema | None, inputs: Sequence[Value | None]) -> None:
+    bound: dict[str, tuple[str, DType]] = {}
+    for position, value in enumerate(inputs):
+        formal = formal_at(schema, position)
+        if value is None or formal is None:
+            continue
+        if value.dtype not in formal.allowed:
+            names = ", ".join(dtype.name for dtype in formal.allowed)
+            raise InvalidArgumentError(f"{formal.name} is {value.dtype}, not one of: {names}")
+        if formal.variable:
+            other, dtype = bound.setdefault(formal.variable, (formal.name, value.dtype))
+            if dtype is not value.dtype:
+                raise InvalidArgumentError(
+                    f"{other} is {dtype} and {formal.name} is {value.dtype}; cast one to the other"
+                )
+
+
+def checked_attributes(schema: OpSchema | None, attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes as plain Python values. A None stands for the default, and is left out."""
+    checked = {}
+    for name, value in attributes.items():
+        if value is None:
+            continue
+        kind = "INT" if name == "outputs" else _attribute_kinds(schema).get(name)
+        if name in _TYPE_ATTRIBUTES and not isinstance(value, int | np.integer):
+            value = as_dtype(value).onnx
+        if kind in _READERS:
+            wanted, read = _READERS[kind]
+            try:
+                value = read(value)
+            except TypeError:
+                raise InvalidArgumentError(f"{name} must be {wanted}, not {value!r}") from None
+        checked[name] = value
+    return checked
+
+
+@cache
+def _attribute_kinds(schema: OpSchema | None) -> dict[str, str]:
+    return {name: a.type.name for name, a in schema.attributes.items()} if schema else {}
+
+
+def _integer(value: Any) -> int:
+    return operator.index(bool(value) if isinstance(value, np.bool_) else value)
+
+
+def _real(value: object) -> float:
+    if not isinstance(value, Real):
+        raise TypeError
+    return float(value)
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError
+    return value
+
+
+_READERS: dict[str, tuple[str, Callable[[Any], object]]] = {
+    "INT": ("an integer", _integer),
+    "FLOAT": ("a number", _real),
+    "STRING": ("a string", _text),
+    "INTS": ("a list of integers", lambda values: tuple(map(_integer, values))),
+    "FLOATS": ("a list of numbers", lambda values: tuple(map(_real, values))),
+}

@@ -1,0 +1,93 @@
+"""The public Device."""
+
+from __future__ import annotations
+
+import os
+import threading
+from typing import TYPE_CHECKING, Any
+
+from onnx_wgpu.core.capabilities import Capabilities
+from onnx_wgpu.gpu.adapters import capabilities_of, open_device
+from onnx_wgpu.gpu.executor import Executor, refuse_after_fork
+from onnx_wgpu.runtime import tuning_store
+from onnx_wgpu.runtime.cache import BoundedCache
+
+if TYPE_CHECKING:
+    from onnx_wgpu.runtime.program import Stage
+
+MAX_PROGRAMS = 1024
+
+
+class Device:
+    """A GPU with its buffers and compiled kernels. Threads may share it.
+
+    `adapter` is part of an adapter's name as `onnx-wgpu devices` lists it; by default that is
+    `ONNX_WGPU_ADAPTER`, or else the best GPU. With `baseline` (by default `ONNX_WGPU_BASELINE=1`)
+    it uses no optional feature and keeps to WebGPU's default limits.
+    """
+
+    def __init__(self, adapter: str | None = None, *, baseline: bool | None = None) -> None:
+        refuse_after_fork()
+        if baseline is None:
+            baseline = os.environ.get("ONNX_WGPU_BASELINE", "0") not in ("", "0")
+        device = open_device(adapter or os.environ.get("ONNX_WGPU_ADAPTER"), baseline=baseline)
+        self._attach(device, capabilities_of(device))
+
+    @classmethod
+    def from_wgpu(cls, device: Any) -> Device:
+        """Run on a `wgpu` device of your own, within the features and limits it was opened with."""
+        return cls._with_capabilities(device, capabilities_of(device))
+
+    @classmethod
+    def _with_capabilities(cls, device: Any, capabilities: Capabilities) -> Device:
+        refuse_after_fork()
+        self = cls.__new__(cls)
+        self._attach(device, capabilities)
+        return self
+
+    def _attach(self, device: Any, capabilities: Capabilities) -> None:
+        self.executor = Executor(device, capabilities)
+        adapter = self.executor.adapter
+        mode = "subgroups" if capabilities.subgroups else "plain"
+        #: What stored tunings are filed under.
+        self.identity = f"{adapter.label}, {adapter.driver}, {mode}, {capabilities.workgroup_size}"
+        self.tunings = tuning_store.load(self.identity)
+        self.programs: BoundedCache[object, Stage] = BoundedCache(MAX_PROGRAMS)
+
+    def __repr__(self) -> str:
+        return f"Device({self.name!r})"
+
+    @property
+    def name(self) -> str:
+        return self.executor.adapter.name
+
+    @property
+    def wgpu_device(self) -> Any:
+        """The `wgpu` device, on which to make buffers for `Tensor.from_buffer`."""
+        return self.executor.device
+
+    def synchronize(self) -> None:
+        """Wait until all work so far is done."""
+        self.executor.synchronize()
+
+    def close(self) -> None:
+        """Finish pending work and free what no Tensor holds. Later use raises DeviceError."""
+        global _default
+        self.executor.close()
+        self.programs.clear()
+        if _default is self:
+            _default = None
+
+
+_default: Device | None = None
+_default_lock = threading.Lock()
+
+
+def default_device() -> Device:
+    """The device that is used where none is given. It opens on first use, and again if closed."""
+    global _default
+    if _default is None:
+        refuse_after_fork()
+        with _default_lock:
+            _default = _default or Device()
+    return _default

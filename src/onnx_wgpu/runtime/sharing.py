@@ -1,0 +1,66 @@
+"""Orders a traced graph, and finds the values that are better stored than recomputed."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from onnx_wgpu.runtime.value import Map, Result, Value, View
+
+
+def arguments(value: Value) -> tuple[Value, ...]:
+    source = value.source
+    if value.size == 0:
+        return ()
+    if isinstance(source, View):
+        return (source.base,)
+    if isinstance(source, Map):
+        return source.args
+    return source.invocation.args if isinstance(source, Result) else ()
+
+
+def in_order(outputs: Sequence[Value]) -> list[Value]:
+    """Every value that the outputs need, each after its arguments."""
+    order: list[Value] = []
+    seen: set[Value] = set()
+    pending = [(value, False) for value in reversed(outputs)]
+    while pending:
+        value, ready = pending.pop()
+        if ready:
+            order.append(value)
+        elif value not in seen:
+            seen.add(value)
+            pending.append((value, True))
+            pending += [(argument, False) for argument in reversed(arguments(value))]
+    return order
+
+
+def worth_storing(order: Sequence[Value], outputs: Sequence[Value]) -> set[Value]:
+    """The outputs, and each map whose elements would otherwise be computed more than once."""
+    stored = {*outputs, *(value for value in order if value.pinned)}
+    # For each value, who evaluates it: a kernel, or a view that reorders it for a kernel.
+    readers: defaultdict[Value, set[object]] = defaultdict(set)
+    repeated: set[Value] = set()
+    for value in reversed(order):
+        source = value.source
+        if isinstance(source, Map) and (len(readers[value]) > 1 or value in repeated):
+            stored.add(value)
+        own: set[object] = {value} if value in stored else readers[value]
+        if isinstance(source, Result):
+            own = {source.invocation}
+        elif isinstance(source, View):
+            if source.layout.repeats or (value in repeated and value not in stored):
+                repeated.add(source.base)
+            if not source.layout.is_contiguous:
+                own = {(value, reader) for reader in own}
+        for argument in arguments(value):
+            readers[argument] |= own
+    return stored - {value for value in order if _is_trivial(value) and value not in outputs}
+
+
+def _is_trivial(value: Value) -> bool:
+    """One step on a single number costs less than a dispatch, however often it is repeated."""
+    return (
+        isinstance(value.source, Map)
+        and value.size == 1
+        and not value.pinned
+        and not any(isinstance(argument.source, Map) for argument in value.source.args)
+    )

@@ -1,0 +1,193 @@
+"""The public Tensor, and moving arrays to and from the device."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT32, Array, DType, as_dtype, pack, unpack
+from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
+from onnx_wgpu.core.shapes import MAX_ELEMENTS, Shape
+from onnx_wgpu.gpu.memory import Buffer
+from onnx_wgpu.runtime.device import Device, default_device
+
+#: Tensors of up to this many elements keep their host copy: they are often axes or shapes.
+HOST_COPY_ELEMENTS = 64
+#: A tensor waits for the status words that it depends on rather than carry more than this many.
+MAX_PENDING_CHECKS = 256
+
+
+@dataclass(eq=False)
+class Check:
+    """The status word of one run. `buffer` is None once it has been read."""
+
+    buffer: Buffer | None
+    failures: Mapping[int, str]
+    failure: str = ""
+
+
+class Tensor:
+    """An immutable, contiguous array on a device. Make one with `asarray`."""
+
+    __slots__ = ("_buffer", "_checks", "_host", "device", "element_type", "shape")
+
+    def __init__(
+        self,
+        shape: Shape,
+        element_type: DType,
+        device: Device,
+        buffer: Buffer | None,
+        checks: tuple[Check, ...] = (),
+        host: Array | None = None,
+    ) -> None:
+        self.shape = shape
+        self.element_type = element_type
+        self.device = device
+        self._buffer = buffer
+        self._checks = checks
+        self._host = host
+
+    def __repr__(self) -> str:
+        return f"Tensor(shape={self.shape}, dtype={self.element_type}, device={self.device!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return asarray, (self.numpy(),)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.element_type.numpy
+
+    def numpy(self) -> Array:
+        """A copy on the host. It waits for the result, and raises what the GPU found wrong."""
+        return to_numpy([self])[0]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise InvalidArgumentError("a Tensor cannot become an array without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    @classmethod
+    def from_buffer(
+        cls, buffer: Any, shape: Sequence[int], dtype: DTypeLike, *, device: Device | None = None
+    ) -> Tensor:
+        """Wrap a `wgpu` buffer of the device, with STORAGE and COPY_SRC usage, packed as in ONNX.
+
+        Do not write to it while the Tensor is in use. It is copied only if it ends before the next
+        multiple of 32 bytes.
+        """
+        device, element_type = device or default_device(), as_dtype(dtype)
+        sizes = tuple(map(operator.index, shape))
+        if any(size < 0 for size in sizes):
+            raise InvalidArgumentError(f"shape {list(sizes)} has a negative size")
+        adopted = device.executor.adopt(buffer, element_type.nbytes(prod(sizes)))
+        return cls(sizes, element_type, device, adopted)
+
+    def to_buffer(self) -> Any:
+        """The `wgpu` buffer, which may be longer than the data. Work on it has been submitted."""
+        settle(self.device, self._checks)
+        return self.device.executor.share(self.resident())
+
+    def resident(self) -> Buffer:
+        """Its buffer. A small tensor is uploaded only when a kernel first needs it."""
+        if self._buffer is None:
+            assert self._host is not None
+            self._buffer = self.device.executor.upload(pack(self._host, self.element_type))
+        return self._buffer
+
+
+def asarray(
+    data: Tensor | ArrayLike, dtype: DTypeLike | None = None, device: Device | None = None
+) -> Tensor:
+    """A Tensor with a copy of an array, a CPU PyTorch tensor, a nested list or a number.
+
+    Python floats become float32 and integers int64, unless `dtype` says otherwise.
+    """
+    wanted = None if dtype is None else as_dtype(dtype)
+    if isinstance(data, Tensor):
+        if device in (None, data.device) and wanted in (None, data.element_type):
+            return data
+        device = device or data.device
+    array, element_type = host_array(data, wanted)
+    device = device or default_device()
+    if array.size <= HOST_COPY_ELEMENTS:
+        with device.executor:
+            return Tensor(array.shape, element_type, device, None, host=array.copy())
+    buffer = device.executor.upload(pack(array, element_type))
+    return Tensor(array.shape, element_type, device, buffer)
+
+
+def host_array(data: Any, dtype: DType | None = None) -> tuple[Array, DType]:
+    """Anything array-like as an array in native byte order, with its element type."""
+    try:
+        if type(data).__module__.partition(".")[0] == "torch":
+            data = data.detach()
+            if str(data.dtype) == "torch.bfloat16":
+                data = data.float().numpy().astype(BFLOAT16.numpy)
+        is_python = type(data) in (int, float, bool, list, tuple)
+        array = np.asarray(data, dtype.numpy if dtype and is_python else None)
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        raise InvalidArgumentError(f"cannot make a tensor of this data: {error}") from None
+    if array.size > MAX_ELEMENTS:
+        raise UnsupportedError(f"a tensor may have {MAX_ELEMENTS} elements, not {array.size}")
+    own = as_dtype(array.dtype)
+    dtype = dtype or (FLOAT32 if is_python and own.is_float else own)
+    return array.astype(dtype.numpy, copy=False), dtype
+
+
+def to_numpy(tensors: Sequence[Tensor]) -> list[Array]:
+    """Host copies of tensors of one device, fetched in one trip."""
+    remote = [tensor for tensor in tensors if tensor._host is None]
+    fetched: list[Array] = []
+    if remote:
+        ranges = [(t.resident(), t.element_type.nbytes(prod(t.shape))) for t in remote]
+        checks = [check for tensor in remote for check in tensor._checks]
+        fetched = settle(remote[0].device, checks, ranges)
+    data = iter(fetched)
+    return [
+        unpack(next(data), tensor.element_type, prod(tensor.shape)).reshape(tensor.shape)
+        if tensor._host is None
+        else tensor._host.copy()
+        for tensor in tensors
+    ]
+
+
+def settle(
+    device: Device, checks: Iterable[Check], ranges: Sequence[tuple[Buffer, int]] = ()
+) -> list[Array]:
+    """Download `ranges` together with the status words, and raise the first failure."""
+    checks = list(dict.fromkeys(checks))
+    fetched = _read_checks(device, checks, ranges)
+    for check in checks:
+        if check.failure:
+            raise InvalidArgumentError(check.failure)
+    return fetched
+
+
+def inherited_checks(tensors: Sequence[Tensor]) -> tuple[Check, ...]:
+    """The checks that a result computed from these tensors still depends on."""
+    checks = [check for tensor in tensors for check in tensor._checks]
+    if not checks:
+        return ()
+    checks = list(dict.fromkeys(checks))
+    if len(checks) > MAX_PENDING_CHECKS:
+        _read_checks(tensors[0].device, checks, ())
+    failed = [check for check in checks if check.failure]
+    return tuple(failed[:1] or [check for check in checks if check.buffer])
+
+
+def _read_checks(
+    device: Device, checks: Sequence[Check], ranges: Sequence[tuple[Buffer, int]]
+) -> list[Array]:
+    with device.executor:
+        pending = [(check, check.buffer) for check in checks if check.buffer]
+        fetched = device.executor.download([*ranges, *((buffer, 4) for _, buffer in pending)])
+        for (check, _), word in zip(pending, fetched[len(ranges) :], strict=True):
+            check.failure = check.failures.get(int(word.view(np.uint32)[0]), "")
+            check.buffer = None
+        return fetched[: len(ranges)]

@@ -1,0 +1,273 @@
+"""Traced values: what operator functions take and return.
+
+Nothing is computed while they are built. Elementwise steps and views fuse into their neighbours, so
+an operator may be spelled out in as many small steps as reads best.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnx_wgpu.core.dtypes import BOOL, UINT32, Array, DType, as_dtype
+from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
+from onnx_wgpu.core.expr import Expr, Scalar, arg, node
+from onnx_wgpu.core.layout import Axis, Layout
+from onnx_wgpu.core.plan import Constant
+from onnx_wgpu.core.shapes import MAX_ELEMENTS, Shape, broadcast_shapes, contiguous_strides
+from onnx_wgpu.kernels import scalar
+from onnx_wgpu.kernels.call import Call
+
+#: The node or operator being traced, for error messages and profiles.
+origin: ContextVar[str] = ContextVar("origin", default="")
+#: How the running trace brings a value to the host.
+reader: ContextVar[Callable[[Value], Array]] = ContextVar("reader")
+
+
+class Input(NamedTuple):
+    """A tensor that is on the device already."""
+
+    register: int
+
+
+class Fill(NamedTuple):
+    value: Scalar
+
+
+class Iota(NamedTuple):
+    """Each element is its own flat index."""
+
+
+class View(NamedTuple):
+    base: Value
+    layout: Layout
+
+
+class Map(NamedTuple):
+    """`expr` of the arguments, which all have the result's size."""
+
+    expr: Expr
+    args: tuple[Value, ...]
+
+
+@dataclass(eq=False)
+class Invocation:
+    call: Call
+    args: tuple[Value, ...]
+    results: Sequence[tuple[Shape, DType]]
+
+
+class Result(NamedTuple):
+    invocation: Invocation
+    position: int
+
+
+Source = Input | Constant | Fill | Iota | View | Map | Result
+
+
+class Value:
+    """A tensor in a trace: its shape and type are known, and its source says how to compute it."""
+
+    __slots__ = ("dtype", "origin", "pinned", "shape", "size", "source")
+
+    def __init__(self, shape: Sequence[int], dtype: DType, source: Source) -> None:
+        self.shape: Shape = tuple(shape)
+        self.size: int = prod(self.shape)
+        self.dtype = dtype
+        self.source = source
+        self.origin = origin.get()
+        #: Whether it must be written to memory rather than fused into what reads it.
+        self.pinned = False
+        if self.size > MAX_ELEMENTS:
+            raise UnsupportedError(
+                f"shape {list(self.shape)} has more than the {MAX_ELEMENTS} elements allowed"
+            )
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def host(self) -> Array | None:
+        """The contents, if they are a constant that is known without running anything."""
+        if isinstance(self.source, Constant):
+            return self.source.array.reshape(self.shape)
+        return None
+
+    def read(self) -> Array:
+        """The contents, for an input that decides shapes. If they must be computed, that ends one
+        Plan and starts the next."""
+        host = self.host
+        return reader.get()(self) if host is None else host
+
+    def ints(self) -> list[int]:
+        """`read` for a list of axes, sizes or counts."""
+        if self.size != 0 and not self.dtype.is_integer:
+            raise InvalidArgumentError(f"expected integers, got {self}")
+        values: list[int] = self.read().reshape(-1).tolist()
+        return values
+
+    def item(self) -> Any:
+        """`read` for a single number."""
+        if self.size != 1:
+            raise InvalidArgumentError(f"expected one element, got {self}")
+        return self.read().item()
+
+    def view(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Value:
+        """Element `[i, j, ...]` is flat element `offset + i * strides[0] + j * strides[1] ...`."""
+        return self.view_axes(list(map(Axis, shape, strides)), offset)
+
+    def view_axes(self, axes: Sequence[Axis], offset: int = 0) -> Value:
+        """`view`, with axes that may hold each element for a block of coordinates."""
+        shape = [axis.size for axis in axes]
+        return Value(shape, self.dtype, View(self, Layout.of(axes, offset)))
+
+    def reshape(self, shape: Sequence[int]) -> Value:
+        if prod(shape) != self.size:
+            raise InvalidArgumentError(f"cannot reshape {list(self.shape)} to {list(shape)}")
+        if isinstance(self.source, Constant):
+            return Value(shape, self.dtype, self.source)
+        return Value(shape, self.dtype, View(self, Layout.contiguous(self.size)))
+
+    def permute(self, order: Sequence[int]) -> Value:
+        strides = contiguous_strides(self.shape)
+        return self.view([self.shape[axis] for axis in order], [strides[axis] for axis in order])
+
+    def narrow(self, axis: int, start: int, length: int, step: int = 1) -> Value:
+        shape, strides = list(self.shape), list(contiguous_strides(self.shape))
+        offset = start * strides[axis]
+        shape[axis], strides[axis] = length, strides[axis] * step
+        return self.view(shape, strides, offset)
+
+    def broadcast_to(self, shape: Sequence[int]) -> Value:
+        if tuple(shape) == self.shape:
+            return self
+        own = (1,) * (len(shape) - self.rank) + self.shape
+        if len(own) != len(shape) or any(a != 1 and a != b for a, b in zip(own, shape, strict=True)):
+            raise InvalidArgumentError(f"cannot broadcast {list(self.shape)} to {list(shape)}")
+        strides = zip(own, contiguous_strides(own), strict=True)
+        return self.view(shape, [0 if size == 1 else stride for size, stride in strides])
+
+    def strided(self) -> tuple[Value, Shape, int]:
+        """A base, strides and an offset that give this value, looking through views."""
+        found = self, contiguous_strides(self.shape), 0
+        base, layout = self, Layout.contiguous(self.size)
+        while self.size != 0 and isinstance(base.source, View) and not base.pinned:
+            composed = layout.through(base.source.layout)
+            strides = None if composed is None else composed.strides_for(self.shape)
+            if composed is None or strides is None:
+                break
+            base, layout = base.source.base, composed
+            found = base, strides, layout.offset
+        return found
+
+    def astype(self, dtype: DType) -> Value:
+        return self if dtype is self.dtype else apply("cast", self, dtype=dtype)
+
+    def __add__(self, other: Value | Scalar) -> Value:
+        return apply("add", self, other)
+
+    def __sub__(self, other: Value | Scalar) -> Value:
+        return apply("sub", self, other)
+
+    def __rsub__(self, other: Scalar) -> Value:
+        return apply("sub", other, self)
+
+    def __mul__(self, other: Value | Scalar) -> Value:
+        return apply("mul", self, other)
+
+    def __truediv__(self, other: Value | Scalar) -> Value:
+        return apply("div", self, other)
+
+    def __rtruediv__(self, other: Scalar) -> Value:
+        return apply("div", other, self)
+
+    def __neg__(self) -> Value:
+        return apply("neg", self)
+
+    def __lt__(self, other: Value | Scalar) -> Value:
+        return apply("less", self, other, dtype=BOOL)
+
+    def __le__(self, other: Value | Scalar) -> Value:
+        return apply("less_equal", self, other, dtype=BOOL)
+
+    def __gt__(self, other: Value | Scalar) -> Value:
+        return apply("greater", self, other, dtype=BOOL)
+
+    def __ge__(self, other: Value | Scalar) -> Value:
+        return apply("greater_equal", self, other, dtype=BOOL)
+
+    def __and__(self, other: Value) -> Value:
+        return apply("and", self, other)
+
+    def __or__(self, other: Value) -> Value:
+        return apply("or", self, other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def constant(data: object, dtype: DType | None = None) -> Value:
+    """Host data as a value."""
+    array = np.asarray(data, None if dtype is None else dtype.numpy)
+    dtype = dtype or as_dtype(array.dtype)
+    return Value(array.shape, dtype, Constant(array, dtype))
+
+
+def repacked(value: Value, name: Hashable, repack: Callable[[Array], Array]) -> Value | None:
+    """A constant rearranged on the host, once however often it is traced; None for other values."""
+    source = value.source
+    if not isinstance(source, Constant):
+        return None
+    key = name, value.shape
+    if key not in source.derived:
+        array = repack(source.array.reshape(value.shape))
+        source.derived[key] = Constant(array, as_dtype(array.dtype))
+    derived = source.derived[key]
+    return Value(derived.array.shape, derived.dtype, derived)
+
+
+def full(shape: Sequence[int], value: Scalar, dtype: DType) -> Value:
+    if dtype.is_float:
+        with np.errstate(over="ignore"):
+            value = float(np.asarray(value, np.float64).astype(dtype.numpy))
+    elif isinstance(value, float):
+        value = int(value)
+    return Value(shape, dtype, Fill(value))
+
+
+def coordinates(shape: Sequence[int], axis: int) -> Value:
+    """Each element's own uint32 coordinate along `axis`. No memory is read."""
+    strides = [int(i == axis) for i in range(len(shape))]
+    return Value([shape[axis]], UINT32, Iota()).view(shape, strides)
+
+
+def apply(op: str, *args: Value | Scalar, dtype: DType | None = None) -> Value:
+    """A function of the scalar library, with broadcasting.
+
+    Python numbers, and by default the result, take the type of the last Value.
+    """
+    traced = [value for value in args if isinstance(value, Value)]
+    shape, own = broadcast_shapes(*(value.shape for value in traced)), traced[-1].dtype
+    values = tuple(
+        value.broadcast_to(shape) if isinstance(value, Value) else full(shape, value, own)
+        for value in args
+    )
+    dtype = dtype or own
+    scalar.check(op, dtype, [value.dtype for value in values])
+    expr = node(op, dtype, *(arg(i, value.dtype) for i, value in enumerate(values)))
+    return Value(shape, dtype, Map(expr, values))
+
+
+def invoke(call: Call, args: Sequence[Value], *results: tuple[Shape, DType]) -> list[Value]:
+    """The results, given by shape and type, of a kernel call."""
+    invocation = Invocation(call, tuple(args), results)
+    return [Value(shape, dtype, Result(invocation, i)) for i, (shape, dtype) in enumerate(results)]

@@ -1,0 +1,48 @@
+"""Devices that the tests share."""
+
+import os
+import tempfile
+from dataclasses import replace
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import onnx_wgpu as ow
+
+# No test may see, or leave, a user's stored tunings.
+_CACHE = tempfile.TemporaryDirectory()
+os.environ["ONNX_WGPU_CACHE_DIR"] = _CACHE.name
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def device():
+    return ow.default_device()
+
+
+@pytest.fixture(scope="session")
+def baseline_device():
+    """No optional features, and WebGPU's default limits."""
+    return ow.Device(baseline=True)
+
+
+@pytest.fixture(scope="session")
+def cramped_device(device):
+    """Tensors above 64 KiB take several bindings (31 in all), and grids fold above 48 groups."""
+    own = device.executor.capabilities
+    lowered = replace(own, binding_bytes=64 << 10, groups_per_dimension=48)
+    return ow.Device._with_capabilities(device.wgpu_device, lowered)
+
+
+@pytest.fixture(scope="session", params=["device", "baseline_device", "cramped_device"])
+def any_device(request):
+    return request.getfixturevalue(request.param)
