@@ -34,7 +34,9 @@ class Pipelines:
         self._device = device
         self._parameters = parameters
         self._immediate_bytes = (
-            min(256, device.limits["max-immediate-size"]) if "immediates" in device.features and os.environ.get("OW_IMM") else 0
+            min(256, device.limits["max-immediate-size"])
+            if "immediates" in device.features and os.environ.get("OW_IMM")
+            else 0
         )
         self._layouts: dict[tuple[tuple[bool, ...], bool], Layouts] = {}
         self._pipelines: OrderedDict[tuple[str, bool], Pipeline] = OrderedDict()

@@ -206,7 +206,9 @@ class Timer:
         return self._measure(batch, [(0, dispatches)])[0] / dispatches
 
     def _warm_up(self, *, force: bool) -> None:
-        if self._software or not (force or self._best_canary == float("inf")) and self._is_steady():
+        if self._software or (
+            not (force or self._best_canary == float("inf")) and self._is_steady()
+        ):
             return
         until = time.perf_counter() + SATURATE_SECONDS
         while time.perf_counter() < until:

@@ -56,7 +56,13 @@ def function_body(
         else:
             version = _nearest(found.function_opset_versions, opset)
             data = found.get_function_with_opset_version(version)
-    except (RuntimeError, ValueError, TypeError, KeyError, onnx.shape_inference.InferenceError) as e:
+    except (
+        RuntimeError,
+        ValueError,
+        TypeError,
+        KeyError,
+        onnx.shape_inference.InferenceError,
+    ) as e:
         raise InvalidArgumentError(f"{op}: ONNX has no body for these arguments: {e}") from None
     body = onnx.FunctionProto.FromString(data)
     if not body.node:

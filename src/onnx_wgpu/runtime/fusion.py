@@ -88,6 +88,9 @@ class Fusion:
                 return self._results[invocation][position].read_back()
 
     def _map(self, expr: Expr, args: Sequence[Value], value: Value) -> Operand:
+        if expr.op == "bitcast" and (load := self._operands[args[0]].copy):
+            # Decoding would not keep the bits of every NaN.
+            return Operand.of(load._replace(dtype=value.dtype), value.size)
         room = self._room([value.dtype.nbytes(value.size)])
         fused = _combine(expr, [self._operands[argument] for argument in args])
         for argument in self._heaviest_first(args):

@@ -151,7 +151,9 @@ class Value:
         if tuple(shape) == self.shape:
             return self
         own = (1,) * (len(shape) - self.rank) + self.shape
-        if len(own) != len(shape) or any(a != 1 and a != b for a, b in zip(own, shape, strict=True)):
+        if len(own) != len(shape) or any(
+            a != 1 and a != b for a, b in zip(own, shape, strict=True)
+        ):
             raise InvalidArgumentError(f"cannot broadcast {list(self.shape)} to {list(shape)}")
         strides = zip(own, contiguous_strides(own), strict=True)
         return self.view(shape, [0 if size == 1 else stride for size, stride in strides])

@@ -11,6 +11,7 @@ from onnx_wgpu.kernels.access import spread
 from onnx_wgpu.kernels.call import Context
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.operands import Load, Operand, Sink, Storage
+from onnx_wgpu.kernels.transpose import plan_transpose
 
 #: A repeated block this large may leave the cache before its next use.
 FAR_REPEAT_BYTES = 1 << 20
@@ -29,6 +30,8 @@ def plan_map(context: Context, operand: Operand, storage: Storage) -> None:
     """Write every element of `operand` to `storage`."""
     if operand.copy:
         operand = _as_words(operand.copy)
+    if plan_transpose(context, operand, storage):
+        return
     dtype = operand.dtype
     quads_per_store = max(1, 8 // dtype.bits)
     stores = ceil_div(operand.size, 4 * quads_per_store)

@@ -1,0 +1,37 @@
+"""Lets kernels that only move data move its bits, so that nothing is decoded or changed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnx_wgpu.core.dtypes import RAW
+from onnx_wgpu.kernels.operands import Operand, Sink, Uniform
+
+
+def as_bits(
+    inputs: Sequence[Operand], output: Sink, runs: Sequence[int]
+) -> tuple[Sequence[Operand], Sink, int]:
+    """The operands as unsigned integers, and how many elements each of those holds.
+
+    Elements move in stretches of the lengths `runs`; where all are even, they pair up into words.
+    Operands with arithmetic fused into them come back as they are.
+    """
+    if any(part.expr.op != "arg" for part in (*inputs, output)):
+        return inputs, output, 1
+    bits, packed = output.dtype.bits, 1
+    if all(operand.copy and operand.copy.layout.is_contiguous for operand in inputs):
+        while bits * packed < 32 and all(run % (2 * packed) == 0 for run in runs):
+            packed *= 2
+    raw = RAW[bits * packed]
+
+    def retyped(operand: Operand) -> Operand:
+        leaf = operand.leaves[int(operand.expr.value)]
+        if packed > 1:
+            return Operand.stored(operand.loads[0].storage, raw, operand.size // packed)
+        if isinstance(leaf, Uniform):
+            element = np.array(leaf.value).astype(leaf.dtype.numpy)
+            leaf = Uniform(int(element.view(f"u{element.itemsize}")), raw)
+        return Operand.of(leaf._replace(dtype=raw), operand.size)
+
+    sink = Sink.plain(output.storage, raw, output.size // packed)
+    return [retyped(operand) for operand in inputs], sink, packed

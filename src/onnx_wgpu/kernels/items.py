@@ -1,0 +1,28 @@
+"""How much of a flat output each thread of a copying kernel takes."""
+
+from dataclasses import dataclass
+
+from onnx_wgpu.core.shapes import ceil_div, clamp
+from onnx_wgpu.core.tuning import size_class, tunable
+from onnx_wgpu.kernels.call import Context
+
+#: Below this many threads, more threads beat more work for each.
+BUSY_THREADS = 1 << 16
+#: More quads than this for a thread make the unrolled shader slow to compile.
+MAX_ITEMS = 4
+
+
+@dataclass(frozen=True)
+class CopyTunables:
+    workgroup_size: int = tunable(256, 64, 128)
+    #: Bytes that a thread has in flight.
+    thread_bytes: int = tunable(32, 16, 64)
+
+
+def share_quads(context: Context, variant: str, quads: int, bits: int) -> tuple[int, int, int]:
+    """The workgroups, their size, and the quads for each thread."""
+    tunables = context.tuning.choose(f"{variant}/{bits}/{size_class(quads)}", CopyTunables())
+    items = clamp(tunables.thread_bytes * 2 // bits, 1, MAX_ITEMS)
+    while items > 1 and quads < items * BUSY_THREADS:
+        items //= 2
+    return ceil_div(quads, tunables.workgroup_size * items), tunables.workgroup_size, items

@@ -1,0 +1,5 @@
+"""Normalize: reduce each group to statistics, then transform its elements by them."""
+
+from onnx_wgpu.kernels.normalize.planner import Normalize
+
+__all__ = ["Normalize"]

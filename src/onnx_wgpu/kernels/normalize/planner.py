@@ -1,0 +1,181 @@
+"""Plans a normalization: one read if a group fits in a workgroup's registers, and else two."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import gcd
+from typing import Literal
+
+from onnx_wgpu.core.dtypes import FLOAT32
+from onnx_wgpu.core.shapes import Shape, ceil_div, ceil_pow2
+from onnx_wgpu.core.tuning import tunable
+from onnx_wgpu.kernels.call import Call, Context
+from onnx_wgpu.kernels.kernel import Kernel
+from onnx_wgpu.kernels.operands import Operand, Sink, Storage
+from onnx_wgpu.kernels.reduce import planner as reduction
+from onnx_wgpu.kernels.reduce import reducer as reducers
+from onnx_wgpu.kernels.reduce.geometry import Geometry, arrange, largest_workgroup, most_members
+from onnx_wgpu.kernels.reduce.groups import Groups
+
+#: See transforms.wgsl.jinja.
+Transform = Literal["standardize", "mean_variance", "rms", "unit_norm", "softmax", "log_softmax"]
+
+#: Quads that a workgroup may hold: half of the registers that run it.
+REGISTER_QUADS = 8192
+#: With fewer workgroups than this, each being larger than LONE_QUADS, two wide passes are quicker.
+FEW_WORKGROUPS = 32
+LONE_QUADS = 4096
+
+
+@dataclass(frozen=True)
+class NormalizeTunables:
+    variant: str = tunable("auto", "short", "resident", "two-pass")
+    workgroup_size: int = tunable(256, 64, 128, 512)
+    #: Quads that a thread holds, unless the group needs more.
+    items: int = tunable(4, 8, 16)
+    #: Neighbouring bytes that a workgroup reads together.
+    line_bytes: int = tunable(128, 64, 256, 512)
+
+
+@dataclass(frozen=True)
+class Normalize(Call):
+    """Normalizes `axes` of its one float input."""
+
+    shape: Shape
+    axes: tuple[int, ...]
+    transform: Transform
+    epsilon: float = 0.0
+
+    fuses_store = True
+    scratch_bindings = 1
+
+    @property
+    def reducer(self) -> reducers.Reducer:
+        if self.transform in ("softmax", "log_softmax"):
+            return reducers.exponentials(FLOAT32)
+        if self.transform in ("rms", "unit_norm"):
+            return reducers.norm(FLOAT32)
+        return reducers.moments(FLOAT32)
+
+    def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
+        (x,), (y,) = inputs, outputs
+        narrowest = min(reduction.stored_type(x), y.dtype, key=lambda dtype: dtype.bits)
+        groups = Groups.of(self.shape, self.axes, narrowest)
+        problem = f"normalize/{self.reducer.name}/{reduction.problem_class(groups)}"
+        tunables = context.tuning.choose(problem, NormalizeTunables())
+
+        block = groups.short_block
+        if block and tunables.variant in ("auto", "short"):
+            self._short(context, groups, x, y, block, min(tunables.workgroup_size, 256))
+        elif tunables.variant != "two-pass" and (fit := self._fit(context, groups, tunables)):
+            self._transform(context, groups, x, y, *fit, None)
+        else:
+            self._two_passes(context, groups, x, y, tunables)
+
+    def _kernel(
+        self, context: Context, template: str, variant: str, groups: Groups, x: Operand
+    ) -> Kernel:
+        kernel = Kernel(context, f"normalize/{template}", variant)
+        kernel.read("x", x)
+        kernel.parameters(epsilon=float(self.epsilon), group_size=groups.size)
+        return kernel
+
+    def _short(
+        self,
+        context: Context,
+        groups: Groups,
+        x: Operand,
+        y: Sink,
+        block: tuple[int, int],
+        size: int,
+    ) -> None:
+        elements = block[0] * block[1]
+        blocks = 4 // gcd(elements, 4)
+        quads, each = ceil_div(x.size, 4), blocks * elements // 4
+        # A thread with a single quad takes several, a workgroup apart, to keep loads in flight.
+        repeats = max(1, 32 // (each * groups.quad_bytes))
+        kernel = self._kernel(context, "short", "short", groups, x)
+        kernel.write("y", y, whole_quads=True)
+        kernel.parameters(quads=quads)
+        kernel.launch(
+            ceil_div(quads, each * repeats * size),
+            size,
+            reducer=self.reducer,
+            transform=self.transform,
+            block=block,
+            block_count=blocks,
+            repeats=repeats,
+        )
+
+    def _fit(
+        self, context: Context, groups: Groups, tunables: NormalizeTunables
+    ) -> tuple[Geometry, int] | None:
+        """The smallest workgroup that holds whole groups, and the items for each thread."""
+        largest = largest_workgroup(context.capabilities, groups, self.reducer)
+        usual = min(tunables.workgroup_size, largest)
+        small = groups.nbytes <= reduction.SMALL_BYTES // 16
+        # With few elements to a thread, merging states would outweigh folding them.
+        fewest = max(8, tunables.items) if groups.columns else 1 if small else tunables.items
+        for line_bytes in (tunables.line_bytes, 64, 32):
+            for size in (size for size in (usual, 512, 1024) if usual <= size <= largest):
+                for items in (n for n in (1, 2, 4, 8, 16) if n >= fewest):
+                    members = ceil_div(groups.items, items)
+                    if members > most_members(groups, size, line_bytes):
+                        continue
+                    geometry = arrange(groups, size, members, line_bytes)
+                    few = ceil_div(groups.cells, geometry.cells) < FEW_WORKGROUPS
+                    lone = few and tunables.variant != "resident"
+                    if size * items <= (LONE_QUADS if lone else REGISTER_QUADS):
+                        return geometry, items
+        return None
+
+    def _two_passes(
+        self, context: Context, groups: Groups, x: Operand, y: Sink, tunables: NormalizeTunables
+    ) -> None:
+        reducer = self.reducer
+        first = reduction.choose(context, groups, reducer)
+        geometry, splits = reduction.divide(context, groups, reducer, first, must_finish=False)
+        partials = reduction.fold(context, groups, reducer, x, None, geometry, splits, first)
+        assert partials
+
+        size = min(
+            tunables.workgroup_size, largest_workgroup(context.capabilities, groups, reducer)
+        )
+        members = min(
+            ceil_pow2(ceil_div(groups.items, tunables.items)), most_members(groups, size, 512)
+        )
+        geometry = arrange(groups, size, members, 512)
+        # Each workgroup merges the pieces again, unless that costs more than a dispatch to do it once.
+        if partials.count > geometry.members // (4 if groups.columns else 1) and partials.count > 1:
+            merged = reduction.Partials(Storage(groups.count * reducer.state_bytes), 1)
+            reduction.merge(context, groups, reducer, partials, merged)
+            partials = merged
+        self._transform(context, groups, x, y, geometry, tunables.items, partials)
+
+    def _transform(
+        self,
+        context: Context,
+        groups: Groups,
+        x: Operand,
+        y: Sink,
+        geometry: Geometry,
+        items: int,
+        partials: reduction.Partials | None,
+    ) -> None:
+        variant = "apply" if partials else f"{'columns' if groups.columns else 'rows'}-resident"
+        kernel = self._kernel(context, "transform", variant, groups, x)
+        is_lone_row = groups.count == 1
+        kernel.write("y", y, whole_quads=groups.cut == "aligned" or is_lone_row)
+        if partials:
+            partials.bind(kernel, "pieces", self.reducer, writable=False)
+            kernel.parameters(pieces=partials.count)
+        spans = ceil_div(groups.items, geometry.members * items)
+        kernel.launch(
+            geometry.place(kernel, groups.cells) * spans,
+            geometry.workgroup_size,
+            reducer=self.reducer,
+            transform=self.transform,
+            count=items,
+            statistics="own" if not partials else "merged" if partials.count == 1 else "pieces",
+            whole_quads=groups.cut == "aligned" or is_lone_row,
+            **reduction.walk(kernel, groups),
+        )

@@ -1,0 +1,5 @@
+"""Reduce: fold groups of elements to one value each."""
+
+from onnx_wgpu.kernels.reduce.planner import Reduce
+
+__all__ = ["Reduce"]

@@ -1,0 +1,206 @@
+"""Plans a reduction: one dispatch if that fills the device, else split and merge."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from onnx_wgpu.core.dtypes import DType
+from onnx_wgpu.core.shapes import Shape, ceil_div, ceil_pow2, clamp, floor_pow2, round_up
+from onnx_wgpu.core.tuning import size_class, tunable
+from onnx_wgpu.kernels.call import Call, Context
+from onnx_wgpu.kernels.kernel import Kernel
+from onnx_wgpu.kernels.operands import Operand, Sink, Storage
+from onnx_wgpu.kernels.reduce.geometry import Geometry, arrange, largest_workgroup, most_members
+from onnx_wgpu.kernels.reduce.groups import Groups
+from onnx_wgpu.kernels.reduce.reducer import Reducer
+
+# A model of a large GPU, to decide whether a second dispatch pays. A smaller GPU fills sooner.
+BUS_BYTES_PER_US = 3_000_000
+WORKGROUP_BYTES_PER_US = 50_000
+LOAD_LATENCY_US = 0.7
+DISPATCH_US = 2.2
+#: Up to this size all loads are in flight at once, so short lines waste no bandwidth.
+SMALL_BYTES = 4 << 20
+
+#: Bounds the rounding error of a serial sum, and keeps within llvmpipe's limit on loops.
+MAX_ITEMS = 1024
+
+
+@dataclass(frozen=True)
+class ReduceTunables:
+    variant: str = tunable("auto", "short", "whole", "split")
+    workgroup_size: int = tunable(256, 64, 128, 512)
+    #: Loads that a thread has in flight.
+    unroll: int = tunable(4, 8)
+    #: Items for a thread when there are plenty.
+    items: int = tunable(8, 4, 16, 32, 64)
+    #: Neighbouring bytes that a workgroup reads together.
+    line_bytes: int = tunable(128, 64, 256, 512)
+    #: Workgroups to aim for when splitting.
+    split_groups: int = tunable(512, 128, 256, 1024, 2048)
+
+
+@dataclass(frozen=True)
+class Partials:
+    """States of the pieces of each group: `count` arrays, each with one state for every group."""
+
+    storage: Storage
+    count: int
+
+    def bind(self, kernel: Kernel, name: str, reducer: Reducer, *, writable: bool) -> None:
+        kernel.bind(name, self.storage, "State", reducer.state_bytes, writable=writable)
+
+
+@dataclass(frozen=True)
+class Reduce(Call):
+    """Reduces `axes` of its one input, which is not empty."""
+
+    shape: Shape
+    axes: tuple[int, ...]
+    reducer: Reducer
+
+    fuses_store = True
+    scratch_bindings = 1
+
+    def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
+        (x,), (y,) = inputs, outputs
+        groups = Groups.of(self.shape, self.axes, stored_type(x))
+        tunables = choose(context, groups, self.reducer)
+        block = groups.short_block
+        if block and tunables.variant in ("auto", "short"):
+            kernel = Kernel(context, "reduce/short", "short")
+            kernel.read("x", x)
+            kernel.write("y", y, whole_quads=True)
+            threads = ceil_div(groups.count, 4 * block[1])
+            kernel.parameters(threads=threads, outputs=groups.count)
+            size = min(tunables.workgroup_size, 256)
+            kernel.launch(ceil_div(threads, size), size, reducer=self.reducer, block=block)
+            return
+        geometry, splits = divide(context, groups, self.reducer, tunables)
+        partials = fold(context, groups, self.reducer, x, y, geometry, splits, tunables)
+        if partials:
+            merge(context, groups, self.reducer, partials, y)
+
+
+def stored_type(x: Operand) -> DType:
+    """The type in memory, which a fused cast may hide."""
+    return max(x.loads, key=lambda load: load.storage.nbytes).dtype if x.loads else x.dtype
+
+
+def problem_class(groups: Groups) -> str:
+    walk = "columns" if groups.columns else "rows"
+    sizes = "x".join(str(size_class(n)) for n in (groups.count, groups.size, groups.innermost))
+    return f"{groups.dtype}/{walk}/{groups.cut}/{sizes}"
+
+
+def choose(context: Context, groups: Groups, reducer: Reducer) -> ReduceTunables:
+    return context.tuning.choose(f"reduce/{reducer.name}/{problem_class(groups)}", ReduceTunables())
+
+
+def divide(
+    context: Context,
+    groups: Groups,
+    reducer: Reducer,
+    tunables: ReduceTunables,
+    *,
+    must_finish: bool = True,
+) -> tuple[Geometry, int]:
+    """The arrangement of threads, and into how many pieces each group is split.
+
+    Splitting costs a dispatch only if the caller has no later one that could merge the pieces.
+    """
+    largest = largest_workgroup(context.capabilities, groups, reducer)
+    usual = min(tunables.workgroup_size, largest)
+    small = groups.nbytes <= SMALL_BYTES
+    line_bytes = 32 if small else tunables.line_bytes
+
+    def arranged(size: int, line_bytes: int) -> Geometry:
+        items = tunables.unroll if small else max(tunables.unroll, tunables.items)
+        members = ceil_pow2(ceil_div(groups.items, items + items // 8))
+        if not groups.columns and groups.runs.size == 1:
+            # Few threads on a short row would each touch a different line.
+            members = max(members, min(4, floor_pow2(groups.items // 2)))
+        members = min(members, most_members(groups, size, line_bytes))
+        return arrange(groups, size, members, line_bytes)
+
+    def whole_us(geometry: Geometry) -> float:
+        rounds = ceil_div(groups.items, geometry.members * tunables.unroll)
+        if rounds * tunables.unroll > MAX_ITEMS:
+            return float("inf")
+        tile_bytes = min(geometry.cells, groups.cells) * groups.items * groups.quad_bytes
+        workgroup_us = max(rounds * LOAD_LATENCY_US, int(tile_bytes) / WORKGROUP_BYTES_PER_US)
+        return max(int(groups.nbytes) / BUS_BYTES_PER_US, workgroup_us)
+
+    sizes = [size for size in (usual, 512, 1024) if usual <= size <= largest]
+    whole = min((arranged(size, line_bytes) for size in sizes), key=whole_us)
+    split_us = int(groups.nbytes) / BUS_BYTES_PER_US + LOAD_LATENCY_US + DISPATCH_US * must_finish
+    limit_us = {"whole": 1e30, "split": 0.0}.get(tunables.variant, split_us)
+    if whole_us(whole) <= limit_us:
+        return whole, 1
+
+    geometry = arranged(usual, 512)
+    tiles = ceil_div(groups.cells, geometry.cells)
+    fewest = ceil_div(groups.items, geometry.members * MAX_ITEMS)
+    most = ceil_div(groups.items, geometry.members * tunables.unroll)
+    return geometry, clamp(tunables.split_groups // tiles, fewest, most)
+
+
+def walk(kernel: Kernel, groups: Groups) -> dict[str, object]:
+    """Give `walk.wgsl.jinja` its parameters, and return its options."""
+    kernel.index("group_start", groups.starts)
+    has_runs = groups.runs.size > 1
+    if has_runs:
+        kernel.index("run_start", groups.runs)
+    kernel.parameters(outputs=groups.count, run=groups.run, run_items=groups.run_items)
+    kernel.parameters(items=groups.items)
+    return {"columns": groups.columns, "cut": groups.cut, "has_runs": has_runs}
+
+
+def fold(
+    context: Context,
+    groups: Groups,
+    reducer: Reducer,
+    x: Operand,
+    y: Sink | None,
+    geometry: Geometry,
+    splits: int,
+    tunables: ReduceTunables,
+) -> Partials | None:
+    """The first pass. It finishes into `y` if it can, and otherwise returns its states."""
+    span = round_up(ceil_div(groups.items, splits), geometry.members * tunables.unroll)
+    splits = ceil_div(groups.items, span)
+    variant = ("columns" if groups.columns else "rows") + ("-split" if splits > 1 else "")
+    kernel = Kernel(context, "reduce/fold", variant)
+    kernel.read("x", x)
+    partials = None
+    if y and splits == 1:
+        kernel.write("y", y, whole_quads=groups.columns and groups.cut != "quartered")
+    else:
+        partials = Partials(Storage(splits * groups.count * reducer.state_bytes), splits)
+        partials.bind(kernel, "states", reducer, writable=True)
+    kernel.parameters(span=span)
+    kernel.launch(
+        geometry.place(kernel, groups.cells) * splits,
+        geometry.workgroup_size,
+        reducer=reducer,
+        unroll=tunables.unroll,
+        finishes=partials is None,
+        **walk(kernel, groups),
+    )
+    return partials
+
+
+def merge(
+    context: Context, groups: Groups, reducer: Reducer, partials: Partials, y: Sink | Partials
+) -> None:
+    """The second pass: from the states of the pieces to results, or to one state per group."""
+    members = clamp(ceil_pow2(ceil_div(partials.count, 4)), 1, 256)
+    geometry = Geometry(256, 1, 256 // members, members)
+    kernel = Kernel(context, "reduce/merge", "merge")
+    partials.bind(kernel, "pieces", reducer, writable=False)
+    if isinstance(y, Partials):
+        y.bind(kernel, "states", reducer, writable=True)
+    else:
+        kernel.write("y", y, whole_quads=False)
+    kernel.parameters(pieces=partials.count)
+    tiles = geometry.place(kernel, groups.count)
+    kernel.launch(tiles, 256, reducer=reducer, finishes=isinstance(y, Sink), columns=False)

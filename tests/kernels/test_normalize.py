@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from guarded import check, random_array, run, shapes, shapes_and_axes
+from hypothesis import given
+from hypothesis import strategies as st
+
+MVN = "MeanVarianceNormalization"
+FLOATS = st.sampled_from(["float32", "float16", "bfloat16"])
+VARIANTS = st.sampled_from(["auto", "resident", "two-pass"])
+
+
+@given(shapes_and_axes(), FLOATS, VARIANTS)
+def test_mean_variance_normalization(any_device, problem, dtype, variant):
+    shape, axes = problem
+    check(any_device, MVN, [random_array(shape, dtype)], {"axes": axes}, variant=variant)
+
+
+@given(shapes(), FLOATS, VARIANTS, st.sampled_from(["Softmax", "LogSoftmax"]), st.data())
+def test_softmax(any_device, shape, dtype, variant, op, data):
+    axis = data.draw(st.integers(0, len(shape) - 1))
+    check(any_device, op, [random_array(shape, dtype)], {"axis": axis}, variant=variant)
+
+
+@given(shapes(), st.sampled_from(["LayerNormalization", "RMSNormalization"]), VARIANTS, st.data())
+def test_scale_is_fused_into_the_store(any_device, shape, op, variant, data):
+    axis = data.draw(st.integers(0, len(shape) - 1))
+    inputs = [random_array(shape, "float32"), random_array(shape[axis:], "float32", 1)]
+    assert "map" not in check(any_device, op, inputs, {"axis": axis}, variant=variant)
+
+
+EVERY_VARIANT = [
+    ((1001, 2), [1], "auto", "short"),
+    ((1001, 15), [1], "auto", "short"),
+    ((101, 3, 5), [1], "auto", "short"),
+    ((1001, 17), [1], "auto", "rows-resident"),
+    *(((3, n), [1], "resident", "rows-resident") for n in (4095, 4096, 4097, 16381)),
+    *(((2, 65, n), [1], "resident", "columns-resident") for n in (3, 64, 130)),
+    ((1, 70_001), [1], "auto", "rows-split+apply"),
+    ((8, 3, 9001), [0, 2], "two-pass", "rows-split+apply"),
+    ((40_000, 6), [0], "two-pass", "columns-split+merge+apply"),
+    ((50, 2001), [0], "two-pass", "columns+apply"),
+]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(("shape", "axes", "variant", "ran"), EVERY_VARIANT)
+def test_every_variant(device, shape, axes, variant, ran, dtype):
+    x = random_array(shape, dtype)
+    assert check(device, MVN, [x], {"axes": axes}, variant=variant).startswith(ran.split("+")[0])
+
+
+@pytest.mark.parametrize(("shape", "axes", "variant", "ran"), EVERY_VARIANT)
+def test_a_large_mean_does_not_cancel_and_constants_give_zero(device, shape, axes, variant, ran):
+    x = random_array(shape, "float32") + 30_000
+    check(device, MVN, [x], {"axes": axes}, variant=variant)
+    (y,), _ = run(device, MVN, [np.full(shape, 0.1, np.float32)], {"axes": axes}, variant=variant)
+    assert not y.any()
+
+
+def test_an_outlier_in_first_place_does_not_cost_the_others_their_digits(device):
+    x = random_array((1, 1_000_000), "float32")
+    x[0, 0] = 1e6
+    check(device, MVN, [x], {"axes": [1]})
+
+
+@pytest.mark.parametrize("mask", [-np.inf, np.finfo(np.float32).min])
+@pytest.mark.parametrize("variant", ["resident", "two-pass"])
+def test_softmax_masks(device, mask, variant):
+    x = random_array((3, 9001), "float32")
+    x[:, :8000] = mask
+    check(device, "Softmax", [x], variant=variant)

@@ -1,0 +1,76 @@
+"""Plans for large tensors, which need no device."""
+
+from math import prod
+
+import pytest
+from guarded import shapes_and_axes
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from onnx_wgpu.core.capabilities import Capabilities
+from onnx_wgpu.core.dtypes import FLOAT16, FLOAT32
+from onnx_wgpu.core.errors import UnsupportedError
+from onnx_wgpu.core.tuning import Tuning
+from onnx_wgpu.kernels.reduce.groups import Groups
+from onnx_wgpu.ops.normalization import mean_variance_normalization
+from onnx_wgpu.ops.reductions import reduce_l2
+from onnx_wgpu.runtime.schedule import schedule
+from onnx_wgpu.runtime.value import Input, Value, constant
+
+LARGE = Capabilities(64, 2**31 - 1, 2**36, 48 << 10, 1024)
+
+
+def l2_plan(shape, axes, capabilities=LARGE, dtype=FLOAT32):
+    y = reduce_l2(Value(shape, dtype, Input(0)), constant(axes))
+    return schedule([y], capabilities, Tuning())[0]
+
+
+def mvn_plan(shape, axes, capabilities=LARGE, dtype=FLOAT32):
+    y = mean_variance_normalization(Value(shape, dtype, Input(0)), axes=axes)
+    return schedule([y], capabilities, Tuning())[0]
+
+
+def test_neighbouring_axes_merge_and_so_become_aligned():
+    groups = Groups.of((8, 64, 128, 130), (0, 2, 3), FLOAT32)
+    assert (groups.count, groups.run, groups.runs.size, groups.cut) == (64, 16640, 8, "aligned")
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "variant"),
+    [
+        ((4096, 4095), [1], "rows"),
+        ((1, 1 << 24), [1], "rows-split+merge"),
+        ((1 << 20, 15), [0], "columns-split+merge"),
+        ((64, 1024, 768), [1], "columns"),
+        ((1 << 22, 1, 2), [2], "short"),
+    ],
+)
+def test_each_class_of_shape_gets_its_variant(shape, axes, variant):
+    assert l2_plan(shape, axes).variant == variant
+
+
+def test_row_lengths_share_few_shaders():
+    plans = [l2_plan((1024, length), [1]) for length in (*range(1, 513), *range(513, 99_000, 193))]
+    assert len({dispatch.shader.source for plan in plans for dispatch in plan.dispatches}) <= 24
+
+
+@settings(max_examples=150)
+@given(shapes_and_axes(max_elements=1 << 26), st.sampled_from([FLOAT32, FLOAT16]), st.data())
+def test_plans_keep_to_webgpu_limits_and_need_little_scratch(problem, dtype, data):
+    shape, axes = problem
+    plan = data.draw(st.sampled_from([l2_plan, mvn_plan]))(shape, axes, Capabilities(), dtype)
+    assert sum(plan.scratch_bytes) <= 0.05 * dtype.nbytes(prod(shape)) + (1 << 20)
+    for dispatch in plan.dispatches:
+        assert max(dispatch.grid) <= 65_535
+        assert len(dispatch.bindings) <= 7
+        assert any(f"WORKGROUP_SIZE = {size}u" in dispatch.shader.source for size in (64, 128, 256))
+
+
+def test_a_tensor_above_the_binding_limit_is_bound_in_windows():
+    (dispatch,) = l2_plan((64, 1024, 768), [1], Capabilities()).dispatches
+    assert dispatch.bindings == ((0, 0), (0, 128 << 20), (1, 0))
+
+
+def test_too_many_windows_are_refused():
+    with pytest.raises(UnsupportedError, match="bindings"):
+        l2_plan((1 << 14, 1 << 14), [1], Capabilities())
