@@ -56,6 +56,9 @@ def cast(op: str, code: str, source: DType, target: DType) -> str:
         if source.is_float and target.is_integer and target.bits < 32:
             # Through a signed type, so that negative values wrap as they do in NumPy.
             code, source = _convert(code, source, INT32), INT32
+            if target.bits < 8:
+                # Out of range is undefined, and ONNX's own tests expect ml_dtypes' answer, 0.
+                code = "zero_outside({}, {}, {})".format(code, *target.limits)
         return narrowed(_convert(code, source, target), target)
 
     code = f"odd_f32_from_f64({code})" if source is FLOAT64 else _convert(code, source, FLOAT32)

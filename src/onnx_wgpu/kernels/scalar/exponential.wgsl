@@ -56,15 +56,6 @@ fn log1p_f32(x: f32) -> f32 {
   return select(log_f32(1.0 + x), log_near_one(x), magnitude_bits(x) < bitcast<u32>(0.29f));
 }
 
-fn sigmoid_f32(x: f32) -> f32 {
-  let small = exp_f32(-abs(x));
-  return select(small, 1.0, sign_bit(x) == 0u) / (1.0 + small);
-}
-
-fn softplus_f32(x: f32) -> f32 {
-  return max(x, 0.0) + log1p_f32(exp_f32(-abs(x)));
-}
-
 fn tanh_f32(x: f32) -> f32 {
   let grown = expm1_f32(2.0 * min(abs(x), 10.0));
   let magnitude = select(min(grown / (grown + 2.0), 1.0), 1.0, abs(x) > 9.0);

@@ -64,3 +64,7 @@ fn shift_left_i32(a: i32, count: i32) -> i32 {
 fn shift_right_i32(a: i32, count: i32) -> i32 {
   return a >> min(u32(count), 31u);
 }
+
+fn zero_outside(a: i32, least: i32, greatest: i32) -> i32 {
+  return select(0, a, (a >= least) & (a <= greatest));
+}
