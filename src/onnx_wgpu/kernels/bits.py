@@ -16,7 +16,7 @@ def as_bits(
     Elements move in stretches of the lengths `runs`; where all are even, they pair up into words.
     Operands with arithmetic fused into them come back as they are.
     """
-    if any(part.expr.op != "arg" for part in (*inputs, output)):
+    if output.expr.op != "arg" or any(operand.expr.op != "arg" for operand in inputs):
         return inputs, output, 1
     bits, packed = output.dtype.bits, 1
     if all(operand.copy and operand.copy.layout.is_contiguous for operand in inputs):

@@ -36,7 +36,8 @@ def range(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> V
     else:
         count = -((first - last) // step)
     wide = FLOAT32 if dtype.is_float and dtype.bits < 32 else dtype
-    return (coordinates([max(count, 0)], 0).astype(wide) * step + first).astype(dtype)
+    steps = coordinates([max(count, 0)], 0).astype(wide)
+    return apply("add", steps * step, first).astype(dtype)
 
 
 @operator("EyeLike")

@@ -5,6 +5,7 @@ from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, UINT8, DTyp
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.layout import Axis
 from onnx_wgpu.core.shapes import Shape, ceil_div, contiguous_strides, normalize_axis
+from onnx_wgpu.ops.reductions import extremum
 from onnx_wgpu.ops.registry import operator
 from onnx_wgpu.runtime.value import Value, apply, full
 
@@ -71,6 +72,17 @@ def dequantize_linear(
         wide = INT32 if x.dtype.is_integer else FLOAT32
         x = apply("sub", x.astype(wide), zero.astype(wide))
     return apply("mul", x.astype(FLOAT32), scale.astype(FLOAT32), dtype=target)
+
+
+@operator("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
+    """uint8 data, its scale and its zero point, chosen to span the values of `x` and 0."""
+    low, high = (
+        apply(op, extremum(x, range(x.rank), op).reshape(()), 0.0) for op in ("min", "max")
+    )
+    scale = apply("where", high <= low, 1.0, apply("div_exact", high - low, 255.0))
+    zero = apply("quantize", -low, scale, full((), 0, UINT8))
+    return quantize_linear(x, scale, zero), scale, zero
 
 
 def _quantized_type(zero_point: Value | None, output_dtype: int) -> DType:

@@ -1,4 +1,4 @@
-"""The arithmetic of every kernel: a WGSL library, and a compiler from expressions to calls of it."""
+"""The arithmetic of every kernel: a WGSL library, and a compiler of expressions that calls it."""
 
 from onnx_wgpu.kernels.scalar.compiler import check, function
 from onnx_wgpu.kernels.scalar.library import link

@@ -41,7 +41,7 @@ class LastUpdates(Call):
 
 @dataclass(frozen=True)
 class SortUpdates(Call):
-    """From uint32 targets: uint64 keys, `target << 32 | ~number`, in rising order (bitonic sort)."""
+    """From uint32 targets: uint64 keys, `target << 32 | ~number`, after a bitonic sort."""
 
     def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
         (targets,), (keys,) = inputs, outputs
