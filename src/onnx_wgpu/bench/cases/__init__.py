@@ -1,0 +1,1 @@
+"""Reads case files into ONNX nodes with their inputs. Needs no device."""

@@ -1,0 +1,224 @@
+"""Matches a case's tensors and attributes to the inputs, outputs and attributes of an ONNX node."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnx_wgpu.bench import nodes
+from onnx_wgpu.bench.cases import fills, limits, operators
+from onnx_wgpu.bench.cases.case import Case, Operand, located
+from onnx_wgpu.bench.cases.operators import Formal, Operator, Signature
+from onnx_wgpu.bench.cases.schema import CaseSpec, Fill, TensorSpec, number, suggestion
+from onnx_wgpu.bench.cases.types import element_type, onnx_spelling
+from onnx_wgpu.core.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, UINT32, DType
+from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
+
+_INPUT_POSITIONS = {"x": 0, "input": 0, "data": 0, "a": 0, "b": 1}
+_OUTPUT_POSITIONS = {"y": 0, "output": 0, "out": 0}
+_SYNONYMS = {"bias": ("c", "b"), "weight": ("w",), "weights": ("w",), "cond": ("condition",)}
+_TYPE_ATTRIBUTES = {"to", "dtype", "output_dtype", "precision", "stash_type", "softmax_precision"}
+#: Inputs that ONNX wants as a list even when a case gives one number.
+_LISTS = {"k", "axes", "starts", "ends", "steps", "split", "shape", "repeats"}
+
+Fixtures = Mapping[str, list[Any]]
+
+
+def bind(case: Case, spec: CaseSpec, fixtures: Fixtures) -> Case:
+    """`case` with its node filled in."""
+    signature = _signature(Operator(case.op, case.domain), spec.attrs)
+    as_values = {_key(name): value for name, value in {**spec.args, **spec.attrs}.items()}
+    supplied = [formal.name for formal in signature.inputs if _key(formal.name) in as_values]
+    with located("inputs"):
+        input_names = _assign(spec.inputs, signature.inputs, _INPUT_POSITIONS, supplied)
+    with located("outputs"):
+        output_names = _assign(spec.outputs, signature.outputs, _OUTPUT_POSITIONS, ())
+
+    inputs = [_operand(spec, "inputs", name, fixtures) for name in input_names]
+    outputs = [_operand(spec, "outputs", name, fixtures) for name in output_names]
+    for position, formal in enumerate(signature.inputs):
+        if operand := inputs[position]:
+            inputs[position] = replace(operand, dtype=_index_type(operand.dtype, formal))
+        elif formal.name in supplied:
+            peers = zip((*inputs, *outputs), (*signature.inputs, *signature.outputs), strict=False)
+            alike = [o.dtype for o, f in peers if o and f.type_name == formal.type_name]
+            with located(f"attrs.{formal.name}"):
+                inputs[position] = _from_value(formal, as_values[_key(formal.name)], alike)
+        elif formal.required:
+            raise InvalidArgumentError(f"inputs: {case.op} needs {formal.name!r}")
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    while outputs[-1] is None and not signature.outputs[len(outputs) - 1].required:
+        outputs.pop()
+
+    case = replace(case, opset=signature.opset, inputs=tuple(inputs), outputs=tuple(outputs))
+    return replace(case, attrs=_attributes(case, spec, signature))
+
+
+def _key(name: str) -> str:
+    return name.lower().replace("_", "")
+
+
+def _signature(operator: Operator, attrs: Collection[str]) -> Signature:
+    """The newest version that has all these attributes, as attributes or as inputs."""
+    versions = operators.signatures(operator)
+    if not versions:
+        raise UnsupportedError(f"{operator.domain}.{operator.name} is not supported")
+    names = [[*v.attributes, *(formal.name for formal in v.inputs)] for v in versions]
+    for version, known in zip(versions, names, strict=True):
+        if set(map(_key, attrs)) <= set(map(_key, known)):
+            return version
+    stray = next(name for name in attrs if _key(name) not in map(_key, names[0]))
+    raise InvalidArgumentError(
+        f"attrs.{stray}: {operator.name} has no such attribute{suggestion(stray, names[0])}"
+    )
+
+
+def _assign(
+    names: Collection[str],
+    formals: Sequence[Formal],
+    positions: Mapping[str, int],
+    supplied: Collection[str],
+) -> list[str | None]:
+    """The case's name for each formal, with a variadic formal's members at the end."""
+    slots: list[str | None] = [None] * len(formals)
+    fixed = {_key(f.name): i for i, f in enumerate(formals) if not f.variadic}
+    rest = list(names)
+    for candidates in (
+        lambda key: [fixed.get(key)],
+        lambda key: [fixed.get(synonym) for synonym in _SYNONYMS.get(key, ())],
+        lambda key: [positions.get(key)],
+    ):
+        for name in list(rest):
+            free = [i for i in candidates(_key(name)) if i in fixed.values() and not slots[i]]  # type: ignore[no-untyped-call]
+            if free:
+                slots[free[0]] = name
+                rest.remove(name)
+    unbound = [i for i in fixed.values() if not slots[i] and formals[i].name not in supplied]
+    if formals and formals[-1].variadic:
+        if all(re.fullmatch(r"[a-z]|\D*\d{1,9}", name) for name in rest):
+            rest.sort(key=lambda name: (len(name), name))
+        return [*slots[:-1], *(rest or [None])]  # type: ignore[list-item]
+    unbound = [i for i in unbound if formals[i].required] or unbound
+    if len(rest) == len(unbound) == 1:
+        slots[unbound[0]] = rest.pop()
+    if rest:
+        known = ", ".join(formal.name for formal in formals) or "none"
+        raise InvalidArgumentError(f"cannot tell which {rest[0]!r} is; ONNX's names are {known}")
+    return slots
+
+
+def _operand(spec: CaseSpec, side: str, name: str | None, fixtures: Fixtures) -> Operand | None:
+    if name is None:
+        return None
+    tensor: TensorSpec = getattr(spec, side)[name]
+    with located(f"{side}.{name}.dtype"):
+        dtype = element_type(tensor.dtype)
+    nominal = dtype.nbytes(int(np.prod([max(1, size) for size in tensor.shape], dtype=object)))
+    if nominal > limits.TENSOR_BYTES:
+        raise InvalidArgumentError(
+            f"{side}.{name}.shape: larger than the limit of {limits.TENSOR_BYTES >> 30} GiB"
+        )
+    fill = tensor.data
+    with located(f"{side}.{name}.data"):
+        if fill.ref is not None:
+            key = fill.ref.removeprefix("#/fixtureArrays/")
+            if key not in fixtures:
+                raise InvalidArgumentError(f"no fixture array {key!r}{suggestion(key, fixtures)}")
+            fill = fill.model_copy(update={"values": fixtures[key]})
+        fills.check(fill, dtype, tensor.count)
+
+    def nearest(key: str) -> Any:
+        return getattr(spec if getattr(tensor, key) is None else tensor, key)
+
+    return Operand(
+        name,
+        dtype,
+        tuple(tensor.shape),
+        fill,
+        dtype.nbytes(tensor.count),
+        atol=nearest("tolerance"),
+        rtol=nearest("rel_tolerance"),
+        allow_nan=nearest("allow_nan") is not False,
+    )
+
+
+def _index_type(declared: DType, formal: Formal) -> DType:
+    """Case files declare int64 indices as 32-bit, because WGSL has nothing wider."""
+    if declared in (UINT32, INT32) and onnx_spelling(declared) not in formal.types:
+        for dtype in (INT32, INT64):
+            if onnx_spelling(dtype) in formal.types:
+                return dtype
+    return declared
+
+
+def _from_value(formal: Formal, value: Any, alike: Sequence[DType]) -> Operand:
+    """An input that came as an attribute or argument."""
+    listed = isinstance(value, list)
+    try:
+        values = [number(item) for item in (value if listed else [value])]
+    except ValueError as error:
+        raise InvalidArgumentError(str(error)) from None
+    whole = all(isinstance(item, int) for item in values)
+    natural = (INT64, INT32, BOOL, FLOAT32) if whole else (FLOAT32, INT64)
+    dtype = next(iter([*alike, *(t for t in natural if onnx_spelling(t) in formal.types)]), FLOAT32)
+    fill = Fill.model_validate({"kind": "values", "values": values})
+    fills.check(fill, dtype, len(values))
+    shape = (len(values),) if listed or _key(formal.name) in _LISTS else ()
+    return Operand(formal.name, dtype, shape, fill, nbytes=0)
+
+
+def _attributes(case: Case, spec: CaseSpec, signature: Signature) -> dict[str, Any]:
+    names = {_key(name): name for name in signature.attributes}
+    attrs = {names[_key(k)]: v for k, v in spec.attrs.items() if _key(k) in names and v is not None}
+    result = next(operand.dtype for operand in case.outputs if operand)
+    # What the declared outputs already say.
+    if case.op in ("Cast", "BitCast"):
+        attrs.setdefault("to", result.onnx)
+    if case.op == "QuantizeLinear" and len(case.inputs) < 3 and result is not UINT8:
+        attrs.setdefault("output_dtype", result.onnx)
+    if "num_outputs" in signature.attributes and len(case.inputs) < 2:
+        attrs.setdefault("num_outputs", len(case.outputs))
+    for name, required in signature.attributes.items():
+        if required and name not in attrs:
+            raise InvalidArgumentError(f"attrs: {case.op} needs {name!r}")
+    for name, value in attrs.items():
+        with located(f"attrs.{name}"):
+            try:
+                attrs[name] = _attribute(case, name, value, result)
+            except (InvalidArgumentError, UnsupportedError):
+                raise
+            except (ValueError, TypeError, KeyError, OverflowError):
+                raise InvalidArgumentError(f"{str(value)[:40]!r} is not a value for it") from None
+    return attrs
+
+
+def _attribute(case: Case, name: str, value: Any, result: DType) -> Any:
+    if name in _TYPE_ATTRIBUTES and isinstance(value, str):
+        return element_type(value).onnx
+    kinds = onnx.AttributeProto
+    kind = kinds.INT  # as all the attributes of the operators outside the standard are
+    if not case.domain:
+        schema = onnx.defs.get_schema(case.op, nodes.usable_opset(case.opset))
+        kind = int(schema.attributes[name].type)  # type: ignore[assignment]
+    items = value if isinstance(value, list) else [value]
+    if kind in (kinds.INT, kinds.INTS):
+        numbers = fills.exact_array([number(item) for item in items], INT64)
+        return numbers.item() if kind == kinds.INT else numbers.tolist()
+    if kind in (kinds.FLOAT, kinds.FLOATS):
+        numbers = np.array([number(item) for item in items], np.float64)
+        return numbers.item() if kind == kinds.FLOAT else numbers.tolist()
+    if kind in (kinds.STRING, kinds.STRINGS):
+        if not all(isinstance(item, str) for item in items):
+            raise TypeError
+        return "".join([value]) if kind == kinds.STRING else items
+    if kind != kinds.TENSOR:
+        raise UnsupportedError("a case file cannot hold this kind of attribute")
+    if not isinstance(value, dict):
+        return fills.exact_array([number(item) for item in items], result)
+    holder = CaseSpec.model_validate({"name": case.name, "outputs": {name: value}})
+    operand = _operand(holder, "outputs", name, {})
+    return operand and case.values(operand)

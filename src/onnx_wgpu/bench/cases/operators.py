@@ -1,0 +1,127 @@
+"""Finds an operator by name, and gives its inputs, outputs and attributes at each version."""
+
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from onnx_wgpu.bench.cases.schema import suggestion
+from onnx_wgpu.core.errors import InvalidArgumentError
+
+MICROSOFT = "com.microsoft"
+_Option = onnx.defs.OpSchema.FormalParameterOption
+_QUALIFIED = re.compile(r"((?:ai|com|org)\.[\w.]*?)\.(\w+)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    domain: str = ""
+
+
+@dataclass(frozen=True)
+class Formal:
+    """One input or output of an operator."""
+
+    name: str
+    required: bool = True
+    variadic: bool = False
+    type_name: str = ""
+    #: Empty when any type may come.
+    types: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Signature:
+    #: None for the newest version.
+    opset: int | None
+    inputs: tuple[Formal, ...]
+    outputs: tuple[Formal, ...]
+    #: Name -> whether it is required.
+    attributes: Mapping[str, bool]
+
+
+_CONTRIB = {
+    "BiasAdd": Signature(None, (Formal("X"), Formal("bias"), Formal("skip")), (Formal("Y"),), {}),
+    "MatMulNBits": Signature(
+        None,
+        (
+            *map(Formal, ("A", "B", "scales")),
+            *(Formal(name, required=False) for name in ("zero_points", "g_idx", "bias")),
+        ),
+        (Formal("Y"),),
+        {"K": True, "N": True, "block_size": True, "bits": False, "accuracy_level": False},
+    ),
+}
+
+
+@functools.cache
+def _history() -> dict[str, list[onnx.defs.OpSchema]]:
+    """Each standard operator's schemas, newest first."""
+    schemas: dict[str, list[onnx.defs.OpSchema]] = {}
+    for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda s: -s.since_version):
+        if not schema.domain:
+            schemas.setdefault(schema.name, []).append(schema)
+    return schemas
+
+
+@functools.cache
+def _known() -> dict[str, Operator]:
+    known = {name.lower(): Operator(name, MICROSOFT) for name in _CONTRIB}
+    return known | {name.lower(): Operator(name) for name in _history()}
+
+
+def named(text: str) -> Operator:
+    """`ArgMin`, `arg_min` or `ai.onnx.ArgMin`. Another domain's operator need not be known."""
+    domain, _, name = text.strip().rpartition(".")
+    domain = "" if domain.lower() == "ai.onnx" else domain.lower()
+    known = _known().get(name.lower().replace("_", ""))
+    if known and domain in ("", known.domain):
+        return known
+    if domain and name:
+        return Operator(name, domain)
+    nearest = suggestion(name, (operator.name for operator in _known().values()))
+    raise InvalidArgumentError(f"unknown operator {text[:60]!r}{nearest}")
+
+
+def in_file_name(path: Path) -> Operator | None:
+    """The operator of `Tile.txt`, `tile_bench (1).json` or `ai.onnx.Tile.json`."""
+    filler = r"ai|onnx|com|microsoft|bench|test|cases|copy|json|\d*"
+    words = [w for w in re.split(r"[\W_]+", path.stem.lower()) if not re.fullmatch(filler, w)]
+    return _known().get("".join(words))
+
+
+def on_path(path: Path) -> Operator | None:
+    folders = [part for part in path.absolute().parent.parts if _QUALIFIED.fullmatch(part)]
+    return named(folders[-1]) if folders else in_file_name(path)
+
+
+@functools.cache
+def signatures(operator: Operator) -> tuple[Signature, ...]:
+    """Newest first; none for an operator that this project has never heard of."""
+    if operator.domain:
+        known = operator.domain == MICROSOFT and operator.name in _CONTRIB
+        return (_CONTRIB[operator.name],) if known else ()
+    return tuple(
+        Signature(
+            schema.since_version if age else None,
+            tuple(map(_formal, schema.inputs)),
+            tuple(map(_formal, schema.outputs)),
+            {name: attribute.required for name, attribute in schema.attributes.items()},
+        )
+        for age, schema in enumerate(_history()[operator.name])
+        if not schema.deprecated
+    )
+
+
+def _formal(formal: onnx.defs.OpSchema.FormalParameter) -> Formal:
+    return Formal(
+        formal.name,
+        formal.option != _Option.Optional,
+        formal.option == _Option.Variadic,
+        formal.type_str,
+        frozenset(formal.types),
+    )
