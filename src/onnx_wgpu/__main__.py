@@ -1,0 +1,3 @@
+from onnx_wgpu.cli import main
+
+main()

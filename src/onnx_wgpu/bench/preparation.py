@@ -1,0 +1,114 @@
+"""Makes each case's inputs and expected outputs, ahead of the device that will need them."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+from onnx_wgpu.bench import oracle
+from onnx_wgpu.bench.cases.case import Case, Operand
+from onnx_wgpu.bench.tolerance import mismatch
+from onnx_wgpu.core.dtypes import INT32, INT64, UINT32, Array, as_dtype
+from onnx_wgpu.core.errors import Error, InvalidArgumentError, UnsupportedError
+
+_WRITTEN_DOWN = ("values", "constant", "cycle", "linspace")
+#: Tensor bytes that may wait for each thread. The oracle's temporaries take a few times more.
+BYTES_PER_THREAD = 192 << 20
+MAX_THREADS = 16
+
+
+@dataclass(frozen=True)
+class Prepared:
+    case: Case
+    inputs: list[Array | None]
+    #: None for an output that the case does not declare.
+    expected: list[Array | None]
+    magnitude: Array | None
+
+    def mismatch(self, outputs: Sequence[Array]) -> str | None:
+        """What is wrong with the first wrong output, if any is."""
+        for operand, got, want in zip(self.case.outputs, outputs, self.expected, strict=True):
+            if operand is None or want is None:
+                continue
+            if problem := mismatch(
+                _as_declared(got, operand),
+                want,
+                rtol=operand.rtol,
+                atol=operand.atol,
+                magnitude=self.magnitude,
+                exact=oracle.is_exact(self.case.op),
+                allow_nan=operand.allow_nan,
+            ):
+                return f"outputs.{operand.name}: {problem}"
+        return None
+
+
+def prepare(case: Case) -> Prepared:
+    if case.unsupported:
+        raise UnsupportedError(case.unsupported)
+    inputs = case.make_inputs()
+    node = case.op, inputs, case.attrs
+    computed: list[Array] = []
+    if any(operand and operand.fill.kind not in _WRITTEN_DOWN for operand in case.outputs):
+        count = len(case.outputs)
+        computed = oracle.expected(*node, opset=case.opset, domain=case.domain, outputs=count)
+    expected: list[Array | None] = []
+    for position, operand in enumerate(case.outputs):
+        if operand is None or operand.fill.kind in _WRITTEN_DOWN:
+            expected.append(None if operand is None else case.values(operand))
+            continue
+        result = _as_declared(computed[position], operand)
+        if (result.shape, result.dtype) != (operand.shape, operand.dtype.numpy):
+            raise InvalidArgumentError(
+                f"outputs.{operand.name}: declared {operand.dtype}{list(operand.shape)}, "
+                f"but {case.op} gives {result.dtype}{list(result.shape)}"
+            )
+        expected.append(result)
+    magnitude = oracle.magnitude(*node, opset=case.opset, domain=case.domain)
+    return Prepared(case, inputs, expected, magnitude)
+
+
+def _as_declared(array: Array, operand: Operand) -> Array:
+    """int64 indices in the 32 bits that the case declares, if they fit."""
+    if operand.dtype in (INT32, UINT32) and as_dtype(array.dtype) is INT64:
+        low, high = operand.dtype.limits
+        if low <= array.min(initial=0) and array.max(initial=0) <= high:
+            return array.astype(operand.dtype.numpy)
+    return array
+
+
+def spare_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(MAX_THREADS, (cores or 1) - 1)
+
+
+def prepared_ahead(cases: Sequence[Case], threads: int) -> Iterator[Callable[[], Prepared]]:
+    """For each case, a call that returns or raises as `prepare` does.
+
+    With no threads nothing runs in the background, which a timing on the CPU needs.
+    """
+    if not threads:
+        yield from (partial(prepare, case) for case in cases)
+        return
+    pool = ThreadPoolExecutor(threads)
+    waiting: deque[tuple[Future[Prepared], int]] = deque()
+    try:
+        for case in cases:
+            while waiting and (
+                len(waiting) >= 4 * threads
+                or case.least_bytes + sum(n for _, n in waiting) > threads * BYTES_PER_THREAD
+            ):
+                yield waiting.popleft()[0].result
+            waiting.append((pool.submit(prepare, case), case.least_bytes))
+        while waiting:
+            yield waiting.popleft()[0].result
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def explain(error: BaseException) -> str:
+    """Why a case failed, on one line."""
+    text = " ".join(str(error).split())[:400]
+    return text if isinstance(error, Error) else f"{type(error).__name__}: {text}"

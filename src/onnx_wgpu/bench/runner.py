@@ -1,0 +1,145 @@
+"""Checks and times cases one after another."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from importlib import metadata
+
+from onnx_wgpu.bench.cases.case import Case
+from onnx_wgpu.bench.execution import Execution, Loaded
+from onnx_wgpu.bench.floor import measure_floor
+from onnx_wgpu.bench.preparation import Prepared, explain, prepared_ahead, spare_cores
+from onnx_wgpu.bench.results import Adapter, CaseResult, Results
+from onnx_wgpu.core.errors import UnsupportedError
+from onnx_wgpu.core.tuning import EVERY_PROBLEM, Setting, Tuning
+from onnx_wgpu.gpu.timer import Run, Timer
+from onnx_wgpu.runtime.device import Device
+
+#: Outputs that may still be being compared while the GPU goes on to later cases.
+MAX_UNCHECKED = 4
+_Verdict = Future[str | None] | None
+
+
+@dataclass(frozen=True)
+class Options:
+    timed: bool = True
+    use_store: bool = True
+    #: Tunables to force on every problem that has them.
+    forced: Mapping[str, Setting] = field(default_factory=dict)
+    pass_per_dispatch: bool = False
+
+
+class Runner:
+    def __init__(self, device: Device, options: Options) -> None:
+        self._device, self._options = device, options
+        self._timer = Timer(device.executor) if options.timed else None
+        self._floor = self._timer and measure_floor(device, self._timer)
+        # A software adapter computes on the same cores, so nothing may run beside its timings.
+        self._threads = 0 if device.executor.adapter.is_software else spare_cores()
+
+    def new_results(self, command: str) -> Results:
+        executor, timer = self._device.executor, self._timer
+        try:
+            versions = {"onnx-wgpu": metadata.version("onnx-wgpu")}
+        except metadata.PackageNotFoundError:  # run from a source tree
+            versions = {}
+        return Results(
+            format=1,
+            adapter=Adapter(
+                name=executor.adapter.name,
+                driver=executor.adapter.driver,
+                backend=executor.adapter.backend,
+                software=executor.adapter.is_software,
+                subgroups=executor.capabilities.subgroups,
+            ),
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            command=command,
+            versions=versions,
+            clock=None if timer is None else "timestamps" if timer.uses_timestamps else "wall",
+            floor=self._floor,
+            complete=False,
+            cases=[],
+        )
+
+    def run(self, cases: Sequence[Case]) -> Iterator[CaseResult]:
+        """One result for each case, in order. No failure stops the rest."""
+        unchecked: deque[tuple[CaseResult, _Verdict]] = deque()
+        with ThreadPoolExecutor(MAX_UNCHECKED) as checkers:
+            for case, prepared in zip(cases, prepared_ahead(cases, self._threads), strict=True):
+                unchecked.append(self._start(case, prepared, checkers))
+                while unchecked and (len(unchecked) > MAX_UNCHECKED or _is_done(unchecked[0][1])):
+                    yield _judged(*unchecked.popleft())
+            for pending in unchecked:
+                yield _judged(*pending)
+
+    def _start(
+        self, case: Case, get_prepared: Callable[[], Prepared], checkers: ThreadPoolExecutor
+    ) -> tuple[CaseResult, _Verdict]:
+        result = CaseResult(
+            op=case.op,
+            name=case.name,
+            status="ok",
+            source=case.source,
+            bytes=case.least_bytes,
+            input_bytes=sum(operand.nbytes for operand in case.inputs if operand),
+        )
+        try:
+            prepared, tuning = get_prepared(), self._tuning(case)
+            execution = Loaded(prepared, self._device).execute(tuning)
+            _describe(result, execution, tuning)
+            verdict = checkers.submit(prepared.mismatch, execution.outputs)
+            if self._threads or not verdict.result():
+                self._time(result, case, execution.runs)
+        except Exception as error:
+            result.status = "unsupported" if isinstance(error, UnsupportedError) else "error"
+            result.message = explain(error)
+            return result, None
+        return result, verdict
+
+    def _tuning(self, case: Case) -> Tuning:
+        forced = dict(self._options.forced)
+        if case.forced_workgroup_size:
+            forced.setdefault("workgroup_size", case.forced_workgroup_size)
+        if forced:
+            return Tuning({EVERY_PROBLEM: forced})
+        return Tuning(self._device.tunings if self._options.use_store else {})
+
+    def _time(self, result: CaseResult, case: Case, runs: Sequence[Run]) -> None:
+        if self._timer is None or self._floor is None:
+            return
+        cold, warm = self._timer.time(runs, cold=True), self._timer.time(runs, cold=False)
+        if self._options.pass_per_dispatch:
+            profiled = self._timer.time(runs, cold=False, pass_per_dispatch=True)
+            result.pass_per_dispatch_us = profiled.median
+        result.cold_us, result.warm_us = cold.median, warm.median
+        result.cold_samples_us = [round(sample, 3) for sample in cold.samples]
+        result.steady = cold.steady and warm.steady
+        result.floor_us = self._floor.time_us(case.least_bytes)
+        if cold.median:
+            result.metrics = {kind: n / cold.median / 1e3 for kind, n in case.metrics.items()}
+
+
+def _describe(result: CaseResult, execution: Execution, tuning: Tuning) -> None:
+    plans = [plan for plan, _ in execution.runs]
+    result.variant = execution.variant
+    result.dispatches = sum(len(plan.dispatches) for plan in plans)
+    result.scratch_bytes = max(sum(plan.scratch_bytes) for plan in plans)
+    result.tuned = any(key in tuning.overrides for key in (EVERY_PROBLEM, *tuning.consulted))
+
+
+def _is_done(verdict: _Verdict) -> bool:
+    return verdict is None or verdict.done()
+
+
+def _judged(result: CaseResult, verdict: _Verdict) -> CaseResult:
+    if verdict is None:
+        return result
+    error = verdict.exception()
+    problem = explain(error) if error else verdict.result()
+    if problem:
+        result.status, result.message = "error" if error else "wrong", problem
+        result.cold_us = result.warm_us = result.pass_per_dispatch_us = None
+        result.cold_samples_us, result.metrics = [], {}
+    return result

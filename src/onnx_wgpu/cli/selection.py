@@ -1,0 +1,73 @@
+"""The arguments that pick cases, which `bench`, `check` and `tune` share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from onnx_wgpu.cli.output import BAD_INPUT, complain
+from onnx_wgpu.core.errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from onnx_wgpu.bench.cases.case import Case
+
+MAX_WARNINGS = 20
+
+
+class SuiteName(StrEnum):
+    CORE = "core"
+    SWEEP = "sweep"
+    PATTERNS = "patterns"
+
+
+Paths = Annotated[
+    list[Path] | None,
+    typer.Argument(help="Case files, or folders of them. Default: the built-in core suite."),
+]
+Suite = Annotated[SuiteName | None, typer.Option(help="A built-in suite.", case_sensitive=False)]
+Op = Annotated[
+    str | None, typer.Option(help="Only this operator; also names it for a file that does not.")
+]
+Preset = Annotated[str | None, typer.Option(help="Only this preset: smoke, edge, stress or model.")]
+Primary = Annotated[bool, typer.Option("--primary", help="Only the cases marked primary.")]
+Match = Annotated[str | None, typer.Option(help="Only the cases whose name contains this.")]
+Sample = Annotated[int | None, typer.Option(min=1, help="Only this many cases, evenly spread.")]
+JsonFile = Annotated[Path | None, typer.Option("--json", help="Write the results to this file.")]
+
+
+def select(
+    paths: list[Path] | None,
+    suite: SuiteName | None,
+    op: str | None,
+    preset: str | None,
+    primary: bool,
+    match: str | None,
+    sample: int | None,
+    *,
+    tests: bool = False,
+) -> tuple[list["Case"], bool]:
+    """The cases, and whether any file or case could not be read. Prints what is amiss."""
+    from onnx_wgpu.bench.cases.reader import Reading, Selection
+    from onnx_wgpu.bench.suites import add_suite
+
+    reading = Reading(Selection(op, preset, primary, match, sample))
+    for path in paths or ():
+        reading.add_path(path, tests=tests)
+    if suite or not paths:
+        add_suite(reading, suite or SuiteName.CORE)
+    for warning in reading.warnings[:MAX_WARNINGS]:
+        complain(warning, "warning")
+    if len(reading.warnings) > MAX_WARNINGS:
+        complain(f"and {len(reading.warnings) - MAX_WARNINGS} more", "warning")
+    if reading.foreign_tunables:
+        names = ", ".join(sorted(reading.foreign_tunables))
+        complain(f"these tunables belong to other shaders and are ignored: {names}", "note")
+    for fault in reading.faults:
+        complain(fault)
+    if not reading.cases:
+        if reading.faults:
+            raise typer.Exit(BAD_INPUT)
+        filtered = op or preset or primary or match
+        raise InvalidArgumentError("no case matches the filters" if filtered else "no cases found")
+    return reading.selected(), bool(reading.faults)

@@ -1,0 +1,88 @@
+"""`tune`."""
+
+import json as json_format
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from onnx_wgpu.cli import selection as pick
+from onnx_wgpu.cli.output import (
+    BAD_INPUT,
+    FAILED,
+    INTERRUPTED,
+    complain,
+    figure,
+    grouped,
+    progress,
+    say,
+    table,
+)
+
+if TYPE_CHECKING:
+    from onnx_wgpu.bench.tuner import Outcome
+
+
+def tune(
+    paths: pick.Paths = None,
+    suite: pick.Suite = None,
+    op: pick.Op = None,
+    preset: pick.Preset = None,
+    primary: pick.Primary = False,
+    match: pick.Match = None,
+    sample: pick.Sample = None,
+    json: pick.JsonFile = None,
+    budget: Annotated[float, typer.Option(min=0, help="Seconds of search for each case.")] = 3,
+) -> None:
+    """Find faster settings for this adapter, and store them for ordinary calls."""
+    cases, faulty = pick.select(paths, suite, op, preset, primary, match, sample)
+
+    from onnx_wgpu.bench import tuner
+    from onnx_wgpu.bench.results import write_text
+    from onnx_wgpu.runtime import tuning_store
+    from onnx_wgpu.runtime.device import default_device
+
+    device = default_device()
+    outcomes: list[Outcome] = []
+    labels = [f"{case.op} {case.name}" for case in cases]
+    try:
+        outcomes.extend(progress(tuner.tune(cases, device, budget), labels, "tune"))
+    except KeyboardInterrupt:
+        complain("interrupted; the winners so far are stored", "note")
+
+    headings = ["case", "winner", "tried", "default us", "best us"]
+    table(headings, grouped(map(_row, outcomes)), 2)
+    say()
+    _print_problems(outcomes)
+    stored = sum(outcome.stored for outcome in outcomes)
+    say(f"{stored} of {len(cases)} cases have a winner in {tuning_store.folder(device.identity)}")
+    if json:
+        entries = [outcome.model_dump() for outcome in outcomes]
+        write_text(
+            json, json_format.dumps({"adapter": device.identity, "cases": entries}, indent=1)
+        )
+    if len(outcomes) < len(cases):
+        raise typer.Exit(INTERRUPTED)
+    if faulty or any(outcome.failure for outcome in outcomes):
+        raise typer.Exit(BAD_INPUT if faulty else FAILED)
+
+
+def _spelled(overrides: dict[str, dict[str, int | str]]) -> str:
+    return " ".join(f"{k}={v}" for settings in overrides.values() for k, v in settings.items())
+
+
+def _row(outcome: "Outcome") -> list[str]:
+    winner = "failed" if outcome.failure else _spelled(outcome.winner) or "default"
+    times = figure(outcome.default_us, 2), figure(outcome.best_us, 2)
+    return [outcome.op, outcome.name, winner, str(len(outcome.trials)), *times]
+
+
+def _print_problems(outcomes: list["Outcome"]) -> None:
+    for outcome in outcomes:
+        where = f"{outcome.source}: case {outcome.name!r}"
+        if outcome.failure:
+            say(f"failed: {where}: {outcome.failure}")
+        for trial in outcome.trials[1:]:
+            if trial.rejected:
+                say(f"rejected: {where}: {_spelled(trial.overrides)}: {trial.rejected}")
+    if sizes := sorted({size for outcome in outcomes for size in outcome.unusable_workgroup_sizes}):
+        say(f"WORKGROUP_SIZE {sizes} was left out for the kernels that do not offer it.")
