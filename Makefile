@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Extra arguments, as in: make bench ARGS="--op ReduceL2 --json results.json"
+ARGS ?=
+
+.PHONY: bench test lint wheel vulkan
+
+bench: $(VENV)/.installed vulkan
+	$(BIN)/onnx-wgpu bench $(ARGS)
+
+test: $(VENV)/.installed-dev vulkan
+	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Builds the wheel, and runs cases from it outside the checkout.
+wheel: $(VENV)/.installed vulkan
+	set -e; bin=$$(cd $(BIN) && pwd); scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	$$bin/pip wheel --quiet --no-deps --wheel-dir "$$scratch" .; cd "$$scratch"; \
+	$$bin/pip install --quiet --no-deps --target site onnx_wgpu-*.whl; \
+	test -f site/onnx_wgpu/py.typed; export PYTHONPATH="$$scratch/site"; \
+	$$bin/python -m onnx_wgpu bench --preset smoke --sample 5 --json results.json; \
+	$$bin/python -m onnx_wgpu report results.json
+
+vulkan:
+	@sh scripts/ensure-vulkan.sh
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[report]'
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev,report]'
+	touch $@ $(VENV)/.installed
