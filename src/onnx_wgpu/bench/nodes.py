@@ -30,7 +30,9 @@ def make_node(
         [f"out{i}" for i in range(outputs)],
         domain=domain,
     )
-    declared = {} if domain else onnx.defs.get_schema(op, usable_opset(opset)).attributes
+    declared: Mapping[str, Any] = (
+        {} if domain else onnx.defs.get_schema(op, usable_opset(opset)).attributes
+    )
     for name, value in attrs.items():
         if value is None:
             continue

@@ -35,7 +35,7 @@ class Runner:
     def __init__(self, device: Device, options: Options) -> None:
         self._device, self._options = device, options
         self._timer = Timer(device.executor) if options.timed else None
-        self._floor = self._timer and measure_floor(device, self._timer)
+        self._floor = measure_floor(device, self._timer) if self._timer else None
         # A software adapter computes on the same cores, so nothing may run beside its timings.
         self._threads = 0 if device.executor.adapter.is_software else spare_cores()
 

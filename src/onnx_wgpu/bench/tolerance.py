@@ -81,5 +81,5 @@ def _default_error(values: Array, expected: Array, magnitude: Array | None) -> A
     if expected.itemsize > 2:
         return np.asarray(absolute + RTOL * np.abs(values))
     power_of_two = (values.view(np.uint32) & np.uint32(0x7F800000)).view(np.float32)
-    ulp = power_of_two * float(ml_dtypes.finfo(expected.dtype).eps)
+    ulp = power_of_two * float(ml_dtypes.finfo(expected.dtype).eps)  # type: ignore[no-untyped-call]
     return np.asarray(absolute + HALF_PRECISION_ULPS * ulp)

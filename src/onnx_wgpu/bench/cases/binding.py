@@ -87,21 +87,19 @@ def _assign(
     slots: list[str | None] = [None] * len(formals)
     fixed = {_key(f.name): i for i, f in enumerate(formals) if not f.variadic}
     rest = list(names)
-    for candidates in (
-        lambda key: [fixed.get(key)],
-        lambda key: [fixed.get(synonym) for synonym in _SYNONYMS.get(key, ())],
-        lambda key: [positions.get(key)],
-    ):
+    by_name = {key: [position] for key, position in fixed.items()}
+    by_synonym = {key: [fixed[s] for s in words if s in fixed] for key, words in _SYNONYMS.items()}
+    by_alias = {key: [position] for key, position in positions.items() if position < len(fixed)}
+    for candidates in (by_name, by_synonym, by_alias):
         for name in list(rest):
-            free = [i for i in candidates(_key(name)) if i in fixed.values() and not slots[i]]  # type: ignore[no-untyped-call]
-            if free:
+            if free := [i for i in candidates.get(_key(name), ()) if not slots[i]]:
                 slots[free[0]] = name
                 rest.remove(name)
     unbound = [i for i in fixed.values() if not slots[i] and formals[i].name not in supplied]
     if formals and formals[-1].variadic:
         if all(re.fullmatch(r"[a-z]|\D*\d{1,9}", name) for name in rest):
             rest.sort(key=lambda name: (len(name), name))
-        return [*slots[:-1], *(rest or [None])]  # type: ignore[list-item]
+        return [*slots[:-1], *rest] if rest else slots
     unbound = [i for i in unbound if formals[i].required] or unbound
     if len(rest) == len(unbound) == 1:
         slots[unbound[0]] = rest.pop()
@@ -200,10 +198,10 @@ def _attribute(case: Case, name: str, value: Any, result: DType) -> Any:
     if name in _TYPE_ATTRIBUTES and isinstance(value, str):
         return element_type(value).onnx
     kinds = onnx.AttributeProto
-    kind = kinds.INT  # as all the attributes of the operators outside the standard are
+    kind: int = kinds.INT  # as all the attributes of the operators outside the standard are
     if not case.domain:
-        schema = onnx.defs.get_schema(case.op, nodes.usable_opset(case.opset))
-        kind = int(schema.attributes[name].type)  # type: ignore[assignment]
+        schema: Any = onnx.defs.get_schema(case.op, nodes.usable_opset(case.opset))
+        kind = int(schema.attributes[name].type)
     items = value if isinstance(value, list) else [value]
     if kind in (kinds.INT, kinds.INTS):
         numbers = fills.exact_array([number(item) for item in items], INT64)
@@ -212,9 +210,10 @@ def _attribute(case: Case, name: str, value: Any, result: DType) -> Any:
         numbers = np.array([number(item) for item in items], np.float64)
         return numbers.item() if kind == kinds.FLOAT else numbers.tolist()
     if kind in (kinds.STRING, kinds.STRINGS):
-        if not all(isinstance(item, str) for item in items):
+        texts = [value] if kind == kinds.STRING else items
+        if not all(isinstance(text, str) for text in texts):
             raise TypeError
-        return "".join([value]) if kind == kinds.STRING else items
+        return value if kind == kinds.STRING else texts
     if kind != kinds.TENSOR:
         raise UnsupportedError("a case file cannot hold this kind of attribute")
     if not isinstance(value, dict):

@@ -65,7 +65,7 @@ def evaluate(text: str, args: Mapping[str, Any], shapes: Mapping[str, Sequence[i
     source = re.sub(r"\b(args|shapes)\.", rf"\1{_DOT}", " ".join(text.split()))
     try:
         # Python would read `#` as a comment, and warn about backslashes and `1if`.
-        if re.search(r"[#\\]|\b\d[\d.]*(?![eE][-+]?\d)[A-Za-z_]", source):
+        if re.search(r"[#\\]|\b(?>[\d.]*\d\.?([eE][-+]?\d+)?)[A-Za-z_]", source):
             raise SyntaxError
         result = _number(_value(ast.parse(source, mode="eval").body, names))
     except Error:

@@ -50,7 +50,8 @@ def exact_array(values: Sequence[Any], dtype: DType) -> Array:
 
 def _fitted(values: Array, dtype: DType) -> Array:
     if dtype.is_integer and values.dtype.kind == "f":
-        return np.asarray(np.clip(np.rint(values), *map(float, dtype.limits)).astype(np.int64))
+        low, high = map(float, dtype.limits)
+        return np.asarray(np.clip(np.rint(values), low, high), np.int64)
     return values
 
 

@@ -69,8 +69,9 @@ class Section(BaseModel):
             if isinstance(value, Section):
                 yield from value.unknown_keys(f"{where}{name}.")
             elif name in ("inputs", "outputs", "metrics"):
-                for key, member in value.items() if isinstance(value, dict) else enumerate(value):
-                    yield from member.unknown_keys(f"{where}{name}.{key}.")
+                members = value if isinstance(value, dict) else dict(enumerate(value))
+                for label, member in members.items():
+                    yield from member.unknown_keys(f"{where}{name}.{label}.")
 
 
 class Fill(Section):
@@ -104,7 +105,7 @@ class Fill(Section):
         return raw
 
 
-_FILL_KEYS = [field.alias for name, field in Fill.model_fields.items() if name != "kind"]
+_FILL_KEYS = [field.alias or name for name, field in Fill.model_fields.items() if name != "kind"]
 
 
 class Tolerances(Section):

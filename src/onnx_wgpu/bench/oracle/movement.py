@@ -23,7 +23,7 @@ def _tile(call: Call) -> Array:
 
 
 def _element_coordinates(call: Call) -> tuple[Any, ...]:
-    coordinates = list(np.indices(call[1].shape, sparse=True))
+    coordinates: list[Array] = list(np.indices(call[1].shape, sparse=True))
     coordinates[checked_axis(call.attr("axis", 0), call[0].ndim)] = call[1]
     return tuple(coordinates)
 

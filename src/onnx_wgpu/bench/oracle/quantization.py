@@ -27,7 +27,8 @@ def _spread(call: Call, parameter: Array | None) -> Callable[[Block], Array]:
 
     def blocked(block: Block) -> Array:
         owners = np.arange(block[axis].start, block[axis].stop) // size
-        return parameter[(*block[:axis], slice(None), *block[axis + 1 :])].take(owners, axis)
+        rows: Array = parameter[(*block[:axis], slice(None), *block[axis + 1 :])]
+        return np.asarray(rows.take(owners, axis))
 
     return blocked
 
@@ -58,7 +59,7 @@ def _quantize(call: Call) -> Array:
 
 def _narrow(quotient: Array, zero: Array, target: DType, saturate: bool) -> Array:
     if target.is_float:
-        largest = float(ml_dtypes.finfo(target.numpy).max)
+        largest = float(ml_dtypes.finfo(target.numpy).max)  # type: ignore[no-untyped-call]
         shifted = np.where(zero == 0, quotient, quotient + zero)  # keeps the sign of -0
         return np.clip(shifted, -largest, largest) if saturate or target.bits < 8 else shifted
     low, high = target.limits
