@@ -94,5 +94,11 @@ class Fold(Call):
             kernel.write("y", sink, whole_quads=True)
             kernel.parameters(size=sink.size, width=self.width)
             groups = ceil_div(sink.size, 4 * WORKGROUP_SIZE)
-            options = {"combine": combine, "chunk": CHUNK, "has_chunks": bool(chunks.size != 0)}
-            kernel.launch(groups, WORKGROUP_SIZE, stage=stage, **options)
+            kernel.launch(
+                groups,
+                WORKGROUP_SIZE,
+                stage=stage,
+                combine=combine,
+                chunk=CHUNK,
+                has_chunks=bool(chunks.size != 0),
+            )
