@@ -1,0 +1,79 @@
+"""Sliding windows: what kernel_shape, strides, dilations, pads, auto_pad and ceil_mode mean."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from onnx_wgpu.core.errors import InvalidArgumentError
+from onnx_wgpu.core.shapes import Shape, ceil_div
+
+AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
+class Window(NamedTuple):
+    """For each spatial axis. Tap `k` of output `o` is at `o * stride + k * dilation - before`."""
+
+    kernel: Shape
+    strides: Shape
+    dilations: Shape
+    before: Shape
+    after: Shape
+    output: Shape
+
+
+def per_axis(name: str, given: Sequence[int] | None, count: int, least: int) -> Shape:
+    """A list attribute of `count` integers, whose default is also its least value."""
+    if given is None or len(given) == 0:
+        return (least,) * count
+    if len(given) != count or any(value < least for value in given):
+        raise InvalidArgumentError(
+            f"{name} must hold {count} integers of {least} or more, not {list(given)}"
+        )
+    return tuple(given)
+
+
+def window(
+    input_sizes: Sequence[int],
+    kernel: Sequence[int],
+    strides: Sequence[int] | None,
+    dilations: Sequence[int] | None,
+    pads: Sequence[int] | None,
+    auto_pad: str,
+    ceil_mode: bool = False,
+) -> Window:
+    """The window over these spatial sizes, with defaults filled in and the padding made explicit."""
+    rank = len(input_sizes)
+    if rank == 0:
+        raise InvalidArgumentError("the input needs a batch, a channel and a spatial axis")
+    if len(kernel) != rank or any(size < 1 for size in kernel):
+        raise InvalidArgumentError(f"the kernel needs {rank} positive sizes, not {list(kernel)}")
+    if auto_pad not in AUTO_PADS:
+        raise InvalidArgumentError(f"auto_pad {auto_pad!r} is not one of {list(AUTO_PADS)}")
+    strides = per_axis("strides", strides, rank, 1)
+    dilations = per_axis("dilations", dilations, rank, 1)
+    pads = per_axis("pads", pads, 2 * rank, 0)
+    if auto_pad != "NOTSET" and any(pads):
+        raise InvalidArgumentError(f"give either pads or auto_pad={auto_pad!r}, not both")
+
+    before, after, output = list(pads[:rank]), list(pads[rank:]), []
+    for axis, (size, stride) in enumerate(zip(input_sizes, strides, strict=True)):
+        extent = (kernel[axis] - 1) * dilations[axis] + 1
+        if auto_pad.startswith("SAME"):
+            count = ceil_div(size, stride)
+            padding = max((count - 1) * stride + extent - size, 0)
+            before[axis] = (padding + int(auto_pad == "SAME_LOWER")) // 2
+            after[axis] = padding - before[axis]
+        else:
+            room = size + before[axis] + after[axis] - extent
+            count = room // stride + 1
+            if ceil_mode and auto_pad == "NOTSET":
+                count = ceil_div(room, stride) + 1
+                # A window may not start in the padding at the end.
+                if (count - 1) * stride >= size + before[axis]:
+                    count -= 1
+            if count < 1 and size != 0:
+                raise InvalidArgumentError(
+                    f"a window of {extent} does not fit spatial axis {axis}, "
+                    f"which has {room + extent} elements with its padding"
+                )
+        output.append(max(count, 0))
+    return Window(tuple(kernel), strides, dilations, tuple(before), tuple(after), tuple(output))
