@@ -44,7 +44,7 @@ def exact_array(values: Sequence[Any], dtype: DType) -> Array:
     low, high = dtype.limits
     for value in values:
         if not low <= value <= high or value != int(value):
-            raise InvalidArgumentError(f"{str(value)[:40]} is not a {dtype} value")
+            raise InvalidArgumentError(f"{str(value)[:40]} is not a value of type {dtype}")
     return np.array([int(value) for value in values], dtype.numpy)
 
 

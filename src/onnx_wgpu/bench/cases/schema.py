@@ -28,9 +28,10 @@ def _one_of(choices: Any, noun: str) -> BeforeValidator:
     known = {name.lower(): name for name in get_args(choices)}
 
     def check(word: Any) -> str:
-        if str(word).lower() not in known:
+        key = str(word).strip().lower()
+        if key not in known:
             raise ValueError(f"unknown {noun} {word!r}{suggestion(str(word), known.values())}")
-        return str(known[word.lower()])
+        return str(known[key])
 
     return BeforeValidator(check)
 
