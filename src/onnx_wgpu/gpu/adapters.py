@@ -96,7 +96,7 @@ def open_device(name: str | None, *, baseline: bool) -> Any:
         warnings.warn(f"no GPU was found: {info.name} runs on the CPU, slowly", stacklevel=1)
 
     # Timestamps change no shader, so baseline mode can be timed too.
-    wanted = {"timestamp-query"} if baseline else {"timestamp-query", "subgroup", "immediates"}
+    wanted = {"timestamp-query"} if baseline else {"timestamp-query", "subgroup"}
     try:
         return adapter.request_device_sync(
             required_features=sorted(wanted & adapter.features),

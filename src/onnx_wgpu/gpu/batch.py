@@ -16,12 +16,12 @@ _ALIGNMENT = 256
 class Batch:
     def __init__(self, number: int, pipelines: Pipelines) -> None:
         self.number = number
-        #: Each is a pipeline, a bind group, the parameters or their offset, and a grid.
-        self.commands: list[tuple[Pipeline, Any, Any, tuple[int, int]]] = []
+        #: Each is a pipeline, a bind group, the offset of the parameters, and a grid.
+        self.commands: list[tuple[Pipeline, Any, tuple[int], tuple[int, int]]] = []
         self.parameters = bytearray()
         self.uses_shared_buffer = False
         self._pipelines = pipelines
-        self._blocks: dict[tuple[int, ...], Any] = {}
+        self._blocks: dict[tuple[int, ...], tuple[int]] = {}
 
     @property
     def has_room(self) -> bool:
@@ -43,26 +43,21 @@ class Batch:
         if fence:
             bindings += ((fence, 0),)
         words = dispatch.parameters
-        pipeline = self._pipelines.pipeline(dispatch.shader, len(words), fenced=fence is not None)
-        group = self._pipelines.bind_group(pipeline.layouts, bindings, window)
-        if pipeline.layouts.immediate:
-            block: Any = array("I", words)
-        elif (block := self._blocks.get(words)) is None:
-            block = self._blocks[words] = (len(self.parameters),)
+        offset = self._blocks.get(words)
+        if offset is None:
+            offset = self._blocks[words] = (len(self.parameters),)
             self.parameters += array("I", words)
             self.parameters += bytes(-len(self.parameters) % _ALIGNMENT)
-        self.commands.append((pipeline, group, block, dispatch.grid))
+        pipeline = self._pipelines.pipeline(dispatch.shader, fenced=fence is not None)
+        group = self._pipelines.bind_group(pipeline.layouts, bindings, window)
+        self.commands.append((pipeline, group, offset, dispatch.grid))
 
     def encode(self, compute_pass: Any, start: int = 0, stop: int | None = None) -> None:
         current = None
-        for pipeline, group, block, grid in self.commands[start:stop]:
+        for pipeline, group, offset, grid in self.commands[start:stop]:
             if pipeline is not current:
                 compute_pass.set_pipeline(pipeline.handle)
                 current = pipeline
-            if pipeline.layouts.immediate:
-                compute_pass.set_bind_group(0, group)
-                compute_pass.set_immediates(0, block, 0, 4 * len(block))
-            else:
-                compute_pass.set_bind_group(0, group, block)
+            compute_pass.set_bind_group(0, group, offset)
             compute_pass.dispatch_workgroups(*grid)
         compute_pass.end()

@@ -1,6 +1,5 @@
 """Compiled shaders and their bind groups, both cached."""
 
-import os
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
@@ -12,14 +11,11 @@ from onnx_wgpu.gpu.memory import Allocation
 
 MAX_PIPELINES = 2048
 MAX_BIND_GROUPS = 8192
-_UNIFORM = "@group(0) @binding(0) var<uniform> p"
 
 
 class Layouts(NamedTuple):
     bind_group: Any
     pipeline: Any
-    #: Whether parameters travel in the command stream instead of a uniform buffer.
-    immediate: bool
 
 
 class Pipeline(NamedTuple):
@@ -33,24 +29,19 @@ class Pipelines:
     def __init__(self, device: Any, parameters: Any) -> None:
         self._device = device
         self._parameters = parameters
-        self._immediate_bytes = (
-            min(256, device.limits["max-immediate-size"])
-            if "immediates" in device.features and os.environ.get("OW_IMM")
-            else 0
-        )
-        self._layouts: dict[tuple[tuple[bool, ...], bool], Layouts] = {}
+        self._layouts: dict[tuple[bool, ...], Layouts] = {}
         self._pipelines: OrderedDict[tuple[str, bool], Pipeline] = OrderedDict()
         self._bind_groups: dict[Any, Any] = {}
         #: How many shaders have been compiled.
         self.compiled = 0
 
-    def pipeline(self, shader: Shader, words: int, *, fenced: bool = False) -> Pipeline:
+    def pipeline(self, shader: Shader, *, fenced: bool = False) -> Pipeline:
         """With `fenced`, it takes one more writable binding, which the shader does not use."""
         key = shader.source, fenced
         pipeline = self._pipelines.get(key)
         if pipeline is None:
             writable = shader.writable + (True,) * fenced
-            layouts = self._layouts_for(writable, 4 * words <= self._immediate_bytes)
+            layouts = self._layouts_for(writable)
             pipeline = self._pipelines[key] = Pipeline(self._compile(shader, layouts), layouts)
             if len(self._pipelines) > MAX_PIPELINES:
                 self._pipelines.popitem(last=False)
@@ -72,9 +63,7 @@ class Pipelines:
             for number, (buffer, offset, size) in enumerate(ranges)
         ]
         try:
-            group = self._device.create_bind_group(
-                layout=layouts.bind_group, entries=entries[layouts.immediate :]
-            )
+            group = self._device.create_bind_group(layout=layouts.bind_group, entries=entries)
         except wgpu.GPUError as error:
             raise DeviceError(f"a buffer is destroyed or the device is lost: {error}") from None
         # The user may destroy a shared buffer, which only a new bind group would notice.
@@ -97,11 +86,8 @@ class Pipelines:
             allocation.bind_groups.discard(key)
 
     def _compile(self, shader: Shader, layouts: Layouts) -> Any:
-        source = shader.source
-        if layouts.immediate:
-            source = source.replace(_UNIFORM, "var<immediate> p")
         try:
-            module = self._device.create_shader_module(code=source)
+            module = self._device.create_shader_module(code=shader.source)
             handle = self._device.create_compute_pipeline(
                 layout=layouts.pipeline, compute={"module": module, "entry_point": "main"}
             )
@@ -110,17 +96,15 @@ class Pipelines:
         self.compiled += 1
         return handle
 
-    def _layouts_for(self, writable: tuple[bool, ...], immediate: bool) -> Layouts:
-        if (writable, immediate) not in self._layouts:
+    def _layouts_for(self, writable: tuple[bool, ...]) -> Layouts:
+        if writable not in self._layouts:
             buffers: list[dict[str, object]] = [{"type": "uniform", "has_dynamic_offset": True}]
             buffers += [{"type": "storage" if w else "read-only-storage"} for w in writable]
             entries = [
                 {"binding": number, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": buffer}
                 for number, buffer in enumerate(buffers)
             ]
-            group = self._device.create_bind_group_layout(entries=entries[immediate:])
-            pipeline = self._device.create_pipeline_layout(
-                bind_group_layouts=[group], immediate_size=self._immediate_bytes * immediate
-            )
-            self._layouts[writable, immediate] = Layouts(group, pipeline, immediate)
-        return self._layouts[writable, immediate]
+            group = self._device.create_bind_group_layout(entries=entries)
+            pipeline = self._device.create_pipeline_layout(bind_group_layouts=[group])
+            self._layouts[writable] = Layouts(group, pipeline)
+        return self._layouts[writable]

@@ -1,8 +1,8 @@
 """Times Plans on the GPU.
 
 Three things would make the figures wrong, and each has its cure here. Drivers slow an idle GPU, so
-it is saturated first, and a canary kernel shows when a measurement must be taken again. Independent
-dispatches overlap, so every call binds one shared writable word. The cache hides the memory bus, so
+it is saturated first, and a canary kernel on each side of a sample shows when to do both again.
+Independent dispatches overlap, so every call binds one shared writable word. The cache hides the memory bus, so
 cold runs rotate through copies of the buffers that together overflow it.
 """
 
@@ -28,8 +28,8 @@ Run = tuple[Plan, Sequence[Buffer]]
 COLD_BYTES = 200_000_000
 MAX_SETS = 200
 SATURATE_SECONDS = 0.3
-#: A canary that is this much slower than its best means that the clocks have dropped.
-DRIFT = 1.05
+#: A canary that is this much slower than on a saturated GPU means that the clocks have dropped.
+DRIFT = 1.08
 ATTEMPTS = 3
 
 _SPIN = Shader(
@@ -47,7 +47,8 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
 """,
     (True,),
 )
-_SPIN_GROUPS = 16_384
+_SPIN_GROUPS = 1024
+_CANARY_LOOPS = 256
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Timing:
     """Microseconds per call: one sample for each timed pass."""
 
     samples: tuple[float, ...]
-    #: False if the GPU's speed drifted in every attempt.
+    #: False if the GPU's speed drifted in every attempt at some sample.
     steady: bool = True
 
     @property
@@ -73,10 +74,11 @@ class Timer:
         #: Calls in one pass, at least, and passes in one measurement.
         self.calls, self.passes = (1, 3) if self._software else (20, 7)
         self._tick_us = _tick_nanoseconds(executor.device) / 1000 if self.uses_timestamps else 0
-        self._best_canary = float("inf")
+        self.saturations = 0
+        self._canary_us: float | None = None
         with executor:
             self._fence = executor.memory.lease(4)
-            self._spin_data = executor.memory.lease(4 if self._software else _SPIN_GROUPS * 4096)
+            self._spin_data = executor.memory.lease(_SPIN_GROUPS * 4096)
 
     def time(self, call: Sequence[Run], *, cold: bool, pass_per_dispatch: bool = False) -> Timing:
         return self.compare([call], cold=cold, pass_per_dispatch=pass_per_dispatch)[0]
@@ -91,31 +93,28 @@ class Timer:
         with self._executor:
             pool: dict[object, Buffer] = {}
             batches = [self._record(call, cold, pool) for call in calls]
-            for attempt in range(ATTEMPTS):
-                self._warm_up(force=attempt > 0)
-                rounds = [
-                    [self._sample(batch, count, pass_per_dispatch) for batch, count in batches]
-                    for _ in range(1 + self.passes)
-                ]
-                if steady := self._is_steady():
-                    break
-            # The first round pays for first use of the buffers.
-            return [Timing(samples, steady) for samples in zip(*rounds[1:], strict=True)]
+            rounds = [
+                [self._sample(batch, count, pass_per_dispatch) for batch, count in batches]
+                for _ in range(1 + self.passes)
+            ]
+        # The first round pays for first use of the buffers.
+        return [
+            Timing(tuple(us for us, _ in samples), all(steady for _, steady in samples))
+            for samples in zip(*rounds[1:], strict=True)
+        ]
 
     def profile(self, call: Sequence[Run]) -> list[tuple[Dispatch, float]]:
         """Each dispatch, with its microseconds when it has a pass to itself."""
         with self._executor:
             batch, _ = self._record(call, False, {}, calls=1)
-            self._warm_up(force=False)
-            spans = [(i, i + 1) for i in range(len(batch.commands))]
-            rounds = [self._measure(batch, spans) for _ in range(self.passes)]
+            rounds = [self._between_canaries(batch, True)[0] for _ in range(self.passes)]
         dispatches = [dispatch for plan, _ in call for dispatch in plan.dispatches]
         return list(zip(dispatches, map(median, zip(*rounds, strict=True)), strict=True))
 
     def _record(
         self, call: Sequence[Run], cold: bool, pool: dict[object, Buffer], calls: int | None = None
     ) -> tuple[Batch, int]:
-        """A batch of many calls, and their count. `pool` holds the rotated buffers."""
+        """A batch of a canary and many calls, and their count. `pool` holds the rotated buffers."""
         executor = self._executor
         originals = [executor.buffers_for(plan, inputs) for plan, inputs in call]
         nbytes = sum(sum(plan.input_bytes) + sum(plan.result_bytes) for plan, _ in call)
@@ -125,7 +124,7 @@ class Timer:
 
         executor.flush()
         encoder = executor.device.create_command_encoder()
-        batch = Batch(-1, executor.pipelines)
+        batch = self._spins(1, _CANARY_LOOPS)
         for number in range(count):
             for run, (plan, inputs) in enumerate(call):
                 buffers, allocations = originals[run]
@@ -154,10 +153,25 @@ class Timer:
             has_status = Binding(plan.status or -1, 0) in dispatch.bindings
             batch.add(dispatch, allocations, plan.window_bytes, None if has_status else fence)
 
-    def _sample(self, batch: Batch, count: int, pass_per_dispatch: bool) -> float:
+    def _sample(self, batch: Batch, count: int, pass_per_dispatch: bool) -> tuple[float, bool]:
+        times, steady = self._between_canaries(batch, pass_per_dispatch)
+        return sum(times) / count, steady
+
+    def _between_canaries(self, batch: Batch, pass_per_dispatch: bool) -> tuple[list[float], bool]:
+        """The times of the passes, and whether the GPU ran at full speed before and after."""
         size = len(batch.commands)
-        spans = [(i, i + 1) for i in range(size)] if pass_per_dispatch else [(0, size)]
-        return sum(self._measure(batch, spans)) / count if size else 0.0
+        spans = [(i, i + 1) for i in range(1, size)] if pass_per_dispatch else [(1, size)]
+        if self._software or size == 1:
+            return self._measure(batch, spans) if size > 1 else [], True
+        for attempt in range(ATTEMPTS):
+            if attempt > 0 or self._canary_us is None:
+                self._saturate()
+            assert self._canary_us is not None
+            # The first canary only wakes the GPU.
+            _, before, *times, after = self._measure(batch, [(0, 1), (0, 1), *spans, (0, 1)])
+            if max(before, after) <= self._canary_us * DRIFT:
+                return times, True
+        return times, False
 
     def _measure(self, batch: Batch, spans: Sequence[tuple[int, int]]) -> list[float]:
         """Microseconds for each span of commands, each in a pass of its own."""
@@ -196,27 +210,23 @@ class Timer:
         executor.synchronize()
         return (time.perf_counter() - began) * 1e6
 
-    def _spin(self, dispatches: int) -> float:
-        """Microseconds of a fixed kernel that loads both the arithmetic units and the memory."""
+    def _spins(self, dispatches: int, loops: int) -> Batch:
+        """A fixed kernel whose time follows the GPU's clock. It touches little of the cache."""
         batch = Batch(-1, self._executor.pipelines)
-        dispatch = Dispatch(_SPIN, "spin", (Binding(0, 0),), (32, 0, 0, 0), (_SPIN_GROUPS, 1))
+        dispatch = Dispatch(_SPIN, "spin", (Binding(0, 0),), (loops, 0, 0, 0), (_SPIN_GROUPS, 1))
         window = self._executor.capabilities.window_bytes
         for _ in range(dispatches):
-            batch.add(dispatch, [self._spin_data.allocation], window)
-        return self._measure(batch, [(0, dispatches)])[0] / dispatches
+            batch.add(dispatch, [self._spin_data.allocation], window, self._fence.allocation)
+        return batch
 
-    def _warm_up(self, *, force: bool) -> None:
-        if self._software or (
-            not (force or self._best_canary == float("inf")) and self._is_steady()
-        ):
-            return
+    def _saturate(self) -> None:
+        load = self._spins(10, 64 * _CANARY_LOOPS)
         until = time.perf_counter() + SATURATE_SECONDS
         while time.perf_counter() < until:
-            self._spin(200)
-        self._best_canary = min(self._best_canary, median(self._spin(10) for _ in range(3)))
-
-    def _is_steady(self) -> bool:
-        return self._software or self._spin(10) <= self._best_canary * DRIFT
+            self._measure(load, [(0, 10)])
+        canary = median(self._measure(self._spins(1, _CANARY_LOOPS), [(0, 1)] * 9))
+        self._canary_us = min(self._canary_us or canary, canary)
+        self.saturations += 1
 
 
 def _tick_nanoseconds(device: Any) -> float:

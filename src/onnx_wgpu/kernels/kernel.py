@@ -43,20 +43,22 @@ class Kernel:
         """Fields of `p`: f32 for a float, else u32. A negative integer wraps, as strides may."""
         self._parameters.update(values)
 
-    def read(self, name: str, operand: Operand) -> None:
+    def read(self, name: str, operand: Operand, *, encoded: bool = False) -> None:
         """Gives `name_at(i)`, `name_quad(q)` for elements 4q to 4q + 3, `name_from(i)` for i to
         i + 3, and `name_gather(vec4)`; and the types `name_type` and `name_quad_type`.
 
-        Reading out of range is safe, and gives an arbitrary value.
+        Reading out of range is safe, and gives an arbitrary value. Values that go straight to a
+        store may be `encoded`, which saves rounding them twice.
         """
         leaves = self._leaves(name, operand.leaves)
-        self._reads.append(access.ReadAccess(name, operand.expr, leaves))
+        self._reads.append(access.ReadAccess(name, operand.expr, leaves, encoded))
 
-    def write(self, name: str, sink: Sink, *, whole_quads: bool) -> None:
+    def write(self, name: str, sink: Sink, *, whole_quads: bool, exact: bool = True) -> None:
         """Gives `name_store_quad(q, values)`, and the types `name_type` and `name_quad_type`.
 
         A tensor's last quad may be stored whole. Without `whole_quads` there are also
         `name_store(i, value)` and `name_store_lanes(q, values, valid)`, and stores are slower.
+        Without `exact`, float16 is rounded by the hardware, which is quicker and may be 1 ULP off.
         """
         whole_quads = whole_quads and sink.dtype.bits >= 8
         element = ("u32" if sink.dtype.bits >= 32 else "atomic<u32>", 4)
@@ -65,7 +67,7 @@ class Kernel:
         buffer = self.bind(f"{name}_data", sink.storage, *element, writable=True)
         leaves = self._leaves(name, sink.leaves)
         self._writes.append(
-            access.WriteAccess(name, sink.expr, leaves, sink.takes, buffer, whole_quads)
+            access.WriteAccess(name, sink.expr, leaves, sink.takes, buffer, whole_quads, exact)
         )
 
     def bind(
@@ -103,8 +105,14 @@ class Kernel:
         self._parameters[name] = code
         self._can_fail = True
 
-    def launch(self, groups: int, workgroup_size: int, **options: Hashable) -> None:
-        """Run `groups` workgroups. `options` are baked in: each new value compiles a shader."""
+    def launch(
+        self, groups: int, workgroup_size: int, *, subgroups: bool = False, **options: Hashable
+    ) -> None:
+        """Run `groups` workgroups. `options` are baked in: each new value compiles a shader.
+
+        A template that asks for `subgroups` sees whether it got them, and if so its `run` takes the
+        subgroup size as a third argument.
+        """
         if groups == 0:
             return
         context = self._context
@@ -120,6 +128,8 @@ class Kernel:
             tuple(self._reads),
             tuple(self._writes),
             self._can_fail,
+            height > 1,
+            subgroups and context.capabilities.subgroups,
         )
         shader = render(self._template, interface, workgroup_size, tuple(options.items()))
         bindings = (*self._bindings, *([(context.status, 0)] if self._can_fail else []))

@@ -21,6 +21,9 @@ class Interface(NamedTuple):
     reads: tuple[access.ReadAccess, ...]
     writes: tuple[access.WriteAccess, ...]
     can_fail: bool
+    #: Whether the workgroups are too many for one dimension of the grid.
+    folded: bool
+    subgroups: bool
 
 
 def quad_type(dtype: DType) -> str:
@@ -61,6 +64,7 @@ def render(
     source = _TEMPLATES.get_template("shader.wgsl.jinja").render(
         body=f"{template}.wgsl.jinja",
         interface=interface,
+        subgroups=interface.subgroups,
         workgroup_size=workgroup_size,
         **dict(options),
     )

@@ -51,6 +51,8 @@ class ReadAccess(NamedTuple):
     name: str
     expr: Expr
     leaves: tuple[LeafAccess, ...]
+    #: Whether the values are only stored, which rounds them anyway.
+    encoded: bool = False
 
 
 class WriteAccess(NamedTuple):
@@ -60,6 +62,7 @@ class WriteAccess(NamedTuple):
     takes: DType
     buffer: BufferAccess
     whole_quads: bool
+    exact: bool
 
 
 def describe_index(name: str, layout: Layout) -> IndexAccess:

@@ -16,7 +16,7 @@ from onnx_wgpu.kernels.transpose import plan_transpose
 #: A repeated block this large may leave the cache before its next use.
 FAR_REPEAT_BYTES = 1 << 20
 #: Below this many threads, more threads beat more work for each.
-BUSY_THREADS = 1 << 16
+BUSY_THREADS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,14 @@ def plan_map(context: Context, operand: Operand, storage: Storage) -> None:
     problem = f"map/{dtype.bits}/{store_bytes}/{spreads}/{size_class(stores)}"
     tunables = context.tuning.choose(problem, MapTunables())
     items = max(1, tunables.thread_bytes // store_bytes)
-    while items > 1 and stores < items * BUSY_THREADS:
+    while items > 1 and stores < items * BUSY_THREADS * (1 if operand.copy else 4):
         items //= 2
 
     tile = tunables.workgroup_size * items
     groups = ceil_div(stores, tile)
     repeat = _far_repeat(operand)
     kernel = Kernel(context, "map/map", "copy" if operand.copy else "map")
-    kernel.read("x", operand)
+    kernel.read("x", operand, encoded=True)
     kernel.parameters(stores=stores)
     if repeat:
         copies, block = repeat

@@ -13,25 +13,35 @@ from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.operands import Operand, Sink, Storage
 from onnx_wgpu.kernels.reduce import planner as reduction
 from onnx_wgpu.kernels.reduce import reducer as reducers
-from onnx_wgpu.kernels.reduce.geometry import Geometry, arrange, largest_workgroup, most_members
+from onnx_wgpu.kernels.reduce.geometry import (
+    Geometry,
+    arrange,
+    largest_workgroup,
+    most_members,
+    spread_out,
+)
 from onnx_wgpu.kernels.reduce.groups import Groups
 
 #: See transforms.wgsl.jinja.
 Transform = Literal["standardize", "mean_variance", "rms", "unit_norm", "softmax", "log_softmax"]
 
+#: How many quads a thread may hold. Each count is a shader of its own.
+HELD_ITEMS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16)
 #: Quads that a workgroup may hold: half of the registers that run it.
 REGISTER_QUADS = 8192
 #: With fewer workgroups than this, each being larger than LONE_QUADS, two wide passes are quicker.
 FEW_WORKGROUPS = 32
 LONE_QUADS = 4096
+#: Each thread merges this many pieces by itself. More are merged by the whole workgroup.
+FEW_PIECES = 4
 
 
 @dataclass(frozen=True)
 class NormalizeTunables:
     variant: str = tunable("auto", "short", "resident", "two-pass")
-    workgroup_size: int = tunable(256, 64, 128, 512)
+    workgroup_size: int = tunable(128, 64, 256, 512)
     #: Quads that a thread holds, unless the group needs more.
-    items: int = tunable(4, 8, 16)
+    items: int = tunable(8, 2, 4, 16)
     #: Neighbouring bytes that a workgroup reads together.
     line_bytes: int = tunable(128, 64, 256, 512)
 
@@ -94,7 +104,7 @@ class Normalize(Call):
         # A thread with a single quad takes several, a workgroup apart, to keep loads in flight.
         repeats = max(1, 32 // (each * groups.quad_bytes))
         kernel = self._kernel(context, "short", "short", groups, x)
-        kernel.write("y", y, whole_quads=True)
+        kernel.write("y", y, whole_quads=True, exact=False)
         kernel.parameters(quads=quads)
         kernel.launch(
             ceil_div(quads, each * repeats * size),
@@ -112,20 +122,26 @@ class Normalize(Call):
         """The smallest workgroup that holds whole groups, and the items for each thread."""
         largest = largest_workgroup(context.capabilities, groups, self.reducer)
         usual = min(tunables.workgroup_size, largest)
-        small = groups.nbytes <= reduction.SMALL_BYTES // 16
-        # With few elements to a thread, merging states would outweigh folding them.
-        fewest = max(8, tunables.items) if groups.columns else 1 if small else tunables.items
+        # Many items to a thread save merging, but a small tensor needs threads more.
+        plenty = (
+            groups.columns or groups.cells * groups.items >= tunables.items * reduction.BUSY_THREADS
+        )
+        fewest = tunables.items if plenty or groups.items <= 256 else min(2, tunables.items)
         for line_bytes in (tunables.line_bytes, 64, 32):
-            for size in (size for size in (usual, 512, 1024) if usual <= size <= largest):
-                for items in (n for n in (1, 2, 4, 8, 16) if n >= fewest):
-                    members = ceil_div(groups.items, items)
-                    if members > most_members(groups, size, line_bytes):
-                        continue
-                    geometry = arrange(groups, size, members, line_bytes)
-                    few = ceil_div(groups.cells, geometry.cells) < FEW_WORKGROUPS
-                    lone = few and tunables.variant != "resident"
-                    if size * items <= (LONE_QUADS if lone else REGISTER_QUADS):
-                        return geometry, items
+            for size in (size for size in (64, 128, 256, 512, 1024) if usual <= size <= largest):
+                wanted = ceil_div(groups.items, fewest + fewest // 4)
+                if not groups.columns:
+                    wanted = max(wanted, min(8, groups.items // 4))
+                most = most_members(groups, size, line_bytes)
+                if wanted > most and size < min(256, largest):
+                    continue
+                members = ceil_pow2(min(wanted, most))
+                items = next((n for n in HELD_ITEMS if n * members >= groups.items), None)
+                geometry = arrange(groups, size, members, line_bytes)
+                few = ceil_div(groups.cells, geometry.cells) < FEW_WORKGROUPS
+                lone = few and tunables.variant != "resident"
+                if items and size * items <= (LONE_QUADS if lone else REGISTER_QUADS):
+                    return spread_out(groups, geometry), items
         return None
 
     def _two_passes(
@@ -137,19 +153,18 @@ class Normalize(Call):
         partials = reduction.fold(context, groups, reducer, x, None, geometry, splits, first)
         assert partials
 
-        size = min(
-            tunables.workgroup_size, largest_workgroup(context.capabilities, groups, reducer)
-        )
-        members = min(
-            ceil_pow2(ceil_div(groups.items, tunables.items)), most_members(groups, size, 512)
-        )
+        largest = largest_workgroup(context.capabilities, groups, reducer)
+        size = min(max(tunables.workgroup_size, 256), largest)
+        small = groups.nbytes <= reduction.SMALL_BYTES
+        items = min(2, tunables.items) if small else tunables.items
+        members = ceil_pow2(min(ceil_div(groups.items, items), most_members(groups, size, 512)))
         geometry = arrange(groups, size, members, 512)
-        # Each workgroup merges the pieces again, unless that costs more than a dispatch to do it once.
-        if partials.count > geometry.members // (4 if groups.columns else 1) and partials.count > 1:
+        # Each workgroup merges the pieces again, unless there are too many.
+        if partials.count > (1 if groups.columns and not small else max(members, FEW_PIECES)):
             merged = reduction.Partials(Storage(groups.count * reducer.state_bytes), 1)
             reduction.merge(context, groups, reducer, partials, merged)
             partials = merged
-        self._transform(context, groups, x, y, geometry, tunables.items, partials)
+        self._transform(context, groups, x, y, geometry, items, partials)
 
     def _transform(
         self,
@@ -164,7 +179,7 @@ class Normalize(Call):
         variant = "apply" if partials else f"{'columns' if groups.columns else 'rows'}-resident"
         kernel = self._kernel(context, "transform", variant, groups, x)
         is_lone_row = groups.count == 1
-        kernel.write("y", y, whole_quads=groups.cut == "aligned" or is_lone_row)
+        kernel.write("y", y, whole_quads=groups.cut == "aligned" or is_lone_row, exact=False)
         if partials:
             partials.bind(kernel, "pieces", self.reducer, writable=False)
             kernel.parameters(pieces=partials.count)
@@ -174,8 +189,9 @@ class Normalize(Call):
             geometry.workgroup_size,
             reducer=self.reducer,
             transform=self.transform,
+            subgroups=True,
             count=items,
-            statistics="own" if not partials else "merged" if partials.count == 1 else "pieces",
+            statistics="own" if not partials else "few" if partials.count <= FEW_PIECES else "many",
             whole_quads=groups.cut == "aligned" or is_lone_row,
             **reduction.walk(kernel, groups),
         )

@@ -3,14 +3,20 @@
 from typing import NamedTuple
 
 from onnx_wgpu.core.capabilities import Capabilities
-from onnx_wgpu.core.shapes import ceil_div, clamp, floor_pow2
+from onnx_wgpu.core.shapes import ceil_div, ceil_pow2, floor_pow2
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.reduce.groups import Groups
 from onnx_wgpu.kernels.reduce.reducer import Reducer
 
+#: About as many as a large GPU has.
+MULTIPROCESSORS = 128
+
 
 class Geometry(NamedTuple):
-    """Threads in the order of memory, fastest first. A cell's *members* are `along * down`."""
+    """Threads in the order of memory, fastest first, in powers of two.
+
+    The threads that share a cell are its *members*.
+    """
 
     workgroup_size: int
     #: Members along a run.
@@ -26,14 +32,25 @@ class Geometry(NamedTuple):
 
     @property
     def cells(self) -> int:
-        """Spare threads repeat the arrangement on further cells."""
-        return self.workgroup_size // (self.members * self.across) * self.across
+        """A workgroup's *tile*. Spare threads repeat the arrangement on further cells."""
+        return self.workgroup_size // self.members
 
     def place(self, kernel: Kernel, cells: int) -> int:
-        """Give `geometry.wgsl.jinja` its parameters. Returns how many workgroups hold all cells."""
+        """Give `geometry.wgsl.jinja` its parameters. Returns how many tiles hold all cells."""
         tiles = ceil_div(cells, self.cells)
-        kernel.parameters(along=self.along, across=self.across, down=self.down)
-        kernel.parameters(members=self.members, tile_cells=self.cells, cells=cells, tiles=tiles)
+        row = self.along * self.across
+        kernel.parameters(
+            along_mask=self.along - 1,
+            across_mask=row - self.along,
+            down_mask=row * self.down - row,
+            along_bits=self.along.bit_length() - 1,
+            across_bits=self.across.bit_length() - 1,
+            layer_shift=(row * self.down).bit_length() - 1,
+            members=self.members,
+            tile_cells=self.cells,
+            cells=cells,
+            tiles=tiles,
+        )
         return tiles
 
 
@@ -43,15 +60,23 @@ def most_members(groups: Groups, workgroup_size: int, line_bytes: int) -> int:
 
 
 def arrange(groups: Groups, workgroup_size: int, members: int, line_bytes: int) -> Geometry:
-    """Threads with at least `members` to a cell, which must not be above `most_members`."""
+    """Threads with `members` to a cell: a power of two, and not above `most_members`."""
     if groups.columns:
-        across = clamp(_row_cells(groups), 1, workgroup_size // members)
+        across = ceil_pow2(min(_row_cells(groups), workgroup_size // members))
         return Geometry(workgroup_size, 1, across, members)
-    across, along = _neighbours(groups, line_bytes), groups.run_items
-    down = ceil_div(members, along)
-    if across == 1 or along * across * down > workgroup_size:
-        return Geometry(workgroup_size, members, 1, 1)
-    return Geometry(workgroup_size, along, across, down)
+    across = _neighbours(groups, line_bytes)
+    along = members if across == 1 else floor_pow2(min(members, groups.run_items))
+    return Geometry(workgroup_size, along, across, members // along)
+
+
+def spread_out(groups: Groups, geometry: Geometry) -> Geometry:
+    """Smaller workgroups, if that puts more of the device's multiprocessors to work."""
+    while geometry.workgroup_size > 64 and groups.cells < geometry.cells * MULTIPROCESSORS:
+        size = geometry.workgroup_size // 2
+        if geometry.members > most_members(groups, size, 32):
+            break
+        geometry = arrange(groups, size, geometry.members, 32)
+    return geometry
 
 
 def largest_workgroup(capabilities: Capabilities, groups: Groups, reducer: Reducer) -> int:
@@ -76,4 +101,6 @@ def _neighbours(groups: Groups, line_bytes: int) -> int:
         return 1
     else:
         cell_bytes = groups.dtype.nbytes(groups.run)
-    return clamp(line_bytes // cell_bytes, 1, min(_row_cells(groups), 32))
+    return min(
+        floor_pow2(min(line_bytes // cell_bytes, 32)), ceil_pow2(min(_row_cells(groups), 32))
+    )

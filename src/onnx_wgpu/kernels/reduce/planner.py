@@ -4,20 +4,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnx_wgpu.core.dtypes import DType
-from onnx_wgpu.core.shapes import Shape, ceil_div, ceil_pow2, clamp, floor_pow2, round_up
+from onnx_wgpu.core.shapes import Shape, ceil_div, ceil_pow2, clamp, round_up
 from onnx_wgpu.core.tuning import size_class, tunable
 from onnx_wgpu.kernels.call import Call, Context
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.operands import Operand, Sink, Storage
-from onnx_wgpu.kernels.reduce.geometry import Geometry, arrange, largest_workgroup, most_members
+from onnx_wgpu.kernels.reduce.geometry import (
+    Geometry,
+    arrange,
+    largest_workgroup,
+    most_members,
+    spread_out,
+)
 from onnx_wgpu.kernels.reduce.groups import Groups
 from onnx_wgpu.kernels.reduce.reducer import Reducer
 
-# A model of a large GPU, to decide whether a second dispatch pays. A smaller GPU fills sooner.
+# A model of a large GPU, measured on an H100, to decide whether a second dispatch pays.
 BUS_BYTES_PER_US = 3_000_000
-WORKGROUP_BYTES_PER_US = 50_000
+WORKGROUP_QUADS_PER_US = 3_500
 LOAD_LATENCY_US = 0.7
-DISPATCH_US = 2.2
+DISPATCH_US = 2.4
+#: Threads that keep such a GPU's memory bus busy.
+BUSY_THREADS = 100_000
 #: Up to this size all loads are in flight at once, so short lines waste no bandwidth.
 SMALL_BYTES = 4 << 20
 
@@ -28,20 +36,25 @@ MAX_ITEMS = 1024
 @dataclass(frozen=True)
 class ReduceTunables:
     variant: str = tunable("auto", "short", "whole", "split")
-    workgroup_size: int = tunable(256, 64, 128, 512)
-    #: Loads that a thread has in flight.
-    unroll: int = tunable(4, 8)
-    #: Items for a thread when there are plenty.
-    items: int = tunable(8, 4, 16, 32, 64)
+    merging: str = tunable("subgroups", "barriers")
+    workgroup_size: int = tunable(256, 64, 128, 512, 1024)
+    #: Loads that a thread has in flight. 0 means 4 on rows, where 8 cost ArgMin 9% in occupancy,
+    #: and 8 on columns, where that is 4% quicker.
+    unroll: int = tunable(0, 4, 8, 16)
+    #: Items for a thread when there are plenty. Fewer spend longer on merging.
+    items: int = tunable(32, 8, 16, 64)
     #: Neighbouring bytes that a workgroup reads together.
     line_bytes: int = tunable(128, 64, 256, 512)
-    #: Workgroups to aim for when splitting.
-    split_groups: int = tunable(512, 128, 256, 1024, 2048)
+    #: Workgroups to aim for when splitting. One wave of 256 beat 512 by 7%.
+    split_groups: int = tunable(256, 64, 128, 512, 1024)
+
+    def unroll_for(self, groups: Groups) -> int:
+        return self.unroll or (8 if groups.columns or groups.dtype.bits < 32 else 4)
 
 
 @dataclass(frozen=True)
 class Partials:
-    """States of the pieces of each group: `count` arrays, each with one state for every group."""
+    """States of the pieces of each group: `count` of them side by side for every group."""
 
     storage: Storage
     count: int
@@ -111,36 +124,38 @@ def divide(
     largest = largest_workgroup(context.capabilities, groups, reducer)
     usual = min(tunables.workgroup_size, largest)
     small = groups.nbytes <= SMALL_BYTES
-    line_bytes = 32 if small else tunables.line_bytes
+    unroll = tunables.unroll_for(groups)
 
     def arranged(size: int, line_bytes: int) -> Geometry:
-        items = tunables.unroll if small else max(tunables.unroll, tunables.items)
-        members = ceil_pow2(ceil_div(groups.items, items + items // 8))
+        # Enough members to fill the device, if each then still has a full round of loads.
+        wanted = max(ceil_div(groups.items, tunables.items), BUSY_THREADS // groups.cells)
+        wanted = min(wanted, ceil_div(groups.items, unroll + unroll // 4))
         if not groups.columns and groups.runs.size == 1:
-            # Few threads on a short row would each touch a different line.
-            members = max(members, min(4, floor_pow2(groups.items // 2)))
-        members = min(members, most_members(groups, size, line_bytes))
+            # Too few threads on a row would each touch a line of their own.
+            wanted = max(wanted, min(8, groups.items // 4))
+        members = ceil_pow2(min(wanted, most_members(groups, size, line_bytes)))
         return arrange(groups, size, members, line_bytes)
 
     def whole_us(geometry: Geometry) -> float:
-        rounds = ceil_div(groups.items, geometry.members * tunables.unroll)
-        if rounds * tunables.unroll > MAX_ITEMS:
+        rounds = ceil_div(groups.items, geometry.members * unroll)
+        if rounds * unroll > MAX_ITEMS:
             return float("inf")
-        tile_bytes = min(geometry.cells, groups.cells) * groups.items * groups.quad_bytes
-        workgroup_us = max(rounds * LOAD_LATENCY_US, int(tile_bytes) / WORKGROUP_BYTES_PER_US)
-        return max(int(groups.nbytes) / BUS_BYTES_PER_US, workgroup_us)
+        tile_quads = int(min(geometry.cells, groups.cells) * groups.items)
+        return max(bus_us, int(rounds) * LOAD_LATENCY_US, tile_quads / WORKGROUP_QUADS_PER_US)
 
+    bus_us = int(groups.nbytes) / BUS_BYTES_PER_US
     sizes = [size for size in (usual, 512, 1024) if usual <= size <= largest]
-    whole = min((arranged(size, line_bytes) for size in sizes), key=whole_us)
-    split_us = int(groups.nbytes) / BUS_BYTES_PER_US + LOAD_LATENCY_US + DISPATCH_US * must_finish
-    limit_us = {"whole": 1e30, "split": 0.0}.get(tunables.variant, split_us)
-    if whole_us(whole) <= limit_us:
-        return whole, 1
+    options = [arranged(size, 32 if small else tunables.line_bytes) for size in sizes]
+    busy = [option for option in options if option.members * groups.cells >= BUSY_THREADS]
+    whole = busy[0] if busy else max(options, key=lambda option: option.members)
+    split_us = bus_us + LOAD_LATENCY_US + DISPATCH_US if must_finish or busy else 0.0
+    if whole_us(whole) <= {"whole": 1e30, "split": 0.0}.get(tunables.variant, split_us):
+        return spread_out(groups, whole), 1
 
     geometry = arranged(usual, 512)
     tiles = ceil_div(groups.cells, geometry.cells)
     fewest = ceil_div(groups.items, geometry.members * MAX_ITEMS)
-    most = ceil_div(groups.items, geometry.members * tunables.unroll)
+    most = ceil_div(groups.items, geometry.members * unroll)
     return geometry, clamp(tunables.split_groups // tiles, fewest, most)
 
 
@@ -166,7 +181,8 @@ def fold(
     tunables: ReduceTunables,
 ) -> Partials | None:
     """The first pass. It finishes into `y` if it can, and otherwise returns its states."""
-    span = round_up(ceil_div(groups.items, splits), geometry.members * tunables.unroll)
+    unroll = tunables.unroll_for(groups)
+    span = round_up(ceil_div(groups.items, splits), geometry.members * unroll)
     splits = ceil_div(groups.items, span)
     variant = ("columns" if groups.columns else "rows") + ("-split" if splits > 1 else "")
     kernel = Kernel(context, "reduce/fold", variant)
@@ -177,13 +193,14 @@ def fold(
     else:
         partials = Partials(Storage(splits * groups.count * reducer.state_bytes), splits)
         partials.bind(kernel, "states", reducer, writable=True)
-    kernel.parameters(span=span)
+    kernel.parameters(span=span, pieces=splits)
     kernel.launch(
         geometry.place(kernel, groups.cells) * splits,
         geometry.workgroup_size,
         reducer=reducer,
-        unroll=tunables.unroll,
+        unroll=unroll,
         finishes=partials is None,
+        subgroups=tunables.merging == "subgroups",
         **walk(kernel, groups),
     )
     return partials
@@ -193,8 +210,9 @@ def merge(
     context: Context, groups: Groups, reducer: Reducer, partials: Partials, y: Sink | Partials
 ) -> None:
     """The second pass: from the states of the pieces to results, or to one state per group."""
-    members = clamp(ceil_pow2(ceil_div(partials.count, 4)), 1, 256)
-    geometry = Geometry(256, 1, 256 // members, members)
+    members = ceil_pow2(min(ceil_div(partials.count, 4), 256))
+    size = clamp(members, 64, 256)
+    geometry = Geometry(size, members, 1, 1)
     kernel = Kernel(context, "reduce/merge", "merge")
     partials.bind(kernel, "pieces", reducer, writable=False)
     if isinstance(y, Partials):
@@ -203,4 +221,5 @@ def merge(
         kernel.write("y", y, whole_quads=False)
     kernel.parameters(pieces=partials.count)
     tiles = geometry.place(kernel, groups.count)
-    kernel.launch(tiles, 256, reducer=reducer, finishes=isinstance(y, Sink), columns=False)
+    finishes = isinstance(y, Sink)
+    kernel.launch(tiles, size, subgroups=True, reducer=reducer, finishes=finishes, columns=False)
