@@ -9,6 +9,7 @@ import numpy as np
 from onnx_wgpu.core.dtypes import FLOAT32, INT64
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.ops.expansion import function_body
+from onnx_wgpu.ops.folding import fold_shapes
 from onnx_wgpu.ops.nodes import Graph, Node, Reference
 from onnx_wgpu.ops.registry import LATEST_OPSET, Operator, find_operator
 from onnx_wgpu.runtime.program import in_use
@@ -117,15 +118,17 @@ class Scope:
                 value = Scope(values, self.caller, self.fuse).subgraph(value)
             if value is not None:
                 attributes[name] = value
+        inputs = [values.get(name) for name in node.inputs]
         results = apply_node(
             node.op,
-            [values.get(name) for name in node.inputs],
+            inputs,
             attributes,
             opset=opsets[node.domain],
             domain=node.domain,
             outputs=max((i + 1 for i, name in enumerate(node.outputs) if name), default=1),
             label=origin.get() or node.label,
         )
+        results = fold_shapes(node.op, inputs, attributes, results)
         if not self.fuse:
             for result in results:
                 result.pinned = True
