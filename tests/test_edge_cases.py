@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import AttributeProto, helper
 
 import onnx_wgpu as ow
 from onnx_wgpu import backend
@@ -21,7 +21,10 @@ def array(tensor):
 
 def run(case, device):
     names = [f"x{i}" if tensor else "" for i, tensor in enumerate(case["inputs"])]
-    node = helper.make_node(case["op"], names, ["y"], **case["attrs"])
+    node = helper.make_node(case["op"], names, ["y"])
+    for name, value in case["attrs"].items():
+        kind = AttributeProto.INTS if value == [] else None
+        node.attribute.append(helper.make_attribute(name, value, attr_type=kind))
     inputs = [array(tensor) for tensor in case["inputs"] if tensor]
     return backend.run_node(node, inputs, device, opset_version=case["opset"])[0]
 

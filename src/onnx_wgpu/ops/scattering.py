@@ -10,7 +10,8 @@ from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.shapes import contiguous_strides, normalize_axis
 from onnx_wgpu.kernels import scalar
 from onnx_wgpu.kernels.gather import NOWHERE
-from onnx_wgpu.kernels.scatter import Fold, LastUpdates, SortUpdates
+from onnx_wgpu.kernels.scatter import Fold, LastUpdates
+from onnx_wgpu.kernels.sort import Sort
 from onnx_wgpu.ops.positions import element_positions, strided_positions, take, tuple_positions
 from onnx_wgpu.ops.registry import operator
 from onnx_wgpu.runtime.value import Value, apply, coordinates, full, invoke
@@ -112,7 +113,8 @@ def _scatter(
 
 
 def _reduced(rows: Value, targets: Value, updates: Value, reduction: str, failure: str) -> Value:
-    (keys,) = invoke(SortUpdates(), [targets], ((targets.size,), UINT64))
+    labels = apply("bitwise_not", coordinates([targets.size], 0))
+    (keys,) = invoke(Sort(targets.size), [targets, labels], ((targets.size,), UINT64))
     sorted_targets = apply("shift_right", keys, 32).astype(UINT32)
     (last,) = invoke(LastUpdates(failure), [sorted_targets], (rows.shape[:1], UINT32))
 

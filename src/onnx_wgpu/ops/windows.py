@@ -40,7 +40,7 @@ def window(
     auto_pad: str,
     ceil_mode: bool = False,
 ) -> Window:
-    """The window over these spatial sizes, with defaults filled in and the padding made explicit."""
+    """The window over these spatial sizes, with defaults filled in and explicit padding."""
     rank = len(input_sizes)
     if rank == 0:
         raise InvalidArgumentError("the input needs a batch, a channel and a spatial axis")

@@ -112,3 +112,10 @@ fn erf_f32(x: f32) -> f32 {
   let large = copy_sign(1.0 - erfc_f32(abs(x)), x);
   return select(large, series, magnitude_bits(x) < bitcast<u32>(0.6f));
 }
+
+// log(exp(a) + exp(b)), without overflow.
+fn log_add_exp_f32(a: f32, b: f32) -> f32 {
+  let high = max_f32(a, b);
+  let low = min_f32(a, b);
+  return select(high, high + log1p_f32(exp_f32(low - high)), is_finite(high) & is_finite(low));
+}

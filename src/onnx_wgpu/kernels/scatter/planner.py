@@ -1,7 +1,7 @@
 """Plans the steps of a scatter. Update `i` is a row that is aimed at output row `targets[i]`.
 
 To replace rows, LastUpdates finds each row's last update, and a gather fetches it. To reduce them,
-SortUpdates brings each row's updates together, LastUpdates finds them, and Fold combines them.
+a sort brings each row's updates together, LastUpdates finds them, and Fold combines them.
 """
 
 from collections.abc import Sequence
@@ -9,15 +9,13 @@ from dataclasses import dataclass
 
 from onnx_wgpu.core.dtypes import UINT32
 from onnx_wgpu.core.expr import arg, node
-from onnx_wgpu.core.shapes import ceil_div, ceil_pow2
+from onnx_wgpu.core.shapes import ceil_div
 from onnx_wgpu.kernels.call import Call, Context
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.map import plan_map
 from onnx_wgpu.kernels.operands import Operand, Sink, Uniform
 
 WORKGROUP_SIZE = 256
-#: The keys that a workgroup sorts in its own memory.
-BLOCK = 2 * WORKGROUP_SIZE
 #: A whole chunk of updates to one row is combined beforehand, which bounds each thread's loop.
 CHUNK = 1024
 
@@ -26,7 +24,8 @@ CHUNK = 1024
 class LastUpdates(Call):
     """From uint32 targets: for each output row, 1 + the number of its last update, or 0."""
 
-    failure: str
+    #: The error that a target beyond the output raises. Without one it is ignored.
+    failure: str | None = None
 
     def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
         (targets,), (last,) = inputs, outputs
@@ -34,42 +33,18 @@ class LastUpdates(Call):
         kernel = Kernel(context, "scatter/claim", "scatter")
         kernel.read("targets", targets)
         kernel.bind("last", last.storage, "atomic<u32>", 4, writable=True)
-        kernel.failure("bad_index", self.failure)
+        if self.failure:
+            kernel.failure("bad_index", self.failure)
         kernel.parameters(updates=targets.size, rows=last.size)
         kernel.launch(ceil_div(targets.size, WORKGROUP_SIZE), WORKGROUP_SIZE)
 
 
 @dataclass(frozen=True)
-class SortUpdates(Call):
-    """From uint32 targets: uint64 keys, `target << 32 | ~number`, after a bitonic sort."""
-
-    def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
-        (targets,), (keys,) = inputs, outputs
-
-        def launch(stage: str, groups: int, **parameters: int) -> None:
-            kernel = Kernel(context, "scatter/sort", "scatter-sort")
-            if stage == "blocks":
-                kernel.read("targets", targets)
-            kernel.bind("keys", keys.storage, "vec2<u32>", 8, writable=True)
-            kernel.parameters(count=keys.size, **parameters)
-            kernel.launch(groups, WORKGROUP_SIZE, stage=stage)
-
-        blocks = ceil_div(keys.size, BLOCK)
-        launch("blocks", blocks)
-        sorted_length = BLOCK
-        while sorted_length < keys.size:
-            gap = sorted_length
-            while gap >= BLOCK:
-                partner = 2 * gap - 1 if gap == sorted_length else gap
-                launch("far", ceil_pow2(blocks), gap=gap, partner=partner)
-                gap //= 2
-            launch("near", blocks)
-            sorted_length *= 2
-
-
-@dataclass(frozen=True)
 class Fold(Call):
-    """From the data, the updates, their keys and LastUpdates of those: `op` over each row."""
+    """From the data, the updates, their keys and LastUpdates of those: `op` over each row.
+
+    The keys are `target << 32 | ~number`, sorted.
+    """
 
     op: str
     width: int

@@ -1,0 +1,5 @@
+"""Resample: weighted sums of a few neighbours along one axis."""
+
+from onnx_wgpu.kernels.resample.planner import Resample
+
+__all__ = ["Resample"]

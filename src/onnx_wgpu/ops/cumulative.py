@@ -1,0 +1,39 @@
+"""Running totals along an axis."""
+
+from math import inf, prod
+
+from onnx_wgpu.core.expr import Scalar
+from onnx_wgpu.core.shapes import normalize_axis
+from onnx_wgpu.kernels.scan import Scan
+from onnx_wgpu.ops.reductions import refuse_float64
+from onnx_wgpu.ops.registry import operator
+from onnx_wgpu.runtime.value import Value, invoke
+
+
+def running(
+    x: Value, axis: int, op: str, neutral: Scalar, exclusive: bool = False, reverse: bool = False
+) -> Value:
+    """`op` over each prefix. Narrow floats accumulate in float32."""
+    refuse_float64(x)
+    axis = normalize_axis(axis, x.rank)
+    inner = prod(x.shape[axis + 1 :])
+    call = Scan(x.shape[axis], inner, op, neutral, bool(exclusive), bool(reverse))
+    return invoke(call, [x], (x.shape, x.dtype))[0]
+
+
+@operator("CumSum")
+def cumsum(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    """The running sum along `axis`. With `exclusive`, each element is left out of its own sum."""
+    return running(x, axis.item(), "add", 0, exclusive, reverse)
+
+
+@operator("CumProd")
+def cumprod(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    """The running product along `axis`. With `exclusive`, each element is left out of its own."""
+    return running(x, axis.item(), "mul", 1, exclusive, reverse)
+
+
+@operator("LogCumSumExp")
+def log_cumsum_exp(X: Value, *, axis: int = 0) -> Value:
+    """The logarithm of the running sum of exponentials along `axis`, without overflow."""
+    return running(X, axis, "log_add_exp", -inf)

@@ -1,0 +1,128 @@
+"""Operators that select by value: TopK, NonZero and Compress."""
+
+from math import prod
+
+from numpy.typing import DTypeLike
+
+from onnx_wgpu.core.dtypes import BOOL, UINT32, UINT64
+from onnx_wgpu.core.errors import InvalidArgumentError
+from onnx_wgpu.core.shapes import contiguous_strides, normalize_axis
+from onnx_wgpu.kernels.scatter import LastUpdates
+from onnx_wgpu.kernels.sort import Sort, key_words
+from onnx_wgpu.ops.cumulative import running
+from onnx_wgpu.ops.gathering import gather
+from onnx_wgpu.ops.joining import concat
+from onnx_wgpu.ops.positions import strided_positions, take
+from onnx_wgpu.ops.reductions import extremum, index_type, refuse_float64
+from onnx_wgpu.ops.registry import operator
+from onnx_wgpu.runtime.program import in_use
+from onnx_wgpu.runtime.value import Value, apply, coordinates, full, invoke
+
+#: Rows up to this long are sorted whole, in one dispatch.
+_SHORT_ROW = 512
+#: The bounds of a chunk of a longer row.
+_MIN_CHUNK, _MAX_CHUNK = 4, 128
+
+
+@operator("TopK")
+def topk(
+    X: Value,
+    K: Value,
+    *,
+    axis: int = -1,
+    largest: bool = True,
+    sorted: bool = True,
+    index_dtype: DTypeLike = "int64",
+) -> tuple[Value, Value]:
+    """The K largest or least elements along `axis`, and their indices.
+
+    They always come sorted. Ties take the lower index, and NaN counts as the largest value.
+    """
+    refuse_float64(X)
+    axis, k, dtype = normalize_axis(axis, X.rank), K.item(), index_type(index_dtype)
+    before, width, after = X.shape[:axis], X.shape[axis], X.shape[axis + 1 :]
+    if not 0 <= k <= width:
+        raise InvalidArgumentError(f"K is {k}, and axis {axis} has {width} elements")
+    shape, outer, inner = (*before, k, *after), prod(before), prod(after)
+    if prod(shape) == 0:
+        return full(shape, 0, X.dtype), full(shape, 0, dtype)
+    rows = X.reshape([outer, width, inner]).permute([0, 2, 1]).reshape([outer * inner, width])
+    best = _best(rows, k, bool(largest))
+    indices = best.reshape([outer, inner, k]).permute([0, 2, 1])
+    positions = strided_positions(indices.shape, [width * inner, 0, 1]) + indices * inner
+    return take(X, positions, ()).reshape(shape), indices.astype(dtype).reshape(shape)
+
+
+def _ranks(x: Value, largest: bool) -> Value:
+    """Unsigned integers that are least for the best elements."""
+    ranks = apply("sort_rank", x, dtype=UINT64 if x.dtype.bits == 64 else UINT32)
+    return apply("bitwise_not", ranks) if largest else ranks
+
+
+def _first_labels(ranks: Value, labels: Value, k: int) -> Value:
+    (rows, width), words = ranks.shape, key_words(ranks.dtype)
+    (keys,) = invoke(Sort(width), [ranks, labels], ((rows, width, words), UINT32))
+    return keys.view([rows, k], [width * words, words])
+
+
+def _best(x: Value, k: int, largest: bool) -> Value:
+    """The uint32 columns of each row's `k` best elements, in order.
+
+    They lie in the `k` chunks whose own best are best, or after the last whole chunk. So a long row
+    is read once by a reduction, and only those chunks are sorted.
+    """
+    (rows, width), chunk = x.shape, _MAX_CHUNK
+    while chunk >= _MIN_CHUNK and chunk * chunk * k > width:
+        chunk //= 2
+    if width <= _SHORT_ROW or chunk < _MIN_CHUNK:
+        return _first_labels(_ranks(x, largest), coordinates(x.shape, 1), k)
+
+    count = width // chunk
+    chunks = x.view([rows, count, chunk], [width, chunk, 1])
+    chosen = _best(extremum(_ranks(chunks, largest), [2], "min").reshape([rows, count]), k, False)
+    if width % chunk != 0:
+        chosen = concat(chosen, full([rows, 1], count, UINT32), axis=1)
+    columns = chosen.reshape([*chosen.shape, 1]) * chunk + coordinates([chunk], 0)
+    columns = columns.reshape([rows, chosen.shape[1] * chunk])
+    positions = strided_positions(columns.shape, [width, 0]) + apply("min", columns, width - 1)
+    ranks = _ranks(take(x, positions, ()), largest)
+    return _first_labels(apply("where", columns < width, ranks, ranks.dtype.limits[1]), columns, k)
+
+
+def _true_positions(mask: Value) -> Value:
+    """The flat uint32 positions where `mask` is true. Their count is read back."""
+    if mask.size == 0:
+        return full([0], 0, UINT32)
+    mask = mask.reshape([mask.size])
+    counts = running(mask.astype(UINT32), 0, "add", 0)
+    with in_use([counts]):
+        count = counts.narrow(0, mask.size - 1, 1).item()
+    # The others aim just past the end, where nothing is written.
+    targets = apply("where", mask, counts - 1, count)
+    (numbers,) = invoke(LastUpdates(), [targets], ((count,), UINT32))
+    return numbers - 1
+
+
+@operator("NonZero")
+def nonzero(X: Value, *, index_dtype: DTypeLike = "int64") -> Value:
+    """The indices of the elements that are not zero, as [rank, count]. It waits for the count."""
+    dtype = index_type(index_dtype)
+    positions = _true_positions(X.astype(BOOL))
+    if X.rank == 0 or positions.size == 0:
+        return full([X.rank, positions.size], 0, dtype)
+    axes = zip(X.shape, contiguous_strides(X.shape), strict=True)
+    indices = [apply("mod", positions / stride, size).astype(dtype) for size, stride in axes]
+    return concat(*indices, axis=0).reshape([X.rank, positions.size])
+
+
+@operator("Compress")
+def compress(input: Value, condition: Value, *, axis: int | None = None) -> Value:
+    """The slices along `axis`, or the flat elements, where `condition` is true.
+
+    The condition may be shorter than the axis. It waits for the count.
+    """
+    if condition.rank != 1:
+        raise InvalidArgumentError("the condition must have one axis")
+    if axis is None:
+        input, axis = input.reshape([input.size]), 0
+    return gather(input, _true_positions(condition), axis=normalize_axis(axis, input.rank))
