@@ -1,9 +1,11 @@
 """Times Plans on the GPU.
 
-Three things would make the figures wrong, and each has its cure here. Drivers slow an idle GPU, so
-it is saturated first, and a canary kernel on each side of a sample shows when to do both again.
-Independent dispatches overlap, so every call binds one shared writable word. The cache hides the memory bus, so
-cold runs rotate through copies of the buffers that together overflow it.
+Three things would make the figures wrong, and each has its cure here:
+
+- Drivers slow an idle GPU. So it is saturated first, and a canary kernel on each side of a sample
+  shows when to saturate it and sample again.
+- Independent dispatches overlap. So every dispatch binds one shared writable word.
+- The cache hides the memory bus. So cold runs rotate through more buffers than it holds.
 """
 
 import time

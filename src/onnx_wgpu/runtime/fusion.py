@@ -14,7 +14,7 @@ from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.kernels.call import Call, Reads
 from onnx_wgpu.kernels.operands import Leaf, Load, Operand, Position, Sink, Storage, Uniform
 from onnx_wgpu.runtime.sharing import in_order, worth_storing
-from onnx_wgpu.runtime.value import Fill, Input, Invocation, Iota, Map, Result, Value, View
+from onnx_wgpu.runtime.value import Bits, Fill, Input, Invocation, Iota, Map, Result, Value, View
 
 #: Bounds on one fused expression, which keep shaders quick to compile and parameters few.
 MAX_NODES = 48
@@ -80,6 +80,8 @@ class Fusion:
                 viewed = viewed or _through(layout, self._store(base))
                 assert viewed, "any layout composes with a contiguous one"
                 return viewed
+            case Bits(base):
+                return Operand.stored(self._store(base).loads[0].storage, dtype, size)
             case Map(expr, args):
                 return self._map(expr, args, value)
             case Result(invocation, position):

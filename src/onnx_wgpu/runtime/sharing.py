@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from onnx_wgpu.runtime.value import Map, Result, Value, View
+from onnx_wgpu.runtime.value import Bits, Map, Result, Value, View
 
 
 def arguments(value: Value) -> tuple[Value, ...]:
     source = value.source
     if value.size == 0:
         return ()
-    if isinstance(source, View):
+    if isinstance(source, View | Bits):
         return (source.base,)
     if isinstance(source, Map):
         return source.args

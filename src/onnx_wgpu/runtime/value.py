@@ -48,6 +48,12 @@ class View(NamedTuple):
     layout: Layout
 
 
+class Bits(NamedTuple):
+    """The bytes of `base`, read as another type."""
+
+    base: Value
+
+
 class Map(NamedTuple):
     """`expr` of the arguments, which all have the result's size."""
 
@@ -67,7 +73,7 @@ class Result(NamedTuple):
     position: int
 
 
-Source = Input | Constant | Fill | Iota | View | Map | Result
+Source = Input | Constant | Fill | Iota | View | Bits | Map | Result
 
 
 class Value:
@@ -235,6 +241,11 @@ def repacked(value: Value, name: Hashable, repack: Callable[[Array], Array]) -> 
         source.derived[key] = Constant(array, as_dtype(array.dtype))
     derived = source.derived[key]
     return Value(derived.array.shape, derived.dtype, derived)
+
+
+def reinterpreted(value: Value, dtype: DType) -> Value:
+    """The same bytes as a flat tensor of a type of any width."""
+    return Value([value.size * value.dtype.bits // dtype.bits], dtype, Bits(value))
 
 
 def full(shape: Sequence[int], value: Scalar, dtype: DType) -> Value:

@@ -1,0 +1,5 @@
+"""Convolutions: a matrix product that gathers patches while it loads, or a direct sum."""
+
+from onnx_wgpu.kernels.conv.planner import Convolution
+
+__all__ = ["Convolution"]

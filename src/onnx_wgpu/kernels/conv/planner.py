@@ -1,0 +1,82 @@
+"""Plans a convolution, or a transposed one, of `[batch, channel, *spatial]` data."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from math import prod
+
+from onnx_wgpu.core.dtypes import DType
+from onnx_wgpu.core.layout import Layout
+from onnx_wgpu.core.shapes import Shape, ceil_div
+from onnx_wgpu.kernels.call import Call, Context, Reads
+from onnx_wgpu.kernels.kernel import Kernel
+from onnx_wgpu.kernels.matmul import Matrices
+from onnx_wgpu.kernels.matmul.tiles import Product, launch_product
+from onnx_wgpu.kernels.operands import Operand, Sink
+
+#: With so few filters in a group, and so little to sum, a tile would be mostly empty.
+DIRECT_FILTERS = 4
+DIRECT_DEPTH = 2048
+
+
+@dataclass(frozen=True)
+class Convolution(Call):
+    """Its inputs are the data, and weights of shape `[filter, *kernel, channel of the group]`."""
+
+    batch: int
+    groups: int
+    #: In each group.
+    channels: int
+    filters: int
+    input: Shape
+    output: Shape
+    kernel: Shape
+    strides: Shape
+    dilations: Shape
+    before: Shape
+    transposed: bool
+    dtype: DType
+
+    fuses_store = True
+    scratch_bindings = 1
+
+    def reads(self, index: int) -> Reads:
+        return "often"
+
+    def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
+        (x, weights), (y,) = inputs, outputs
+        depth, pixels = self.channels * prod(self.kernel), prod(self.output)
+        if self.filters <= DIRECT_FILTERS and depth <= DIRECT_DEPTH:
+            kernel = Kernel(context, "conv/direct", "conv-direct")
+            kernel.read("weights", weights)
+            kernel.write("y", y, whole_quads=True)
+            quads = ceil_div(y.size, 4)
+            kernel.parameters(quads=quads)
+            kernel.launch(ceil_div(quads, 128), 128, **self._patches(kernel, x))
+            return
+
+        def prepare(kernel: Kernel) -> dict[str, Hashable]:
+            starts = Layout.strided([self.groups], [self.filters * depth])
+            return {
+                "weight_quads": Matrices(starts, depth, 1).bind(kernel, "a", weights),
+                "along_k": (True, False),
+                "whole_channels": self.channels % 4 == 0,
+                "pointwise": pixels % 4 == 0 and self._is_pointwise,
+                **self._patches(kernel, x),
+            }
+
+        product = Product(self.groups, self.filters, self.batch * pixels, depth, self.dtype)
+        launch_product(context, "conv/gathered", product, y, prepare, row=pixels)
+
+    @property
+    def _is_pointwise(self) -> bool:
+        is_unit = all(size == 1 for size in (*self.kernel, *self.strides))
+        return is_unit and self.input == self.output and not any(self.before)
+
+    def _patches(self, kernel: Kernel, x: Operand) -> dict[str, Hashable]:
+        """Give `patches.wgsl.jinja` its parameters, and return its options."""
+        kernel.read("x", x)
+        kernel.parameters(channels=self.channels, filters=self.filters, group_count=self.groups)
+        kernel.parameters(plane=prod(self.input), pixels=prod(self.output), taps=prod(self.kernel))
+        for name in ("input", "output", "kernel", "strides", "dilations", "before"):
+            kernel.parameters(**{f"{name}{i}": n for i, n in enumerate(getattr(self, name))})
+        return {"rank": len(self.input), "transposed": self.transposed}

@@ -1,0 +1,172 @@
+"""Products of quantized tensors. Zero points and scales fuse into the kernels' loads and stores."""
+
+from onnx_wgpu.core.dtypes import FLOAT32, INT32, RAW, UINT8
+from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
+from onnx_wgpu.core.layout import Axis
+from onnx_wgpu.core.shapes import ceil_div
+from onnx_wgpu.ops.convolution import Sizes, channels_last, convolve, kernel_of, per_filter
+from onnx_wgpu.ops.matrices import product, swap_last
+from onnx_wgpu.ops.reductions import widened
+from onnx_wgpu.ops.registry import operator
+from onnx_wgpu.ops.windows import window
+from onnx_wgpu.runtime.value import Value, apply, full, reinterpreted
+
+
+def _along(values: Value, rank: int, axis: int) -> Value:
+    """A scale or a zero point, shaped to broadcast. A vector runs along the negative `axis`."""
+    if values.size == 1:
+        return values.reshape(())
+    if values.rank == 1:
+        return values.reshape([values.size, *[1] * (min(-axis, rank) - 1)])
+    return values
+
+
+def _centred(x: Value, zero_point: Value | None, axis: int) -> Value:
+    dtype = FLOAT32 if x.dtype.is_float else INT32
+    if zero_point is None:
+        return x.astype(dtype)
+    return x.astype(dtype) - _along(zero_point, x.rank, axis).broadcast_to(x.shape).astype(dtype)
+
+
+def _requantized(total: Value, scale: Value, zero_point: Value) -> Value:
+    scaled = total.astype(FLOAT32) * scale
+    if zero_point.dtype.is_float:
+        return apply("cast_saturate", scaled + widened(zero_point), dtype=zero_point.dtype)
+    return apply("quantize", scaled, full((), 1.0, FLOAT32), zero_point)
+
+
+@operator("MatMulInteger")
+def matmul_integer(
+    A: Value, B: Value, a_zero_point: Value | None = None, b_zero_point: Value | None = None
+) -> Value:
+    """`(A - a_zero_point) @ (B - b_zero_point)`, exact in int32.
+
+    A vector of zero points belongs to the rows of A, or to the columns of B.
+    """
+    return product(_centred(A, a_zero_point, -2), _centred(B, b_zero_point, -1))
+
+
+@operator("QLinearMatMul")
+def qlinear_matmul(
+    a: Value,
+    a_scale: Value,
+    a_zero_point: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero_point: Value,
+    y_scale: Value,
+    y_zero_point: Value,
+) -> Value:
+    """The product of two quantized matrices, quantized again."""
+    if a.dtype.is_float != b.dtype.is_float:
+        raise UnsupportedError("a float8 matrix times an integer one is not supported")
+    y = matmul_integer(a, b, a_zero_point, b_zero_point)
+    scale = widened(_along(a_scale, y.rank, -2)) * widened(_along(b_scale, y.rank, -1))
+    scale = apply("div_exact", scale, widened(_along(y_scale, y.rank, -2)))
+    return _requantized(y, scale.broadcast_to(y.shape), _along(y_zero_point, y.rank, -2))
+
+
+@operator("ConvInteger")
+def conv_integer(
+    x: Value,
+    w: Value,
+    x_zero_point: Value | None = None,
+    w_zero_point: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sizes = None,
+    group: int = 1,
+    kernel_shape: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Value:
+    """Conv of `x - x_zero_point` with `w - w_zero_point`, exact in int32."""
+    kernel = kernel_of(x, w, kernel_shape, group)
+    if x_zero_point and x_zero_point.size != 1:
+        raise InvalidArgumentError("x_zero_point must be a single value")
+    at = window(x.shape[2:], kernel, strides, dilations, pads, auto_pad)
+    weights = _centred(channels_last(w), w_zero_point, -3)
+    return convolve(_centred(x, x_zero_point, -1), weights, at, group)
+
+
+@operator("QLinearConv")
+def qlinear_conv(
+    x: Value,
+    x_scale: Value,
+    x_zero_point: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero_point: Value,
+    y_scale: Value,
+    y_zero_point: Value,
+    B: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sizes = None,
+    group: int = 1,
+    kernel_shape: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Value:
+    """Conv of quantized tensors, quantized again. The weights may have a scale for each filter."""
+    y = conv_integer(
+        x,
+        w,
+        x_zero_point,
+        w_zero_point,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    y = y + per_filter(B, y, "B") if B else y
+    w_scale = w_scale.reshape(()) if w_scale.size == 1 else per_filter(w_scale, y, "w_scale")
+    scale = apply("div_exact", x_scale.reshape(()) * w_scale, y_scale.reshape(()))
+    return _requantized(y, scale, y_zero_point.reshape(()))
+
+
+@operator("MatMulNBits", domain="com.microsoft")
+def matmul_nbits(
+    A: Value,
+    B: Value,
+    scales: Value,
+    zero_points: Value | None = None,
+    g_idx: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Value:
+    """`A @ W.T + bias`, where B packs the `[N, K]` weights W in blocks along K, each with a scale.
+
+    It computes in float32 whatever the `accuracy_level`.
+    """
+    if g_idx or bits not in (2, 4, 8):
+        raise UnsupportedError("g_idx, and bits other than 2, 4 and 8, are not supported")
+    if not A.dtype.is_float or not scales.dtype.is_float or B.dtype is not UINT8:
+        raise InvalidArgumentError("A and scales must be floats, and B must be uint8")
+    if block_size < 1 or block_size * bits % 8 != 0 or min(K, N) < 1:
+        raise InvalidArgumentError("K and N must be positive, and a block must be whole bytes")
+    blocks = ceil_div(K, block_size)
+    if B.size * 8 != N * blocks * block_size * bits or scales.size != N * blocks:
+        raise InvalidArgumentError(f"B and scales must hold {blocks} blocks for each of {N} rows")
+
+    def by_block(values: Value) -> Value:
+        if values.size % N != 0 or values.size // N < blocks:
+            raise InvalidArgumentError(f"zero_points must hold {blocks} values for each row")
+        spread = values.view_axes(
+            [Axis(N, values.size // N), Axis(blocks * block_size, 1, block_size)]
+        )
+        return spread.astype(FLOAT32)
+
+    if zero_points and zero_points.dtype is UINT8:
+        zero_points = reinterpreted(zero_points, RAW[bits])
+    codes = reinterpreted(B, RAW[bits]).reshape([N, blocks * block_size]).astype(FLOAT32)
+    weights = (codes - (by_block(zero_points) if zero_points else 1 << bits - 1)) * by_block(scales)
+    y = product(A, swap_last(weights.narrow(1, 0, K)))
+    return (y + widened(bias) if bias else y).astype(A.dtype)

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+from guarded import check, random_array, run
+from hypothesis import given
+from hypothesis import strategies as st
+
+LENGTHS = st.sampled_from([1, 3, 37, 150])
+
+
+@given(LENGTHS, LENGTHS, st.sampled_from([(8, 20), (32, 32), (6, 6)]), st.booleans(), st.data())
+def test_attention(any_device, queries, keys, sizes, is_causal, data):
+    heads, shared = data.draw(st.sampled_from([(2, 2), (4, 2), (3, 1)]))
+    inputs = [
+        random_array((2, heads, queries, sizes[0]), "float32"),
+        random_array((2, shared, keys, sizes[0]), "float32", 1),
+        random_array((2, shared, keys, sizes[1]), "float32", 2),
+    ]
+    if data.draw(st.booleans()):
+        inputs.append(random_array((2, 1, queries, keys), "float32", 3) > -1)
+    ran = check(any_device, "Attention", inputs, {"is_causal": int(is_causal)})
+    assert ("attention" in ran) == (sizes[0] % 4 == 0)
+
+
+def test_heads_side_by_side_are_neither_split_nor_merged_by_a_copy(device):
+    inputs = [random_array((3, 130, 128), "float32", seed) for seed in range(3)]
+    attributes = {"q_num_heads": 2, "kv_num_heads": 2}
+    assert check(device, "Attention", inputs, attributes, threads=8192) == "attention"
+
+
+@pytest.mark.parametrize("size", [8, 6])
+def test_the_lowest_float_masks_and_a_row_of_it_averages(device, size):
+    q, k, v = (random_array((1, 1, 5, size), "float32", seed) for seed in range(3))
+    mask = np.full((5, 5), np.finfo(np.float32).min, np.float32)
+    mask[0, 2] = 0
+    (y,), _ = run(device, "Attention", [q, k, v, mask])
+    np.testing.assert_allclose(y[0, 0, :2], [v[0, 0, 2], v[0, 0].mean(0)], atol=1e-6)

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from guarded import check, random_array, run
+from hypothesis import given
+from hypothesis import strategies as st
+
+EXACT = {"exact": True}
+
+
+def whole(shape, seed=0):
+    return random_array(shape, "int8", seed, spread=3).astype(np.float32)
+
+
+@st.composite
+def problems(draw):
+    rank = draw(st.integers(1, 3))
+
+    def each(low, high, count=rank):
+        return [draw(st.integers(low, high)) for _ in range(count)]
+
+    group, channels = draw(st.sampled_from([1, 1, 3])), draw(st.sampled_from([1, 3, 8]))
+    attributes = {"strides": each(1, 2), "dilations": each(1, 2), "pads": each(0, 2, 2 * rank)}
+    x = whole((draw(st.integers(1, 2)), group * channels, *each(5, (40, 14, 7)[rank - 1])))
+    filters = draw(st.sampled_from([1, 2, 7, 36]))
+    return x, group, channels, filters, each(1, 3), {**attributes, "group": group}
+
+
+@given(problems(), st.sampled_from(["auto", "64"]), st.sampled_from([0, 2]))
+def test_conv(any_device, problem, tile, splits):
+    x, group, channels, filters, kernel, attributes = problem
+    inputs = [x, whole((group * filters, channels, *kernel), 1), whole((group * filters,), 2)]
+    check(any_device, "Conv", inputs, attributes, tolerance=EXACT, tile=tile, splits=splits)
+
+
+@given(problems())
+def test_conv_transpose_is_the_adjoint_of_conv(device, problem):
+    x, group, channels, filters, kernel, attributes = problem
+    weights = whole((group * channels, filters, *kernel), 1)
+    (y,), _ = run(device, "ConvTranspose", [x, weights], attributes)
+    probe = whole(y.shape, 2)
+    (back,), _ = run(device, "Conv", [probe, weights], attributes)
+    assert np.vdot(y.astype(int), probe.astype(int)) == np.vdot(back.astype(int), x.astype(int))
+
+
+@pytest.mark.parametrize("tile", ["32", "64", "128"])
+@pytest.mark.parametrize(("side", "kernel"), [(8, 1), (7, 3)])
+def test_every_tile(device, tile, side, kernel):
+    inputs = [whole((3, 40, side, side)), whole((130, 40, kernel, kernel), 1)]
+    attributes = {"auto_pad": "SAME_UPPER"}
+    ran = check(device, "Conv", inputs, attributes, tolerance=EXACT, tile=tile, splits=1)
+    assert ran.endswith(f"conv-{tile}")
+
+
+def test_depthwise_is_direct(device):
+    inputs = [whole((2, 19, 9, 11)), whole((19, 1, 3, 3), 1)]
+    attributes = {"group": 19, "pads": [1] * 4}
+    assert check(device, "Conv", inputs, attributes, tolerance=EXACT) == "conv-direct"
+
+
+def test_conv_integer_pads_with_the_zero_point(device):
+    x, w = random_array((2, 8, 9, 9), "uint8", 0, 255), random_array((12, 8, 3, 3), "int8", 1, 128)
+    zeros = [np.uint8(131), random_array((12,), "int8", 2)]
+    (y,), _ = run(device, "ConvInteger", [x, w, *zeros], {"pads": [1] * 4})
+    centred = np.pad(x.astype(int) - 131, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    patches = np.lib.stride_tricks.sliding_window_view(centred, (3, 3), (2, 3))
+    weights = w.astype(int) - zeros[1].reshape(12, 1, 1, 1)
+    np.testing.assert_array_equal(y, np.einsum("nchwij,fcij->nfhw", patches, weights))
