@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -85,6 +85,9 @@ def read_graph(proto: onnx.GraphProto | onnx.FunctionProto, opsets: Mapping[str,
         constants = {tensor.name: read_tensor(tensor) for tensor in proto.initializer}
         if proto.sparse_initializer:
             raise UnsupportedError("sparse initializers are not supported")
+        for info in (*proto.input, *proto.output):
+            if (kind := info.type.WhichOneof("value")) not in (None, "tensor_type"):
+                raise UnsupportedError(f"{info.name!r} has a {kind}; only tensors are supported")
         inputs = tuple(info.name for info in proto.input if info.name not in constants)
         outputs = tuple(info.name for info in proto.output)
     else:
@@ -98,7 +101,26 @@ def read_graph(proto: onnx.GraphProto | onnx.FunctionProto, opsets: Mapping[str,
         else:
             nodes.append(node)
     shared = {name: Constant(array, as_dtype(array.dtype)) for name, array in constants.items()}
-    return Graph(inputs, outputs, tuple(nodes), opsets, shared)
+    return Graph(inputs, outputs, _with_log_sum_exp(nodes), opsets, shared)
+
+
+def _with_log_sum_exp(nodes: Sequence[Node]) -> tuple[Node, ...]:
+    """Log(ReduceSum(Exp(x))) as one node, which neither overflows nor rounds a sum near 1 to 1."""
+    producers = {name: node for node in nodes for name in node.outputs}
+
+    def source(node: Node | None, op: str) -> Node | None:
+        found = producers.get(node.inputs[0]) if node and node.inputs else None
+        return found if found and (found.domain, found.op) == ("", op) else None
+
+    def rewritten(node: Node) -> Node:
+        total = source(node, "ReduceSum") if (node.domain, node.op) == ("", "Log") else None
+        exp = source(total, "Exp")
+        if total is None or exp is None:
+            return node
+        inputs = (*exp.inputs, *total.inputs[1:])
+        return Node("ReduceLogSumExp", inputs, node.outputs, total.attributes, name=node.name)
+
+    return tuple(map(rewritten, nodes))
 
 
 def read_node(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> Node:

@@ -85,7 +85,7 @@ def _product(x: Value, axes: Sequence[int]) -> Value:
 
 
 def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
-    return fold(x.astype(FLOAT32), axes, reducer.exponentials(FLOAT32), FLOAT32, -inf)
+    return fold(x.astype(FLOAT32), axes, reducer.log_exponentials(FLOAT32), FLOAT32, -inf)
 
 
 def _sum_of_magnitudes(x: Value, axes: Sequence[int]) -> Value:

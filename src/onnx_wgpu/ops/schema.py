@@ -15,7 +15,7 @@ from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.runtime.value import Value
 
 #: Integer attributes that name an element type, for which a NumPy dtype will do as well.
-_TYPE_ATTRIBUTES = {
+TYPE_ATTRIBUTES = {
     "dtype",
     "output_datatype",
     "output_dtype",
@@ -91,7 +91,7 @@ def checked_attributes(schema: OpSchema | None, attributes: Mapping[str, Any]) -
         if value is None:
             continue
         kind = "INT" if name == "outputs" else _attribute_kinds(schema).get(name)
-        if name in _TYPE_ATTRIBUTES and not isinstance(value, int | np.integer):
+        if name in TYPE_ATTRIBUTES and not isinstance(value, int | np.integer):
             value = as_dtype(value).onnx
         if kind in _READERS:
             wanted, read = _READERS[kind]

@@ -60,7 +60,9 @@ class Normalize(Call):
 
     @property
     def reducer(self) -> reducers.Reducer:
-        if self.transform in ("softmax", "log_softmax"):
+        if self.transform == "log_softmax":
+            return reducers.log_exponentials(FLOAT32)
+        if self.transform == "softmax":
             return reducers.exponentials(FLOAT32)
         if self.transform in ("rms", "unit_norm"):
             return reducers.norm(FLOAT32)

@@ -58,3 +58,8 @@ def moments(dtype: DType) -> Reducer:
 def exponentials(dtype: DType) -> Reducer:
     """The maximum, and the sum of exp(x - maximum). `finish` gives log(sum(exp(x)))."""
     return Reducer("exponentials", dtype, 8)
+
+
+def log_exponentials(dtype: DType) -> Reducer:
+    """As `exponentials` with the sum less 1, so that a logarithm near 0 keeps its precision."""
+    return Reducer("log_exponentials", dtype, 8)
