@@ -15,7 +15,7 @@ from onnx_wgpu.ops.sampling_grid import Grid, Scale, grid
 from onnx_wgpu.runtime.value import Value, apply, coordinates, full, invoke
 
 #: How far each filter reaches, in input elements.
-_RADII = {"linear": 1, "cubic": 2}
+RADII = {"linear": 1, "cubic": 2}
 _POLICIES = ("stretch", "not_larger", "not_smaller")
 
 
@@ -40,7 +40,7 @@ def resize(
 
     `mode` is "nearest", "linear" or "cubic". Integers are interpolated in float32, then rounded.
     """
-    if mode != "nearest" and mode not in _RADII:
+    if mode != "nearest" and mode not in RADII:
         raise InvalidArgumentError(f"mode {mode!r} is not 'nearest', 'linear' or 'cubic'")
     chosen = normalize_axes(axes or range(X.rank), X.rank)
     targets = _targets([X.shape[axis] for axis in chosen], scales, sizes, keep_aspect_ratio_policy)
@@ -70,10 +70,10 @@ def resize(
             before, after = y.shape[:axis], y.shape[axis + 1 :]
             call = Resample(y.shape[axis], shape[axis], prod(after))
             (y,) = invoke(call, [y, sources, weights], ((*before, shape[axis], *after), FLOAT32))
-        y = _rounded(y, X.dtype)
+        y = rounded(y, X.dtype)
     for axis, own in grids.items() if crops else ():
         outside = _along(own.outside(), axis, X.rank)
-        y = apply("where", outside, _rounded(full((), extrapolation_value, FLOAT32), X.dtype), y)
+        y = apply("where", outside, rounded(full((), extrapolation_value, FLOAT32), X.dtype), y)
     return y
 
 
@@ -170,28 +170,34 @@ def _filter(
     own: Grid, mode: str, width: Scale, a: float, exclude_outside: bool
 ) -> tuple[Value, Value]:
     """Sources and weights, as [taps, outputs], of a filter that is stretched by `width`."""
-    reach = ceil_div(_RADII[mode] * width.numerator, width.denominator)
+    reach = ceil_div(RADII[mode] * width.numerator, width.denominator)
     floor, fraction = own.split()
     offsets = coordinates([2 * reach, 1], 0).astype(INT64) + (1 - reach)
     sources = offsets + floor
-    d = apply("abs", offsets.astype(FLOAT32) - fraction)
-    if reach > _RADII[mode]:
+    d = offsets.astype(FLOAT32) - fraction
+    if reach > RADII[mode]:
         d = d * width.denominator / width.numerator
-    if mode == "linear":
-        weights = apply("max", 1 - d, 0)
-    else:
-        near = (d - 1) * (((a + 2) * d - 1) * d - 1)
-        far = a * (d - 1) * (d - 2) * (d - 2)
-        weights = apply("where", d <= 1, near, apply("where", d < 2, far, 0))
+    weights = filter_weights(d, mode, a)
     if exclude_outside:
         weights = apply("where", (sources >= 0) & (sources < own.size), weights, 0)
-    if exclude_outside or reach > _RADII[mode]:
+    if exclude_outside or reach > RADII[mode]:
         sums = total(weights, [0])
         weights = weights / apply("where", apply("equal", sums, 0, dtype=BOOL), 1, sums)
     return _clamped(sources, own.size), weights
 
 
-def _rounded(y: Value, dtype: DType) -> Value:
+def filter_weights(offsets: Value, mode: str, a: float) -> Value:
+    """The linear filter, or the cubic one with the coefficient `a`."""
+    d = apply("abs", offsets)
+    if mode == "linear":
+        return apply("max", 1 - d, 0)
+    near = (d - 1) * (((a + 2) * d - 1) * d - 1)
+    far = a * (d - 1) * (d - 2) * (d - 2)
+    return apply("where", d <= 1, near, apply("where", d < 2, far, 0))
+
+
+def rounded(y: Value, dtype: DType) -> Value:
+    """An interpolated float32 in the type of its source. Integers saturate."""
     if dtype.is_integer:
         low, high = dtype.limits
         y = apply("min", apply("max", apply("round", y), float(low)), float(high))

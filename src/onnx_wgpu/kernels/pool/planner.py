@@ -1,4 +1,4 @@
-"""Plans a pool. Neighbouring threads take neighbouring outputs, so their windows share cache lines."""
+"""Plans a pool. Neighbouring threads take neighbouring outputs, whose windows share cache lines."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
