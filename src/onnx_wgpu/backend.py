@@ -23,20 +23,21 @@ class PreparedModel(BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a mapping by name, or the inputs in order. Outputs index by position or name."""
-        graph = self._session.graph
+        names = [argument.name for argument in self._session.get_inputs()]
         if not isinstance(inputs, Mapping):
             values = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
-            if len(values) != len(graph.inputs):
+            if len(values) != len(names):
                 raise InvalidArgumentError(
-                    f"the model takes {len(graph.inputs)} inputs, not {len(values)}"
+                    f"the model takes {len(names)} inputs, not {len(values)}"
                 )
-            inputs = dict(zip(graph.inputs, values, strict=True))
+            inputs = dict(zip(names, values, strict=True))
         feeds = {
             name: read_tensor(value) if isinstance(value, onnx.TensorProto) else value
             for name, value in inputs.items()
         }
         outputs = self._session.run(None, feeds)
-        return namedtupledict("Outputs", graph.outputs)(*outputs)  # type: ignore[no-any-return]
+        names = [argument.name for argument in self._session.get_outputs()]
+        return namedtupledict("Outputs", names)(*outputs)  # type: ignore[no-any-return]
 
 
 def supports_device(device: str) -> bool:

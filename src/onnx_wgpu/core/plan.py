@@ -26,6 +26,9 @@ class Constant:
     #: Repacked forms of this data, by a name for the repacking.
     derived: dict[object, "Constant"] = field(default_factory=dict, repr=False)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Constant, (self.array, self.dtype)
+
 
 @dataclass(frozen=True, eq=False)
 class Shader:

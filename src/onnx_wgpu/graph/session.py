@@ -1,33 +1,136 @@
 """The public InferenceSession."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import onnx
-
+from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
+from onnx_wgpu.graph.loading import Model, ModelSource, load_model
+from onnx_wgpu.graph.ordering import pruned
+from onnx_wgpu.graph.rewriting import rewritten
+from onnx_wgpu.graph.signature import NodeArg
+from onnx_wgpu.graph.support import unknown_operator
 from onnx_wgpu.ops.interpreter import Scope
-from onnx_wgpu.ops.nodes import read_graph, read_opsets
+from onnx_wgpu.ops.nodes import Graph
 from onnx_wgpu.runtime.cache import BoundedCache
 from onnx_wgpu.runtime.device import Device, default_device
-from onnx_wgpu.runtime.program import Stage, run_cached
-from onnx_wgpu.runtime.tensor import asarray, to_numpy
+from onnx_wgpu.runtime.generalization import CompiledFunction
+from onnx_wgpu.runtime.tensor import Tensor, to_numpy
+from onnx_wgpu.runtime.value import Value
 
-MAX_PROGRAMS = 64
+#: Choices of outputs, and of optional inputs, that keep their plans.
+MAX_VARIANTS = 16
+_NAMES_LISTED = 12
 
 
 class InferenceSession:
-    def __init__(
-        self, model: onnx.ModelProto, *, device: Device | None = None, fuse: bool = True
-    ) -> None:
-        self.graph = read_graph(model.graph, read_opsets(model.opset_import))
-        self._device = device or default_device()
-        self._scope = Scope(fuse=fuse)
-        self._programs: BoundedCache[object, Stage] = BoundedCache(MAX_PROGRAMS)
+    """A model, given by its path, its bytes or a ModelProto, ready to run. Threads may share it.
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
-        tensors = [asarray(input_feed[name], device=self._device) for name in self.graph.inputs]
-        results = run_cached(
-            self._programs, (), lambda *xs: self._scope.run(self.graph, xs), tensors, self._device
+    Without `fuse`, every node runs on its own and writes its outputs to memory.
+    """
+
+    def __init__(
+        self, model: ModelSource, *, device: Device | None = None, fuse: bool = True
+    ) -> None:
+        if not isinstance(device, Device | None):
+            raise InvalidArgumentError(f"device must be an ow.Device, not {device!r}")
+        self._open(load_model(model), device, fuse)
+
+    def _open(self, model: Model, device: Device | None, fuse: bool) -> None:
+        self._model, self._fuse = model, fuse
+        self._graph = rewritten(model.graph, fuse=fuse)
+        _refuse_unknown_operators(self._graph)
+        self._device = device or default_device()
+        self._is_on_default_device = device is None
+        self._variants: BoundedCache[object, CompiledFunction] = BoundedCache(MAX_VARIANTS)
+
+    def __getstate__(self) -> tuple[Model, str | None, bool]:
+        """The weights travel with it, so the model's file need not be on the other machine."""
+        return self._model, None if self._is_on_default_device else self._device.name, self._fuse
+
+    def __setstate__(self, state: tuple[Model, str | None, bool]) -> None:
+        model, adapter, fuse = state
+        is_default = adapter is None or adapter == default_device().name
+        self._open(model, None if is_default else Device(adapter), fuse)
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The `name`, `type` and `shape` of each input that must be fed."""
+        return [replace(arg, shape=list(arg.shape)) for arg in self._model.inputs.values()]
+
+    def get_outputs(self) -> list[NodeArg]:
+        """The `name`, `type` and `shape` of each output."""
+        return [replace(arg, shape=list(arg.shape)) for arg in self._model.outputs]
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        *,
+        on_device: bool = False,
+    ) -> list[Any]:
+        """The named outputs, or all of them, for feeds that are arrays or Tensors.
+
+        They are NumPy arrays; or with `on_device`, Tensors that come without waiting.
+        """
+        function, tensors = self._bind(output_names, input_feed)
+        outputs = function(tensors)
+        return outputs if on_device else to_numpy(outputs)
+
+    def _bind(
+        self, output_names: Sequence[str] | None, feeds: Mapping[str, Any]
+    ) -> tuple[CompiledFunction, list[Tensor]]:
+        """What computes these outputs, and its arguments."""
+        model = self._model
+        if not isinstance(feeds, Mapping):
+            raise InvalidArgumentError("the feeds must be a dict from input names to arrays")
+        if not isinstance(output_names, list | tuple | None):
+            raise InvalidArgumentError("output_names must be a list of names, or None for all")
+        declared = model.inputs
+        if feeds.keys() != declared.keys():
+            optional = {name: arg for name, arg in model.optional_inputs.items() if name in feeds}
+            declared = {**declared, **optional}
+            _check_names("input", list(feeds), list(declared))
+            if missing := [name for name in declared if name not in feeds]:
+                raise InvalidArgumentError(f"no feed was given for {_listed(missing)}")
+        if output_names:
+            _check_names("output", output_names, model.graph.outputs)
+        key = tuple(declared), tuple(output_names or model.graph.outputs)
+        function = self._variants.get(key)
+        if function is None:
+            traced = partial(_apply, self._graph_for(*key), self._fuse)
+            self._variants.put(key, function := CompiledFunction(traced, self._device))
+        return function, [arg.accept(feeds[name], self._device) for name, arg in declared.items()]
+
+    def _graph_for(self, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> Graph:
+        graph = self._graph
+        if inputs != graph.inputs:
+            # A feed replaces an initializer, which the rewrites took for a constant.
+            graph = self._model.graph
+            constants = {name: c for name, c in graph.constants.items() if name not in inputs}
+            graph = rewritten(replace(graph, inputs=inputs, constants=constants), fuse=self._fuse)
+        return pruned(graph, outputs)
+
+
+def _apply(graph: Graph, fuse: bool, *inputs: Value) -> list[Value]:
+    return Scope(fuse=fuse).run(graph, inputs)
+
+
+def _refuse_unknown_operators(graph: Graph) -> None:
+    reasons = ((node, unknown_operator(node, graph.opsets)) for node in graph.nodes)
+    refused = [f"{node.label}: {reason}" for node, reason in reasons if reason]
+    if refused:
+        others = f"; `onnx-wgpu inspect` lists all {len(refused)} such nodes" * (len(refused) > 1)
+        raise UnsupportedError(refused[0] + others)
+
+
+def _check_names(kind: str, given: Sequence[object], known: Sequence[str]) -> None:
+    if unknown := [name for name in given if name not in known]:
+        raise InvalidArgumentError(
+            f"the model has no {kind} {_listed(unknown)}; it has {_listed(known) or 'none'}"
         )
-        outputs = dict(zip(self.graph.outputs, results, strict=True))
-        return to_numpy([outputs[name] for name in output_names or self.graph.outputs])
+
+
+def _listed(names: Sequence[object]) -> str:
+    rest = len(names) - _NAMES_LISTED
+    return ", ".join(map(repr, names[:_NAMES_LISTED])) + (f" and {rest} more" if rest > 0 else "")

@@ -101,7 +101,7 @@ class Kernel:
         """`fail(p.<name>)` makes the results raise InvalidArgumentError with this message."""
         failures = self._context.failures
         code = len(failures) + 1
-        failures[code] = f"{self._context.origin}: {message}" if self._context.origin else message
+        failures[code] = f"{self._context.origin}: " + message if self._context.origin else message
         self._parameters[name] = code
         self._can_fail = True
 

@@ -14,6 +14,7 @@ import numpy as np
 from onnx_wgpu.core.dtypes import Array, DType
 from onnx_wgpu.core.layout import Layout
 from onnx_wgpu.core.plan import Constant
+from onnx_wgpu.core.symbolic import any_symbolic
 from onnx_wgpu.runtime.value import Fill, Iota, Map, Value, View
 
 #: Tensors of up to this many elements may be shapes, axes or pads. Larger ones are data.
@@ -34,7 +35,7 @@ def fold_shapes(
     if not all(isinstance(v.source, Constant) and v.size <= SHAPE_ELEMENTS for v in given):
         return results
     room = max(GROWN_ELEMENTS, sum(value.size for value in given))
-    if any(result.size > room for result in results):
+    if any(any_symbolic(result.shape) or result.size > room for result in results):
         return results
     return fold(op, given, attributes, results)
 
@@ -51,16 +52,24 @@ def fold(
                 arrays = [_KERNELS[op](*map(_evaluate, inputs), **attributes)]
             else:
                 arrays = [_evaluate(result) for result in results]
+        arrays = [_typed(array, result) for array, result in zip(arrays, results, strict=True)]
     except _NotExact:
         return results
     return [
-        Value(result.shape, result.dtype, Constant(_typed(array, result), result.dtype))
+        Value(result.shape, result.dtype, Constant(array, result.dtype))
         for array, result in zip(arrays, results, strict=True)
     ]
 
 
 def _typed(array: Any, like: Value) -> Array:
-    return np.asarray(array, like.dtype.numpy, order="C").reshape(like.shape)
+    array = np.asarray(array).reshape(like.shape)
+    if array.dtype == object:
+        low, high = like.dtype.limits
+        if not all(low <= size <= high for size in array.flat):
+            raise _NotExact
+        if any_symbolic(array.flat):
+            return array
+    return np.asarray(array, like.dtype.numpy, order="C")
 
 
 def _evaluate(value: Value) -> Array:
@@ -76,7 +85,7 @@ def _evaluate(value: Value) -> Array:
         case View(base, layout):
             return _viewed(_evaluate(base), layout).reshape(value.shape)
         case Map(expr, args) if expr.op == "cast":
-            return _cast(_evaluate(args[0]), value.dtype).reshape(value.shape)
+            return _typed(_cast(_evaluate(args[0]), value.dtype), value)
         case Map(expr, args) if expr.op in _MAPS and all(_is_native(a.dtype) for a in args):
             return _typed(_MAPS[expr.op](*(_evaluate(a).reshape(-1) for a in args)), value)
     raise _NotExact
@@ -101,6 +110,8 @@ def _is_native(dtype: DType) -> bool:
 def _cast(array: Array, dtype: DType) -> Array:
     if array.dtype.isbuiltin != 1 or not _is_native(dtype):
         raise _NotExact
+    if array.dtype == object and dtype.is_integer:
+        return array
     if array.dtype.kind == "f" and dtype.is_integer:
         low, high = dtype.limits
         if not (low <= float(array.min()) and float(array.max()) < high):

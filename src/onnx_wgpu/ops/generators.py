@@ -26,7 +26,7 @@ def constant_of_shape(input: Value, *, value: Array | float | None = None) -> Va
 def range(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
     """`start`, `start + delta` and so on, up to but not including `limit`."""
     first, last, step = start.item(), limit.item(), delta.item()
-    if step == 0 or not all(math.isfinite(number) for number in (first, last, step)):
+    if step == 0 or (start.dtype.is_float and not all(map(math.isfinite, (first, last, step)))):
         raise InvalidArgumentError("start, limit and delta must be finite, and delta not 0")
     dtype = start.dtype
     if dtype.is_float:

@@ -6,6 +6,7 @@ from math import prod
 from onnx_wgpu.core.dtypes import UINT32
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.shapes import Shape, contiguous_strides, normalize_axis
+from onnx_wgpu.core.symbolic import Text
 from onnx_wgpu.kernels.gather import Take
 from onnx_wgpu.runtime.value import Iota, Value, apply, full, invoke
 
@@ -24,8 +25,9 @@ def offset_by(base: Value, index: Value, size: int, stride: int) -> Value:
 
 
 def bad_index(sizes: Sequence[int]) -> str:
-    listed = f"an axis of size {sizes[0]}" if len(sizes) == 1 else f"axes of sizes {list(sizes)}"
-    return f"an index is out of range for {listed}"
+    places = ", ".join(["{}"] * len(sizes))
+    listed = f"an axis of size {places}" if len(sizes) == 1 else f"axes of sizes [{places}]"
+    return Text(f"an index is out of range for {listed}", *sizes)
 
 
 def take(

@@ -61,14 +61,17 @@ class Stage:
         ]
 
 
+#: The stages of one run, each with the bytes that it read.
+Path = list[tuple[Stage, bytes]]
+
+
 class Trace(NamedTuple):
     """One run of a function."""
 
     outputs: list[Tensor]
     #: Each Plan that ran, with its inputs: what the timer takes.
     runs: list[Run]
-    #: Each stage, with the bytes that it read.
-    path: list[tuple[Stage, bytes]]
+    path: Path
 
 
 def trace(
@@ -146,7 +149,15 @@ def run_cached(
 ) -> list[Tensor]:
     """Replay `function` if it was traced for such tensors. `name` is all else it depends on."""
     key = name, *[(tensor.shape, tensor.element_type, tensor.device) for tensor in tensors]
-    stage = programs.get(key)
+    outputs = replay(programs.get(key), tensors, device)
+    if outputs is None:
+        outputs, _, path = trace(function, tensors, device)
+        remember(programs, key, path)
+    return outputs
+
+
+def replay(stage: Stage | None, tensors: Sequence[Tensor], device: Device) -> list[Tensor] | None:
+    """The outputs of the program that starts at `stage`, or None if it takes a new branch."""
     registers = list(tensors)
     while stage is not None:
         results = stage.run(registers, device)
@@ -154,13 +165,13 @@ def run_cached(
             return results
         registers += results
         stage = stage.branches.get(registers[stage.reads].numpy().tobytes())
+    return None
 
-    traced = trace(function, tensors, device)
+
+def remember(programs: BoundedCache[object, Stage], key: object, path: Path) -> None:
     branches: BoundedCache = programs  # type: ignore[type-arg]
-    branch: object = key
-    for stage, data in traced.path:
-        known = branches.get(branch)
-        if known is None:
-            branches.put(branch, known := stage)
-        branches, branch = known.branches, data
-    return traced.outputs
+    for stage, data in path:
+        known = branches.get(key)
+        if known is None or (known.reads, known.results) != (stage.reads, stage.results):
+            branches.put(key, known := stage)
+        branches, key = known.branches, data

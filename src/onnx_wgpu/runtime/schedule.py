@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.errors import Error
 from onnx_wgpu.core.plan import Binding, Dispatch, Plan
+from onnx_wgpu.core.symbolic import largest, unguarded
 from onnx_wgpu.core.tuning import Tuning
 from onnx_wgpu.kernels.call import Context, Launch
 from onnx_wgpu.kernels.map import plan_map
@@ -67,7 +68,8 @@ def _share_scratch(launches: Sequence[Launch], numbers: dict[Storage, int]) -> t
     """Number the remaining storages, and return the sizes of the buffers that they share.
 
     Largest first, each takes the first buffer that is idle all its life. So a buffer is as large as
-    its first tenant, and the buffers come out in falling order of size.
+    its first tenant, and the buffers come out in falling order of size. Symbolic sizes may
+    leave that order, which costs only memory.
     """
     lives: dict[Storage, tuple[int, int]] = {}
     for time, launch in enumerate(launches):
@@ -78,13 +80,14 @@ def _share_scratch(launches: Sequence[Launch], numbers: dict[Storage, int]) -> t
     first_number = len(numbers)
     sizes: list[int] = []
     busy: list[int] = []  # A bit for each launch.
-    for storage in sorted(lives, key=lambda storage: storage.nbytes, reverse=True):
+    for storage in sorted(lives, key=lambda storage: unguarded(storage.nbytes), reverse=True):
         born, dies = lives[storage]
         life = (1 << dies + 1) - (1 << born)
         slot = next((i for i, taken in enumerate(busy) if not taken & life), len(busy))
         if slot == len(busy):
             sizes.append(storage.nbytes)
             busy.append(0)
+        sizes[slot] = largest(sizes[slot], storage.nbytes)
         busy[slot] |= life
         numbers[storage] = first_number + slot
     return tuple(sizes)

@@ -1,0 +1,93 @@
+"""The operators that `patterns.py` writes. Each falls back on the `steps` that it stands for.
+
+`rank` is that of the pattern's constants: if it is above the data's, they change the shape.
+"""
+
+from collections.abc import Sequence
+from math import isfinite
+from typing import Any
+
+from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from onnx_wgpu.ops.activations import gelu
+from onnx_wgpu.ops.interpreter import Subgraph
+from onnx_wgpu.ops.matrices import swap_last
+from onnx_wgpu.ops.normalization import normalized
+from onnx_wgpu.ops.registry import operator
+from onnx_wgpu.ops.self_attention import attention
+from onnx_wgpu.runtime.value import Map, Value, View
+
+DOMAIN = "onnx_wgpu.fused"
+_FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
+
+
+@operator("Normalization", domain=DOMAIN)
+def _normalization(
+    x: Value, *, axes: Sequence[int], kind: Any, epsilon: float, rank: int, steps: Subgraph
+) -> Sequence[Value]:
+    own = sorted({axis % x.rank for axis in axes if -x.rank <= axis < x.rank})
+    if x.dtype not in _FLOATS or rank > x.rank or len(own) != len(axes):
+        return steps()
+    return [normalized(x, own, kind, epsilon).astype(x.dtype)]
+
+
+@operator("Gelu", domain=DOMAIN)
+def _gelu(x: Value, *, form: str, rank: int, steps: Subgraph) -> Sequence[Value]:
+    return [gelu(x, approximate=form)] if x.dtype in _FLOATS and rank <= x.rank else steps()
+
+
+@operator("Attention", domain=DOMAIN)
+def _attention(
+    q: Value,
+    transposed_k: Value,
+    v: Value,
+    mask: Value | None = None,
+    factor: Value | None = None,
+    divisor: Value | None = None,
+    *,
+    axis: int,
+    rank: int,
+    steps: Subgraph,
+) -> Sequence[Value]:
+    given = [x for x in (q, transposed_k, v, mask, factor, divisor) if x]
+    if (
+        q.dtype not in _FLOATS
+        or q.rank not in (3, 4)
+        or axis not in (-1, q.rank - 1)
+        or rank > q.rank
+        or any(x.dtype is not q.dtype or x.rank > q.rank or x.size == 0 for x in given)
+        or transposed_k.shape[:-1] != (*q.shape[:-2], q.shape[-1])
+        or v.shape[:-1] != (*q.shape[:-2], transposed_k.shape[-1])
+    ):
+        return steps()
+    scores = (*q.shape[:-1], transposed_k.shape[-1])
+    sizes = zip(mask.shape[::-1] if mask else (), scores[::-1], strict=False)
+    times, over = (_number(x) if x else 1.0 for x in (factor, divisor))
+    if times is None or over is None or any(own not in (1, size) for own, size in sizes):
+        return steps()
+
+    (q, q_scale), (transposed_k, k_scale) = _unscaled(q), _unscaled(transposed_k)
+    inputs = [q, swap_last(transposed_k), v, *([mask.broadcast_to(scores)] if mask else [])]
+    if q.rank == 3:
+        inputs = [x.reshape([1, *x.shape]) for x in inputs]
+    y = attention(*inputs, scale=times / over * q_scale * k_scale)[0]
+    return [y.reshape([*scores[:-1], v.shape[-1]]) if q.rank == 3 else y]
+
+
+def _number(x: Value) -> float | None:
+    """The one positive number that every element is, if the host knows it."""
+    while isinstance(x.source, View):
+        x = x.source.base
+    if x.host is None or x.size != 1:
+        return None
+    number = float(x.host.item())
+    return number if isfinite(number) and number > 0 else None
+
+
+def _unscaled(x: Value) -> tuple[Value, float]:
+    """What was multiplied by a number to give `x`, and that number."""
+    if isinstance(x.source, Map) and x.source.expr.op in ("mul", "div"):
+        (a, b), divides = x.source.args, x.source.expr.op == "div"
+        for data, other in [(a, b)] if divides else [(a, b), (b, a)]:
+            if number := _number(other):
+                return data, 1 / number if divides else number
+    return x, 1.0

@@ -1,0 +1,98 @@
+"""Finds trees of nodes in a graph.
+
+A pattern is an `Op`, a `Number`, a list of alternatives, or a string. A string names any value, and
+must name the same one wherever it appears.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import isclose
+from typing import NamedTuple
+
+import ml_dtypes
+
+from onnx_wgpu.graph.ordering import producers, use_counts
+from onnx_wgpu.ops.nodes import Graph, Node
+
+_COMMUTATIVE = ("Add", "Mul")
+
+
+class Op:
+    """A node whose first inputs match these. With `label`, the match keeps it under that name."""
+
+    def __init__(self, op: str, *inputs: Pattern, label: str = "") -> None:
+        self.op, self.inputs, self.label = op, inputs, label
+
+
+class Number(NamedTuple):
+    """A float constant of one element: this value as nearly as its type allows, or any if None."""
+
+    value: float | None
+    label: str = ""
+
+
+Pattern = Op | Number | str | list["Pattern"]
+
+
+class Match(NamedTuple):
+    values: Mapping[str, str]
+    labelled: Mapping[str, Node]
+    nodes: frozenset[Node]
+    #: The highest rank among the numbers, to which they broadcast the result.
+    rank: int = 0
+
+
+class Matcher:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._made_by = producers(graph)
+        self._uses = use_counts(graph)
+
+    def matches(self, pattern: Pattern, root: Node) -> Iterator[Match]:
+        """The ways in which the pattern ends at `root` and nothing else needs its inner values."""
+        for match in self._match(pattern, root.outputs[0], Match({}, {}, frozenset())):
+            inside = [name for node in match.nodes for name in node.inputs]
+            inner = {node.outputs[0] for node in match.nodes - {root}}
+            is_private = all(inside.count(name) == self._uses[name] for name in inner)
+            if is_private and inner.isdisjoint(match.values.values()):
+                yield match
+
+    def _match(self, pattern: Pattern, name: str, match: Match) -> Iterator[Match]:
+        if isinstance(pattern, list):
+            for alternative in pattern:
+                yield from self._match(alternative, name, match)
+        elif isinstance(pattern, str):
+            if name and match.values.get(pattern, name) == name:
+                yield match._replace(values={**match.values, pattern: name})
+        elif isinstance(pattern, Number):
+            if self._is_number(name, pattern.value):
+                match = match._replace(rank=max(match.rank, self.graph.constants[name].array.ndim))
+                yield from self._match(pattern.label, name, match) if pattern.label else [match]
+        elif (node := self._made_by.get(name)) and (node.domain, node.op) == ("", pattern.op):
+            if len(node.outputs) != 1 or len(node.inputs) < len(pattern.inputs):
+                return
+            if pattern.label:
+                if match.labelled.get(pattern.label, node) is not node:
+                    return
+                match = match._replace(labelled={**match.labelled, pattern.label: node})
+            match = match._replace(nodes=match.nodes | {node})
+            yield from self._match_all(pattern.inputs, node.inputs, match)
+            if node.op in _COMMUTATIVE:
+                yield from self._match_all(pattern.inputs, node.inputs[::-1], match)
+
+    def _match_all(
+        self, patterns: Sequence[Pattern], names: Sequence[str], match: Match
+    ) -> Iterator[Match]:
+        if not patterns:
+            yield match
+            return
+        for further in self._match(patterns[0], names[0], match):
+            yield from self._match_all(patterns[1:], names[1:], further)
+
+    def _is_number(self, name: str, value: float | None) -> bool:
+        data = self.graph.constants.get(name)
+        if data is None or data.array.size != 1 or not data.dtype.is_float or data.dtype.bits < 16:
+            return False
+        tolerance = max(float(ml_dtypes.finfo(data.dtype.numpy).eps) / 2, 1e-6)
+        return value is None or isclose(float(data.array.item()), value, rel_tol=tolerance)

@@ -1,0 +1,105 @@
+"""Rewrites spelled-out normalizations, GELU and attention into single nodes.
+
+Sizes and ranks are not known yet. So each new node keeps the steps that it replaces, and takes
+those if its inputs turn out not to fit (see `fused.py`).
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from math import pi, sqrt
+from typing import Any
+
+from onnx_wgpu.graph.fused import DOMAIN
+from onnx_wgpu.graph.matching import Match, Matcher, Number, Op, Pattern
+from onnx_wgpu.ops.nodes import Graph, Node
+
+#: A fused operator, the pattern's names for its inputs, and its attributes.
+Fused = tuple[str, tuple[str, ...], Mapping[str, Any]]
+Rule = tuple[Pattern, Callable[[Match, Graph], Fused | None]]
+
+
+def _over_root_mean_square(x: Pattern) -> Pattern:
+    squares: Pattern = [Op("Pow", x, Number(2)), Op("Mul", x, x)]
+    mean = Op("ReduceMean", squares, label="mean of squares")
+    root = Op("Sqrt", Op("Add", mean, Number(None, "epsilon")))
+    return [Op("Div", x, root), Op("Mul", x, [Op("Reciprocal", root), Op("Div", Number(1), root)])]
+
+
+def _normalization(match: Match, graph: Graph) -> Fused | None:
+    """The scale and shift that follow fuse into the kernel's store, like any other map."""
+    axes, *others = {_kept_axes(mean, graph) for mean in match.labelled.values()}
+    epsilon = float(graph.constants[match.values["epsilon"]].array.item())
+    if others or not axes or not epsilon > 0:
+        return None
+    kind = "standardize" if "mean" in match.labelled else "rms"
+    return "Normalization", ("x",), dict(axes=axes, kind=kind, epsilon=epsilon, rank=match.rank)
+
+
+def _kept_axes(mean: Node, graph: Graph) -> tuple[int, ...] | None:
+    """The axes of a reduction that names them and keeps its rank."""
+    axes = mean.attributes.get("axes")
+    if len(mean.inputs) > 1 and mean.inputs[1] in graph.constants:
+        axes = tuple(graph.constants[mean.inputs[1]].array.reshape(-1).tolist())
+    is_list = isinstance(axes, tuple) and all(type(axis) is int for axis in axes)
+    return axes if is_list and mean.attributes.get("keepdims", 1) == 1 else None
+
+
+def _gelu(curve: Op, approximate: str) -> Rule:
+    gate, half = Op("Add", curve, Number(1)), Number(0.5)
+    pattern: Pattern = [
+        Op("Mul", Op("Mul", "x", gate), half),
+        Op("Mul", Op("Mul", "x", half), gate),
+        Op("Mul", Op("Mul", gate, half), "x"),
+    ]
+    return pattern, lambda match, _: ("Gelu", ("x",), dict(form=approximate, rank=match.rank))
+
+
+def _attention(match: Match, graph: Graph) -> Fused | None:
+    axis = match.labelled["softmax"].attributes.get("axis", -1 if graph.opsets[""] >= 13 else 1)
+    inputs = "q", "transposed k", "v", "mask", "factor", "divisor"
+    return "Attention", inputs, dict(axis=axis, rank=match.rank)
+
+
+_CENTRED = Op("Sub", "x", Op("ReduceMean", "x", label="mean"))
+_SCALED: Pattern = [Op("Div", "x", Number(sqrt(2))), Op("Mul", "x", Number(sqrt(0.5)))]
+_CUBE: Pattern = [Op("Pow", "x", Number(3)), Op("Mul", "x", Op("Mul", "x", "x"))]
+_CUBIC = Op("Mul", Op("Add", "x", Op("Mul", _CUBE, Number(0.044715))), Number(sqrt(2 / pi)))
+_PRODUCT = Op("MatMul", "q", "transposed k")
+_SCORES: Pattern = [Op("Mul", _PRODUCT, "factor"), Op("Div", _PRODUCT, "divisor"), _PRODUCT]
+_SOFTMAX = Op("Softmax", [Op("Add", _SCORES, "mask"), _SCORES], label="softmax")
+_WEIGHTS: Pattern = [Op("Where", Op("IsNaN", _SOFTMAX), Number(0), _SOFTMAX), _SOFTMAX]
+
+_RULES: list[Rule] = [
+    (_over_root_mean_square(_CENTRED), _normalization),
+    (_over_root_mean_square("x"), _normalization),
+    _gelu(Op("Erf", _SCALED), "none"),
+    _gelu(Op("Tanh", _CUBIC), "tanh"),
+    (Op("MatMul", _WEIGHTS, "v"), _attention),
+]
+_LAST_STEPS = ("Div", "Mul", "MatMul")
+
+
+def fuse_patterns(graph: Graph) -> Graph:
+    """The nodes that were replaced are left in, unused."""
+    if "" not in graph.opsets:
+        return graph
+    matcher = Matcher(graph)
+    nodes = tuple(
+        _fused(node, matcher) if node.op in _LAST_STEPS and node.outputs else node
+        for node in graph.nodes
+    )
+    return replace(graph, nodes=nodes, opsets={**graph.opsets, DOMAIN: 1})
+
+
+def _fused(root: Node, matcher: Matcher) -> Node:
+    graph = matcher.graph
+    for pattern, rewrite in _RULES:
+        for match in matcher.matches(pattern, root):
+            if fused := rewrite(match, graph):
+                op, names, attributes = fused
+                steps = tuple(node for node in graph.nodes if node in match.nodes)
+                original = Graph((), root.outputs, steps, graph.opsets)
+                inputs = tuple(match.values.get(name, "") for name in names)
+                attributes = {**attributes, "steps": original}
+                return Node(op, inputs, root.outputs, attributes, DOMAIN, root.name)
+    return root

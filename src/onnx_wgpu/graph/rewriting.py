@@ -1,0 +1,25 @@
+"""The rewrites that a graph gets at load, in their order. None depends on a size."""
+
+from dataclasses import replace
+
+from onnx_wgpu.graph.ordering import pruned
+from onnx_wgpu.graph.patterns import fuse_patterns
+from onnx_wgpu.graph.weights import fold_batch_normalization, fold_constants
+from onnx_wgpu.ops.nodes import Graph, Node
+
+
+def rewritten(graph: Graph, *, fuse: bool) -> Graph:
+    nodes = tuple(_with_rewritten_subgraphs(node, fuse) for node in graph.nodes)
+    graph = fold_constants(pruned(replace(graph, nodes=nodes), graph.outputs))
+    if fuse:
+        graph = fuse_patterns(fold_batch_normalization(graph))
+    return pruned(graph, graph.outputs)
+
+
+def _with_rewritten_subgraphs(node: Node, fuse: bool) -> Node:
+    subgraphs = {
+        name: rewritten(value, fuse=fuse)
+        for name, value in node.attributes.items()
+        if isinstance(value, Graph)
+    }
+    return replace(node, attributes={**node.attributes, **subgraphs}) if subgraphs else node
