@@ -22,6 +22,16 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
 """,
     (False, True),
 )
+_STORE = Shader(
+    "floor",
+    """
+@group(0) @binding(1) var<storage, read_write> word: u32;
+
+@compute @workgroup_size(1)
+fn main() { word = 1u; }
+""",
+    (True,),
+)
 _GROUP_BYTES = 256 * 16
 _GROUPS_IN_A_ROW = 256
 LARGE_BYTES = 256 << 20
@@ -32,10 +42,16 @@ def measure_floor(device: Device, timer: Timer) -> Floor:
     """The time of one dispatch that waits for the last, and the speed of a large cold copy."""
     large = SOFTWARE_LARGE_BYTES if device.executor.adapter.is_software else LARGE_BYTES
     large = min(large, device.executor.capabilities.window_bytes)
-    latency = _copy_us(device, timer, _GROUP_BYTES)
+    latency = _dispatch_us(device, timer)
     total = _copy_us(device, timer, large)
     moving = max(total - latency, total / 2)  # on a busy CPU the latency can be mostly noise
     return Floor(latency_us=latency, bandwidth_gbs=2 * large / moving / 1e3)
+
+
+def _dispatch_us(device: Device, timer: Timer) -> float:
+    dispatch = Dispatch(_STORE, "floor", (Binding(0, 0),), (0, 0, 0, 0), (1, 1))
+    window = device.executor.capabilities.window_bytes
+    return timer.time([(Plan((dispatch,), (), (), (4,), (), (0,), window), [])], cold=True).median
 
 
 def _copy_us(device: Device, timer: Timer, nbytes: int) -> float:

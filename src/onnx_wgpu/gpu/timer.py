@@ -74,7 +74,7 @@ class Timer:
         self._software = executor.adapter.is_software
         self.uses_timestamps = "timestamp-query" in executor.device.features
         #: Calls in one pass, at least, and passes in one measurement.
-        self.calls, self.passes = (1, 3) if self._software else (20, 7)
+        self.calls, self.passes = (1, 3) if self._software else (50, 5)
         self._tick_us = _tick_nanoseconds(executor.device) / 1000 if self.uses_timestamps else 0
         self.saturations = 0
         self._canary_us: float | None = None

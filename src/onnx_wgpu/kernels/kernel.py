@@ -131,9 +131,9 @@ class Kernel:
             height > 1,
             subgroups and context.capabilities.subgroups,
         )
-        shader = render(self._template, interface, workgroup_size, tuple(options.items()))
+        shader, used = render(self._template, interface, workgroup_size, tuple(options.items()))
         bindings = (*self._bindings, *([(context.status, 0)] if self._can_fail else []))
-        words = tuple(_word(value) for value in self._parameters.values())
+        words = tuple(_word(self._parameters[name]) for name in used)
         context.launches.append(
             Launch(shader, self._variant, bindings, words, (width, height), context.origin)
         )

@@ -51,6 +51,7 @@ _TEMPLATES.globals.update(
 _FUNCTION = re.compile(
     r"^(?://[^\n]*\n)*(?:@[^\n]*\n)?fn (\w+)\((?:[^\n]*\}$|.*?^\}$)\n*", re.MULTILINE | re.DOTALL
 )
+_PARAMETER = re.compile(r"\bp\.(\w+)")
 _CALLED = re.compile(r"(\w+)\(")
 
 
@@ -60,7 +61,8 @@ def render(
     interface: Interface,
     workgroup_size: int,
     options: tuple[tuple[str, Hashable], ...],
-) -> Shader:
+) -> tuple[Shader, tuple[str, ...]]:
+    """The shader, and the names of the parameters that it uses, in the order it takes them."""
     source = _TEMPLATES.get_template("shader.wgsl.jinja").render(
         body=f"{template}.wgsl.jinja",
         interface=interface,
@@ -70,7 +72,13 @@ def render(
     )
     writable = [buffer.writable for buffer in interface.buffers for _ in range(buffer.windows)]
     writable += [True] * interface.can_fail
-    return Shader(template, scalar.link(_without_unused_functions(source)), tuple(writable))
+    source = _without_unused_functions(source)
+    # Every 64 bytes of parameters are one more cache miss before the first load.
+    mentioned = set(_PARAMETER.findall(source))
+    used = [pair for pair in interface.parameters if pair[0] in mentioned] or [("groups", False)]
+    fields = "".join(f"  {name}: {'f32' if is_float else 'u32'},\n" for name, is_float in used)
+    source = f"struct Parameters {{\n{fields}}}\n\n{source}"
+    return Shader(template, scalar.link(source), tuple(writable)), tuple(name for name, _ in used)
 
 
 def _without_unused_functions(source: str) -> str:

@@ -134,8 +134,7 @@ def _in_steps(
     q: Value, k: Value, v: Value, bias: Value | None, scale: float, softcap: float
 ) -> tuple[Value, list[Value]]:
     """The result, and the scores after each step."""
-    batch, heads, queries, size = q.shape
-    shared, keys = k.shape[1:3]
+    (batch, heads, queries), shared = q.shape[:3], k.shape[1]
 
     def per_head(x: Value, other: Value) -> Value:
         x = x.reshape([batch, shared, heads // shared, queries, x.shape[3]])

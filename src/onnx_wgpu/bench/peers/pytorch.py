@@ -16,7 +16,7 @@ from onnx_wgpu.core.dtypes import Array, as_dtype
 from onnx_wgpu.core.shapes import ceil_div, clamp
 from onnx_wgpu.gpu.timer import COLD_BYTES, MAX_SETS
 
-CALLS, PASSES = 20, 7
+CALLS, PASSES = 50, 5
 WARM_UP_SECONDS = 0.02
 
 

@@ -38,7 +38,7 @@ TILES = {
     "64": Tile(64, 32, 8, 1.4, 1.05),
     "32": Tile(32, 64, 4, 1.0, 0.8),
 }
-#: What a second dispatch costs, to add up the parts of a split depth, and for each megabyte of them.
+#: What a second dispatch costs, to add up the parts of a split depth; and each megabyte of them.
 MERGE_US = 3.0
 MERGE_US_PER_MB = 0.6
 #: A thread makes no more steps than this, which keeps within llvmpipe's limit on loops.

@@ -1,7 +1,7 @@
 """Plans a normalization: one read if a group fits in a workgroup's registers, and else two."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import gcd
 from typing import Literal
 
@@ -71,7 +71,7 @@ class Normalize(Call):
     def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
         (x,), (y,) = inputs, outputs
         narrowest = min(reduction.stored_type(x), y.dtype, key=lambda dtype: dtype.bits)
-        groups = Groups.of(self.shape, self.axes, narrowest)
+        groups = replace(Groups.of(self.shape, self.axes, narrowest), stores=True)
         problem = f"normalize/{self.reducer.name}/{reduction.problem_class(groups)}"
         tunables = context.tuning.choose(problem, NormalizeTunables())
 
@@ -150,19 +150,22 @@ class Normalize(Call):
         self, context: Context, groups: Groups, x: Operand, y: Sink, tunables: NormalizeTunables
     ) -> None:
         reducer = self.reducer
-        first = reduction.choose(context, groups, reducer)
-        geometry, splits = reduction.divide(context, groups, reducer, first, must_finish=False)
-        partials = reduction.fold(context, groups, reducer, x, None, geometry, splits, first)
+        read = replace(groups, stores=False)
+        first = reduction.choose(context, read, reducer)
+        geometry, splits = reduction.divide(context, read, reducer, first, must_finish=False)
+        partials = reduction.fold(context, read, reducer, x, None, geometry, splits, first)
         assert partials
 
         largest = largest_workgroup(context.capabilities, groups, reducer)
         size = min(max(tunables.workgroup_size, 256), largest)
         small = groups.nbytes <= reduction.SMALL_BYTES
-        items = min(2, tunables.items) if small else tunables.items
+        quads = groups.cells * groups.items
+        items = next((n for n in (1, 2, 4) if quads <= n * size * 256), tunables.items)
         members = ceil_pow2(min(ceil_div(groups.items, items), most_members(groups, size, 512)))
         geometry = arrange(groups, size, members, 512)
         # Each workgroup merges the pieces again, unless there are too many.
-        if partials.count > (1 if groups.columns and not small else max(members, FEW_PIECES)):
+        affordable = members if quads <= items * size * 512 else FEW_PIECES
+        if partials.count > (1 if groups.columns and not small else max(affordable, FEW_PIECES)):
             merged = reduction.Partials(Storage(groups.count * reducer.state_bytes), 1)
             reduction.merge(context, groups, reducer, partials, merged)
             partials = merged

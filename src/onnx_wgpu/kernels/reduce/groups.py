@@ -24,8 +24,8 @@ from onnx_wgpu.core.shapes import Shape, ceil_div, contiguous_strides
 
 #: How quads are cut from the innermost axis.
 #:   aligned    it is a whole number of quads
-#:   quartered  a lane for each quarter of it: four coalesced loads, for wide types
-#:   packed     four neighbours, wherever they start, for types that share a word
+#:   quartered  a lane for each quarter of it: four coalesced accesses, for wide types
+#:   packed     four neighbours, wherever they start
 Cut = Literal["aligned", "quartered", "packed"]
 
 #: A block of at most this many elements is reduced within one thread.
@@ -41,6 +41,8 @@ class Groups:
     #: How many consecutive elements belong to one group: 1 for columns.
     run: int
     dtype: DType
+    #: Whether the walk also stores. It then avoids quads that two groups share, where it can.
+    stores: bool = False
 
     @staticmethod
     def of(shape: Shape, axes: Collection[int], dtype: DType) -> "Groups":
@@ -80,8 +82,8 @@ class Groups:
     def cut(self) -> Cut:
         if self.innermost % 4 == 0:
             return "aligned"
-        if self.count == 1 and not self.columns:
-            return "packed"  # A lone row starts on a quad, so it loses nothing by this cut.
+        if not self.columns and (self.count == 1 or not self.stores):
+            return "packed"
         return "quartered" if self.dtype.bits >= 32 else "packed"
 
     @property

@@ -10,6 +10,7 @@ from onnx_wgpu.kernels.call import Call, Context
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.operands import Operand, Sink, Storage
 from onnx_wgpu.kernels.reduce.geometry import (
+    MULTIPROCESSORS,
     Geometry,
     arrange,
     largest_workgroup,
@@ -38,8 +39,7 @@ class ReduceTunables:
     variant: str = tunable("auto", "short", "whole", "split")
     merging: str = tunable("subgroups", "barriers")
     workgroup_size: int = tunable(256, 64, 128, 512, 1024)
-    #: Loads that a thread has in flight. 0 means 4 on rows, where 8 cost ArgMin 9% in occupancy,
-    #: and 8 on columns, where that is 4% quicker.
+    #: Loads that a thread has in flight. 0 means 8 where they take few registers, and else 4.
     unroll: int = tunable(0, 4, 8, 16)
     #: Items for a thread when there are plenty. Fewer spend longer on merging.
     items: int = tunable(32, 8, 16, 64)
@@ -49,7 +49,12 @@ class ReduceTunables:
     split_groups: int = tunable(256, 64, 128, 512, 1024)
 
     def unroll_for(self, groups: Groups) -> int:
-        return self.unroll or (8 if groups.columns or groups.dtype.bits < 32 else 4)
+        if self.unroll or groups.items <= 4 or groups.dtype.bits == 64:
+            return self.unroll or 4
+        if groups.columns:
+            return 8 if groups.cut == "aligned" else 4
+        # A small problem is one wave of latency, and longer code only adds to it.
+        return 8 if groups.dtype.bits < 32 and groups.nbytes > SMALL_BYTES else 4
 
 
 @dataclass(frozen=True)
@@ -141,22 +146,29 @@ def divide(
         if rounds * unroll > MAX_ITEMS:
             return float("inf")
         tile_quads = int(min(geometry.cells, groups.cells) * groups.items)
+        tile_quads *= (1 if groups.cut == "aligned" else 2) * max(1, groups.dtype.bits // 32)
         return max(bus_us, int(rounds) * LOAD_LATENCY_US, tile_quads / WORKGROUP_QUADS_PER_US)
 
     bus_us = int(groups.nbytes) / BUS_BYTES_PER_US
     sizes = [size for size in (usual, 512, 1024) if usual <= size <= largest]
-    options = [arranged(size, 32 if small else tunables.line_bytes) for size in sizes]
+    lines = [32] if small else [tunables.line_bytes, 64]
+    options = [arranged(size, line_bytes) for line_bytes in lines for size in sizes]
     busy = [option for option in options if option.members * groups.cells >= BUSY_THREADS]
     whole = busy[0] if busy else max(options, key=lambda option: option.members)
     split_us = bus_us + LOAD_LATENCY_US + DISPATCH_US if must_finish or busy else 0.0
+    if not small and groups.cells < whole.cells * MULTIPROCESSORS * 3 // 4:
+        split_us = 0.0  # Too few workgroups to draw the whole bandwidth.
     if whole_us(whole) <= {"whole": 1e30, "split": 0.0}.get(tunables.variant, split_us):
         return spread_out(groups, whole), 1
 
     geometry = arranged(usual, 512)
     tiles = ceil_div(groups.cells, geometry.cells)
+    # Narrow or scattered loads need more threads to keep as many bytes in flight.
+    is_wide = groups.dtype.bits >= 32 and groups.cut != "quartered"
+    split_groups = tunables.split_groups * (1 if is_wide or groups.nbytes < 8 * SMALL_BYTES else 4)
     fewest = ceil_div(groups.items, geometry.members * MAX_ITEMS)
     most = ceil_div(groups.items, geometry.members * unroll)
-    return geometry, clamp(tunables.split_groups // tiles, fewest, most)
+    return geometry, clamp(split_groups // tiles, fewest, most)
 
 
 def walk(kernel: Kernel, groups: Groups) -> dict[str, object]:
