@@ -118,7 +118,11 @@ def test_narrow_floats_round_to_nearest_even(dtype):
 def test_e8m0_rounds_as_asked(direction, saturate):
     x = np.abs(samples("float32"))
     op = f"cast{'_saturate' * saturate}_{direction}"
-    expected = numpy_helper.to_float8e8m0(x, saturate, direction)
+    # onnx 1.23 misreads subnormals, so it gets them 32 binades higher.
+    lift = np.where(x < np.finfo(np.float32).tiny, 32, 0)
+    lifted = numpy_helper.to_float8e8m0(np.ldexp(x, lift), saturate, direction)
+    codes = np.maximum(lifted.view(np.uint8) - lift, 0)
+    expected = codes.astype(np.uint8).view(lifted.dtype)
     assert_identical(evaluate(op, dtypes.FLOAT8_E8M0FNU, x), expected)
 
 

@@ -38,11 +38,14 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
     auto_reload=False,
+    # Each template is rendered a few times at most, so optimizing it would cost more than it saves.
+    optimized=False,
 )
 _TEMPLATES.globals.update(
     wgsl_type=scalar.wgsl_type,
     quad_type=quad_type,
     function=scalar.function,
+    guess=scalar.guess,
     literal=scalar.literal,
     LANES=range(4),
 )

@@ -22,6 +22,23 @@ def _tile(call: Call) -> Array:
     return np.tile(x, repeats.tolist())
 
 
+@rule("Pad")
+def _pad(call: Call) -> Array:
+    """Negative pads crop first. The reference of onnx 1.23 refuses them."""
+    x, given = call[0], [*call.inputs, None, None, None]
+    pads = np.asarray(call.attr("pads", given[1]))
+    axes = range(x.ndim) if given[3] is None else [checked_axis(a, x.ndim) for a in given[3]]
+    widths = np.zeros((x.ndim, 2), np.int64)
+    widths[list(axes)] = pads.reshape(2, len(axes)).T
+    cuts = np.maximum(-widths, 0)
+    x = x[tuple(slice(a, size - b) for (a, b), size in zip(cuts, x.shape, strict=True))]
+    mode = call.attr("mode", "constant")
+    if x.ndim == 0 or mode != "constant":
+        return np.pad(x, np.maximum(widths, 0), mode) if x.ndim else np.asarray(x)
+    value = call.attr("value", 0) if given[2] is None else given[2].reshape(())
+    return np.pad(x, np.maximum(widths, 0), constant_values=np.asarray(value).astype(x.dtype))
+
+
 def _element_coordinates(call: Call) -> tuple[Any, ...]:
     coordinates: list[Array] = list(np.indices(call[1].shape, sparse=True))
     coordinates[checked_axis(call.attr("axis", 0), call[0].ndim)] = call[1]

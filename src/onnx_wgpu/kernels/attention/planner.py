@@ -21,7 +21,7 @@ MAX_KEYS = 1 << 15
 @dataclass(frozen=True)
 class AttentionTunables:
     #: The keys are shared out until there are this many threads.
-    threads: int = tunable(16_384, 8192, 32_768, 131_072)
+    threads: int = tunable(8192, 16_384, 32_768, 131_072)
 
 
 class Rows(NamedTuple):

@@ -128,7 +128,7 @@ class Normalize(Call):
         plenty = (
             groups.columns or groups.cells * groups.items >= tunables.items * reduction.BUSY_THREADS
         )
-        fewest = tunables.items if plenty or groups.items <= 256 else min(2, tunables.items)
+        fewest = tunables.items if plenty or groups.items <= 64 else min(2, tunables.items)
         for line_bytes in (tunables.line_bytes, 64, 32):
             for size in (size for size in (64, 128, 256, 512, 1024) if usual <= size <= largest):
                 wanted = ceil_div(groups.items, fewest + fewest // 4)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnx_wgpu.core.dtypes import DType
-from onnx_wgpu.core.shapes import Shape, ceil_div, ceil_pow2, clamp, round_up
+from onnx_wgpu.core.shapes import Shape, ceil_div, ceil_pow2, clamp, coarse, round_up
 from onnx_wgpu.core.tuning import size_class, tunable
 from onnx_wgpu.kernels.call import Call, Context
 from onnx_wgpu.kernels.kernel import Kernel
@@ -54,7 +54,7 @@ class ReduceTunables:
         if groups.columns:
             return 8 if groups.cut == "aligned" else 4
         # A small problem is one wave of latency, and longer code only adds to it.
-        return 8 if groups.dtype.bits < 32 and groups.nbytes > SMALL_BYTES else 4
+        return 8 if groups.dtype.bits < 16 and groups.nbytes > SMALL_BYTES else 4
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,8 @@ def divide(
 
     def arranged(size: int, line_bytes: int) -> Geometry:
         # Enough members to fill the device, if each then still has a full round of loads.
-        wanted = max(ceil_div(groups.items, tunables.items), BUSY_THREADS // groups.cells)
+        plenty = tunables.items + tunables.items // 8
+        wanted = max(ceil_div(groups.items, plenty), BUSY_THREADS // groups.cells)
         wanted = min(wanted, ceil_div(groups.items, unroll + unroll // 4))
         if not groups.columns and groups.runs.size == 1:
             # Too few threads on a row would each touch a line of their own.
@@ -145,11 +146,11 @@ def divide(
         rounds = ceil_div(groups.items, geometry.members * unroll)
         if rounds * unroll > MAX_ITEMS:
             return float("inf")
-        tile_quads = int(min(geometry.cells, groups.cells) * groups.items)
+        tile_quads = coarse(min(geometry.cells, groups.cells) * groups.items)
         tile_quads *= (1 if groups.cut == "aligned" else 2) * max(1, groups.dtype.bits // 32)
         return max(bus_us, int(rounds) * LOAD_LATENCY_US, tile_quads / WORKGROUP_QUADS_PER_US)
 
-    bus_us = int(groups.nbytes) / BUS_BYTES_PER_US
+    bus_us = coarse(groups.nbytes) / BUS_BYTES_PER_US
     sizes = [size for size in (usual, 512, 1024) if usual <= size <= largest]
     lines = [32] if small else [tunables.line_bytes, 64]
     options = [arranged(size, line_bytes) for line_bytes in lines for size in sizes]
@@ -179,7 +180,8 @@ def walk(kernel: Kernel, groups: Groups) -> dict[str, object]:
         kernel.index("run_start", groups.runs)
     kernel.parameters(outputs=groups.count, run=groups.run, run_items=groups.run_items)
     kernel.parameters(items=groups.items)
-    return {"columns": groups.columns, "cut": groups.cut, "has_runs": has_runs}
+    rotates = groups.cut == "packed" and not (has_runs or groups.stores)
+    return {"columns": groups.columns, "cut": groups.cut, "has_runs": has_runs, "rotates": rotates}
 
 
 def fold(
@@ -222,7 +224,7 @@ def merge(
     context: Context, groups: Groups, reducer: Reducer, partials: Partials, y: Sink | Partials
 ) -> None:
     """The second pass: from the states of the pieces to results, or to one state per group."""
-    members = ceil_pow2(min(ceil_div(partials.count, 4), 256))
+    members = ceil_pow2(min(partials.count, 32 if partials.count <= 256 else 256))
     size = clamp(members, 64, 256)
     geometry = Geometry(size, members, 1, 1)
     kernel = Kernel(context, "reduce/merge", "merge")

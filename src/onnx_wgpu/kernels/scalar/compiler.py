@@ -96,6 +96,16 @@ def function(name: str, expr: Expr, arg_dtypes: Sequence[DType], *, encoded: boo
     return f"fn {name}({parameters}) -> {wgsl_type(expr.dtype)} {{\n{body}  return {result};\n}}\n"
 
 
+def guess(name: str, expr: Expr, arg_dtypes: Sequence[DType]) -> str:
+    """`function` without the rare branches of quantization, or "" if `expr` has none.
+
+    The result is right unless it sets `has_doubt`.
+    """
+    exact = function(name, expr, arg_dtypes)
+    quick = exact.replace("quantize_integer(", "quantize_guess(")
+    return "" if quick == exact else quick
+
+
 def check(op: str, dtype: DType, arg_dtypes: Sequence[DType]) -> None:
     """Raise UnsupportedError unless `op` can make a `dtype` from operands of these types."""
     if op not in ("arg", "const"):

@@ -13,7 +13,9 @@ _COMMENT = re.compile(r"//.*")
 # A name that is neither a member access nor being declared as a member or parameter.
 _MENTION = re.compile(r"(?<![\w.])[A-Za-z_]\w*\b(?!\s*:)")
 _GLOBAL = re.compile(r"\b(?:fn|const|struct|alias|override|var<[^>]*>)\s+(\w+)")
-_DECLARATION = re.compile(r"^(?:(?:fn|struct) (\w+).*?^}|const (\w+).*?;)", re.M | re.S)
+_DECLARATION = re.compile(
+    r"^(?:(?:fn|struct) (\w+).*?^}|(?:const|var<private>) (\w+).*?;)", re.M | re.S
+)
 
 
 @dataclass(frozen=True)

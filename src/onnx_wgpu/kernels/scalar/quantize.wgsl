@@ -42,23 +42,50 @@ fn drop_bits(quotient: f32, count: u32) -> f32 {
   return bitcast<f32>((bitcast<u32>(quotient) + (unit >> 1u)) & (0u - unit));
 }
 
-// saturate(round(x / scale) + zero_point), where x, the scale and the quotient have `dropped` fewer
-// mantissa bits than float32. NaN gives `least`.
-fn quantize_integer(
-  x: f32, scale: f32, zero_point: i32, least: i32, greatest: i32, dropped: u32,
-) -> i32 {
-  let span = f32(greatest - least + 1);
+struct Steps {
+  count: f32,
+  is_doubtful: bool,
+}
+
+// round(x / scale) within +-span, where x, the scale and the quotient have `dropped` fewer mantissa
+// bits than float32.
+fn estimate_steps(x: f32, scale: f32, span: f32, dropped: u32) -> Steps {
   let estimate = clamp(x * reciprocal_estimate(scale), -span, span);
   // The rounded quotient lies between these: the estimate is off by at most 2^-21 of itself.
   let inner = drop_bits(estimate * (1.0 - 0x1.8p-21), dropped);
   let outer = drop_bits(estimate * (1.0 + 0x1.8p-21), dropped);
-  var steps = round(inner);
-  if ((inner != outer) & (abs(outer - steps) >= 0.5)) | !can_estimate(x, scale) {
-    let quotient = div_exact_f32(x, scale);
-    steps = round(drop_bits(clamp(select(quotient, -span, is_nan(quotient)), -span, span), dropped));
-  }
+  let count = round(inner);
+  return Steps(count, ((inner != outer) & (abs(outer - count) >= 0.5)) | !can_estimate(x, scale));
+}
+
+fn offset_steps(count: f32, zero_point: i32, least: i32, greatest: i32) -> i32 {
   // Adding 1.5 * 2^23 leaves the integer in the low bits, and is faster than a conversion.
-  return clamp(bitcast<i32>(steps + 0x1.8p23f) - 0x4b400000 + zero_point, least, greatest);
+  return clamp(bitcast<i32>(count + 0x1.8p23f) - 0x4b400000 + zero_point, least, greatest);
+}
+
+// saturate(round(x / scale) + zero_point). NaN gives `least`.
+fn quantize_integer(
+  x: f32, scale: f32, zero_point: i32, least: i32, greatest: i32, dropped: u32,
+) -> i32 {
+  let span = f32(greatest - least + 1);
+  var steps = estimate_steps(x, scale, span, dropped);
+  if steps.is_doubtful {
+    let quotient = div_exact_f32(x, scale);
+    let bounded = clamp(select(quotient, -span, is_nan(quotient)), -span, span);
+    steps.count = round(drop_bits(bounded, dropped));
+  }
+  return offset_steps(steps.count, zero_point, least, greatest);
+}
+
+var<private> has_doubt: bool;
+
+// The same with no branch. If it sets `has_doubt`, the caller must ask `quantize_integer`.
+fn quantize_guess(
+  x: f32, scale: f32, zero_point: i32, least: i32, greatest: i32, dropped: u32,
+) -> i32 {
+  let steps = estimate_steps(x, scale, f32(greatest - least + 1), dropped);
+  has_doubt |= steps.is_doubtful;
+  return offset_steps(steps.count, zero_point, least, greatest);
 }
 
 // x / scale, good enough to round to any format whose ties have `tie_bits` trailing zero bits.
