@@ -34,6 +34,9 @@ def function_body(
     if not has_body(op, domain, opset):
         name = f"{domain}.{op}" if domain else op
         raise UnsupportedError(f"the operator {name} (opset {opset}) is not supported")
+    for name, value in attributes.items():
+        if callable(value):
+            raise UnsupportedError(f"{op} is not supported with the graph attribute {name}")
     schema.check_types(found, inputs)
     defaults = onnx.NodeProto()
     defaults.attribute.extend(

@@ -101,9 +101,11 @@ def gemm(
     transB: bool = False,
 ) -> Value:
     """`alpha * A @ B + beta * C`, with A and B optionally transposed."""
-    if A.rank != 2 or B.rank != 2:
-        raise InvalidArgumentError("A and B must be matrices")
-    y = product(swap_last(A) if transA else A, swap_last(B) if transB else B)
+    if A.rank < 1 or B.rank != 2:
+        raise InvalidArgumentError("A needs at least one axis, and B must be a matrix")
+    left, right = swap_last(A) if transA and A.rank > 1 else A, swap_last(B) if transB else B
+    y = product(left.reshape([1, left.size]) if left.rank == 1 else left, right)
+    y = y.reshape([*left.shape[:-1], right.shape[1]])
     terms = [(y, alpha)]
     if C:
         bias = widened(C.broadcast_to(y.shape))

@@ -87,7 +87,7 @@ def read_graph(proto: onnx.GraphProto | onnx.FunctionProto, opsets: Mapping[str,
             raise UnsupportedError("sparse initializers are not supported")
         for info in (*proto.input, *proto.output):
             if (kind := info.type.WhichOneof("value")) not in (None, "tensor_type"):
-                raise UnsupportedError(f"{info.name!r} has a {kind}; only tensors are supported")
+                raise UnsupportedError(f"{info.name!r} is of {kind}; only tensors are supported")
         inputs = tuple(info.name for info in proto.input if info.name not in constants)
         outputs = tuple(info.name for info in proto.output)
     else:
@@ -95,8 +95,8 @@ def read_graph(proto: onnx.GraphProto | onnx.FunctionProto, opsets: Mapping[str,
     nodes = []
     for node in (read_node(node, opsets) for node in proto.node):
         value = node.attributes.get("value")
-        is_tensor = value is not None and not isinstance(value, Reference)
-        if (node.domain, node.op) == ("", "Constant") and is_tensor and node.outputs:
+        is_constant = (node.domain, node.op) == ("", "Constant") and node.outputs
+        if is_constant and value is not None and not isinstance(value, Reference):
             constants[node.outputs[0]] = value
         else:
             nodes.append(node)

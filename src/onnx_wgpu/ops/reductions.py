@@ -266,5 +266,5 @@ def arg_max(
     select_last_index: bool = False,
     index_dtype: DTypeLike = "int64",
 ) -> Value:
-    """The index of the largest element along `axis`. NaN wins; ties go to the first, or the last."""
+    """The index of the largest element along `axis`. NaN wins; ties take the first, or the last."""
     return _arg_extreme(data, axis, keepdims, select_last_index, index_dtype, largest=True)

@@ -146,7 +146,7 @@ def _clamped(indices: Value, size: int) -> Value:
 
 def _repeats(own: Grid, mode: str) -> bool:
     """Whether output `j` is input `j // (count / size)`, which a view can say."""
-    if own.count % own.size != 0 or own.step * own.count != own.unit * own.size:
+    if own.outputs % own.size != 0 or own.step * own.outputs != own.unit * own.size:
         return False
     centred = 2 * own.first == own.step - own.unit
     rounds = mode in ("round_prefer_floor", "round_prefer_ceil")
@@ -154,7 +154,7 @@ def _repeats(own: Grid, mode: str) -> bool:
 
 
 def _nearest(x: Value, grids: Mapping[int, Grid], mode: str) -> Value:
-    shape = [grids[axis].count if axis in grids else size for axis, size in enumerate(x.shape)]
+    shape = [grids[axis].outputs if axis in grids else size for axis, size in enumerate(x.shape)]
     if all(_repeats(own, mode) for own in grids.values()):
         blocks = [count // size for count, size in zip(shape, x.shape, strict=True)]
         return x.view_axes(list(map(Axis, shape, contiguous_strides(x.shape), blocks)))

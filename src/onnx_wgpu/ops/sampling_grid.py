@@ -17,20 +17,20 @@ class Scale(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """Output `j` of `count` lies at `(j * step + first) / unit` on an axis of `size` elements."""
+    """Output `j` of `outputs` lies at `(j * step + first) / unit` on an axis of `size` elements."""
 
     size: int
-    count: int
+    outputs: int
     step: int
     first: int
     unit: int
 
     @property
     def is_identity(self) -> bool:
-        return self.count == self.size and self.step == self.unit and self.first == 0
+        return self.outputs == self.size and self.step == self.unit and self.first == 0
 
     def numerators(self) -> Value:
-        return coordinates([self.count], 0).astype(INT64) * self.step + self.first
+        return coordinates([self.outputs], 0).astype(INT64) * self.step + self.first
 
     def split(self) -> tuple[Value, Value]:
         """Each position's floor, and its float32 distance from there."""
@@ -58,25 +58,27 @@ def _floor_divide(x: Value, divisor: int) -> Value:
     return (x - apply("mod", x, divisor)) / divisor
 
 
-def grid(mode: str, size: int, count: int, scale: Scale, region: Sequence[float]) -> Grid:
+def grid(mode: str, size: int, outputs: int, scale: Scale, region: Sequence[float]) -> Grid:
     """The grid for a `coordinate_transformation_mode`."""
     up, down = scale
     match mode:
-        case "align_corners" | "pytorch_half_pixel" if count == 1:
-            return Grid(size, count, 1, 0, 1)
+        case "align_corners" | "pytorch_half_pixel" if outputs == 1:
+            return Grid(size, outputs, 1, 0, 1)
         case "half_pixel" | "pytorch_half_pixel":
-            return Grid(size, count, 2 * down, down - up, 2 * up)
+            return Grid(size, outputs, 2 * down, down - up, 2 * up)
         case "half_pixel_symmetric":
-            return Grid(size, count, 2 * down, (1 - count) * down + (size - 1) * up, 2 * up)
+            return Grid(size, outputs, 2 * down, (1 - outputs) * down + (size - 1) * up, 2 * up)
         case "tf_half_pixel_for_nn":
-            return Grid(size, count, 2 * down, down, 2 * up)
+            return Grid(size, outputs, 2 * down, down, 2 * up)
         case "asymmetric":
-            return Grid(size, count, down, 0, up)
+            return Grid(size, outputs, down, 0, up)
         case "align_corners":
-            return Grid(size, count, size - 1, 0, count - 1)
+            return Grid(size, outputs, size - 1, 0, outputs - 1)
         case "tf_crop_and_resize":
             start, end = (round(bound * _REGION_STEPS) * (size - 1) for bound in region)
-            if count == 1:
-                return Grid(size, count, 2 * _REGION_STEPS, start + end, 2 * _REGION_STEPS)
-            return Grid(size, count, end - start, start * (count - 1), _REGION_STEPS * (count - 1))
+            if outputs == 1:
+                return Grid(size, outputs, 2 * _REGION_STEPS, start + end, 2 * _REGION_STEPS)
+            return Grid(
+                size, outputs, end - start, start * (outputs - 1), _REGION_STEPS * (outputs - 1)
+            )
     raise InvalidArgumentError(f"{mode!r} is not a coordinate_transformation_mode")

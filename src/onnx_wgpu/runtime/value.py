@@ -277,7 +277,10 @@ def apply(op: str, *args: Value | Scalar, dtype: DType | None = None) -> Value:
     dtype = dtype or own
     scalar.check(op, dtype, [value.dtype for value in values])
     expr = node(op, dtype, *(arg(i, value.dtype) for i, value in enumerate(values)))
-    return Value(shape, dtype, Map(expr, values))
+    result = Value(shape, dtype, Map(expr, values))
+    # These are loops. Inlined at each load of an unrolled kernel, they can take minutes to compile.
+    result.pinned = dtype.bits == 64 and op in ("div", "mod", "fmod", "pow")
+    return result
 
 
 def invoke(call: Call, args: Sequence[Value], *results: tuple[Shape, DType]) -> list[Value]:
