@@ -20,8 +20,13 @@ from onnx.reference.op_run import OpRun
 import onnx_wgpu as ow
 from onnx_wgpu import backend
 
+IS_ONNX_1_23 = onnx.__version__.startswith("1.23.")
+UNPOOL = "test_maxunpool_export_with_output_shape"
+#: Tests whose expected data onnx 1.24 corrected.
+OUTDATED = {UNPOOL} if IS_ONNX_1_23 else set()
 
-@pytest.mark.parametrize("name", sorted(node_tests().keys() - DISPUTED.keys()))
+
+@pytest.mark.parametrize("name", sorted(node_tests().keys() - DISPUTED.keys() - OUTDATED))
 def test_node(name, device):
     try:
         check_case(node_tests()[name], device)
@@ -49,7 +54,7 @@ def test_an_average_leaves_out_the_overhang_of_ceil_mode(device):
     """
     case = node_tests()[OVERHANG]
     ((inputs, (want,)),) = case.data_sets
-    if not onnx.__version__.startswith("1.23."):
+    if not IS_ONNX_1_23:
         factor = np.array([1] * 8 + [5 / 4], np.float32)
         want = want * factor * factor[:, None] * factor[:, None, None]
     (got,) = backend.run_model(case.model, inputs, device)
@@ -72,3 +77,13 @@ def test_float16_softmax_is_rounded_once(name, device):
     (want,) = ReferenceEvaluator(case.model, new_ops=[Softmax]).run(None, feeds)
     (got,) = backend.run_model(case.model, inputs, device)
     assert_close(got, want, case.rtol, case.atol)
+
+
+def test_unpooled_indices_count_in_the_output_shape(device):
+    """onnx 1.23 counts them in the default shape, and pads that."""
+    case = node_tests()[UNPOOL]
+    (((x, indices, shape), _),) = case.data_sets
+    want = np.zeros(shape, x.dtype)
+    want.put(indices, x)
+    (got,) = backend.run_model(case.model, [x, indices, shape], device)
+    np.testing.assert_array_equal(got, want, strict=True)

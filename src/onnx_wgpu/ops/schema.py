@@ -105,7 +105,8 @@ def checked_attributes(schema: OpSchema | None, attributes: Mapping[str, Any]) -
 
 @cache
 def _attribute_kinds(schema: OpSchema | None) -> dict[str, str]:
-    return {name: a.type.name for name, a in schema.attributes.items()} if schema else {}
+    attributes: Mapping[str, Any] = schema.attributes if schema else {}
+    return {name: attribute.type.name for name, attribute in attributes.items()}
 
 
 def _integer(value: Any) -> int:
