@@ -4,13 +4,22 @@ BIN := $(VENV)/bin
 # Extra arguments, as in: make bench ARGS="--op ReduceL2 --json results.json"
 ARGS ?=
 
-.PHONY: bench test lint wheel vulkan
+.PHONY: bench test test-minilm test-models lint wheel vulkan
 
 bench: $(VENV)/.installed vulkan
 	$(BIN)/onnx-wgpu bench $(ARGS)
 
 test: $(VENV)/.installed-dev vulkan
 	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+
+# These download models from huggingface.co, and keep what they make of them in build/models.
+test-minilm: $(VENV)/.installed-dev vulkan
+	$(BIN)/pip install --quiet --editable '.[examples]'
+	$(BIN)/pytest tests/models -k minilm $(ARGS)
+
+test-models: $(VENV)/.installed-dev vulkan
+	$(BIN)/pip install --quiet --editable '.[examples,export-models]'
+	$(BIN)/pytest tests/models $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,15 +1,18 @@
 """Searches each case's tunables, one at a time, and stores the winners."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from onnx_wgpu.bench.cases.case import Case
-from onnx_wgpu.bench.execution import Loaded
-from onnx_wgpu.bench.preparation import Prepared, explain, prepared_ahead, spare_cores
+from onnx_wgpu.bench.execution import Execution, Loaded
+from onnx_wgpu.bench.models import LoadedModel
+from onnx_wgpu.bench.preparation import explain, prepared_ahead, spare_cores
+from onnx_wgpu.core.dtypes import Array
 from onnx_wgpu.core.errors import Error
 from onnx_wgpu.core.tuning import Setting, Tuning, choices
 from onnx_wgpu.gpu.timer import Run, Timer
@@ -21,6 +24,8 @@ Overrides = dict[str, dict[str, Setting]]
 MARGIN = 0.97
 #: A step of the search needs less, since small gains add up and the rematch has the last word.
 STEP_MARGIN = 0.99
+#: Runs of a model in one timed pass.
+MODEL_CALLS = 3
 
 
 class Trial(BaseModel):
@@ -54,10 +59,20 @@ class _Candidate:
     trial: Trial
 
 
+@dataclass(frozen=True)
+class _Subject:
+    """What is tuned: a case or a model."""
+
+    execute: Callable[[Tuning], Execution]
+    mismatch: Callable[[list[Array]], str | None]
+    workgroup_sizes: Sequence[int] = ()
+    #: A model's kernels find what the last one wrote in the cache.
+    cold: bool = True
+
+
 class _Search:
-    def __init__(self, prepared: Prepared, device: Device, timer: Timer, outcome: Outcome) -> None:
-        self._prepared, self._timer, self._outcome = prepared, timer, outcome
-        self._loaded = Loaded(prepared, device)
+    def __init__(self, subject: _Subject, timer: Timer, outcome: Outcome) -> None:
+        self._subject, self._timer, self._outcome = subject, timer, outcome
         self._tried: list[Overrides] = []
         self._programs: set[object] = set()
 
@@ -70,7 +85,7 @@ class _Search:
         offered = {
             n for r in default.records.values() for n in choices(r).get("workgroup_size", ())
         }
-        outcome.unusable_workgroup_sizes = sorted({*self._prepared.case.workgroup_sizes} - offered)
+        outcome.unusable_workgroup_sizes = sorted({*self._subject.workgroup_sizes} - offered)
         while time.monotonic() < deadline and (rivals := self._rivals(best, deadline)):
             times = self._race([best, *rivals])
             if min(times) < times[0] * STEP_MARGIN:
@@ -109,7 +124,7 @@ class _Search:
         self._tried.append(overrides)
         tuning, trial = Tuning(overrides), Trial(overrides=overrides)
         try:
-            execution = self._loaded.execute(tuning)
+            execution = self._subject.execute(tuning)
         except Error as error:
             trial.rejected = explain(error)
             self._outcome.trials.append(trial)
@@ -121,13 +136,14 @@ class _Search:
         self._programs.add(program)
         self._outcome.trials.append(trial)
         trial.variant = execution.variant
-        if problem := self._prepared.mismatch(execution.outputs):
+        if problem := self._subject.mismatch(execution.outputs):
             trial.rejected = f"wrong: {problem}"
             return None
         return _Candidate(overrides, execution.runs, tuning.consulted, trial)
 
     def _race(self, candidates: Sequence[_Candidate]) -> list[float]:
-        timings = self._timer.compare([candidate.runs for candidate in candidates], cold=True)
+        calls = [candidate.runs for candidate in candidates]
+        timings = self._timer.compare(calls, cold=self._subject.cold)
         for candidate, timing in zip(candidates, timings, strict=True):
             candidate.trial.cold_us = timing.median
         return [timing.median for timing in timings]
@@ -142,18 +158,32 @@ def tune(cases: Sequence[Case], device: Device, seconds: float) -> Iterator[Outc
     for case, prepared in zip(cases, prepared_ahead(cases, threads), strict=True):
         outcome = Outcome(op=case.op, name=case.name, source=case.source)
         try:
-            default = _Search(prepared(), device, timer, outcome).run(seconds)
+            ready = prepared()
+            subject = _Subject(Loaded(ready, device).execute, ready.mismatch, case.workgroup_sizes)
+            default = _Search(subject, timer, outcome).run(seconds)
         except Exception as error:
             outcome.failure = explain(error)
         else:
-            # An earlier run's winner goes when it no longer wins.
-            beaten: Overrides = {
-                problem: {}
-                for problem in default.records
-                if problem in device.tunings and problem not in won
-            }
-            entries = (beaten | outcome.winner).items()
-            saved = [tuning_store.save(device.identity, *entry) for entry in entries]
-            outcome.stored = bool(outcome.winner) and all(saved)
+            _store(outcome, default.records.keys() - won, device)
             won.update(outcome.winner)
         yield outcome
+
+
+def tune_model(model: LoadedModel, path: Path, device: Device, seconds: float) -> Outcome:
+    """Times the whole model for each setting, which is kept only if the outputs stay the same."""
+    timer = Timer(device.executor)
+    timer.calls = min(timer.calls, MODEL_CALLS)
+    tuning_store.prune(device.identity)
+    outcome = Outcome(op="model", name=path.name, source=str(path))
+    subject = _Subject(model.execute, model.mismatch, cold=False)
+    _Search(subject, timer, outcome).run(seconds)
+    _store(outcome, set(), device)
+    return outcome
+
+
+def _store(outcome: Outcome, retried: set[str], device: Device) -> None:
+    """An earlier run's winner goes when its problem was `retried` and it no longer wins."""
+    beaten: Overrides = {problem: {} for problem in retried if problem in device.tunings}
+    entries = (beaten | outcome.winner).items()
+    saved = [tuning_store.save(device.identity, *entry) for entry in entries]
+    outcome.stored = bool(outcome.winner) and all(saved)

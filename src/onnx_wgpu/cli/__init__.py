@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from onnx_wgpu.cli import benchmarks, devices, reports, tuning
+from onnx_wgpu.cli import benchmarks, devices, models, reports, tuning
 from onnx_wgpu.cli.output import BAD_INPUT, FAILED, complain
 from onnx_wgpu.core.errors import Error, InvalidArgumentError
 
@@ -25,6 +25,8 @@ for command in (
     tuning.tune,
     reports.report,
     reports.compare,
+    models.inspect,
+    models.run,
 ):
     app.command()(command)
 

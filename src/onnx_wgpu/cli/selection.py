@@ -1,4 +1,4 @@
-"""The arguments that pick cases, which `bench`, `check` and `tune` share."""
+"""The arguments that pick cases or a model's inputs, which several commands share."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -11,6 +11,8 @@ from onnx_wgpu.core.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
     from onnx_wgpu.bench.cases.case import Case
+    from onnx_wgpu.core.dtypes import Array
+    from onnx_wgpu.graph.session import InferenceSession
 
 MAX_WARNINGS = 20
 
@@ -34,6 +36,27 @@ Primary = Annotated[bool, typer.Option("--primary", help="Only the cases marked 
 Match = Annotated[str | None, typer.Option(help="Only the cases whose name contains this.")]
 Sample = Annotated[int | None, typer.Option(min=1, help="Only this many cases, evenly spread.")]
 JsonFile = Annotated[Path | None, typer.Option("--json", help="Write the results to this file.")]
+Feeds = Annotated[
+    list[str] | None,
+    typer.Option("--input", "-i", help="A model's inputs: FILE.npz, FILE.npy or NAME=FILE.npy."),
+]
+Sizes = Annotated[
+    list[str] | None,
+    typer.Option("--size", help="For a model's random inputs: AXIS=N, or INPUT=NxM."),
+]
+
+
+def feeds_for(
+    session: "InferenceSession", files: list[str] | None, sizes: list[str] | None
+) -> dict[str, "Array"]:
+    from onnx_wgpu.bench.models import complete_feeds, read_feeds
+
+    inputs = session.get_inputs()
+    given = read_feeds(files or (), inputs)
+    feeds = complete_feeds(inputs, given, sizes or ())
+    if made_up := [name for name in feeds if name not in given]:
+        complain(f"random values stand in for {', '.join(made_up)}", "note")
+    return feeds
 
 
 def select(

@@ -19,7 +19,10 @@ from onnx_wgpu.cli.output import (
 )
 
 if TYPE_CHECKING:
+    from onnx_wgpu.bench.cases.case import Case
     from onnx_wgpu.bench.tuner import Outcome
+
+CASE_SECONDS, MODEL_SECONDS = 3, 60
 
 
 def tune(
@@ -31,13 +34,28 @@ def tune(
     match: pick.Match = None,
     sample: pick.Sample = None,
     json: pick.JsonFile = None,
-    budget: Annotated[float, typer.Option(min=0, help="Seconds of search for each case.")] = 3,
+    budget: Annotated[
+        float | None,
+        typer.Option(min=0, help="Seconds of search: 3 for each case, or 60 for each model."),
+    ] = None,
+    inputs: pick.Feeds = None,
+    size: pick.Sizes = None,
 ) -> None:
-    """Find faster settings for this adapter, and store them for ordinary calls."""
-    cases, faulty = pick.select(paths, suite, op, preset, primary, match, sample)
+    """Find faster settings for this adapter, and store them for ordinary calls.
+
+    The paths may also be .onnx models, with their inputs given as for `run`.
+    """
+    models = [path for path in paths or () if path.suffix.lower() == ".onnx"]
+    files = [path for path in paths or () if path not in models]
+    cases: list[Case] = []
+    faulty = False
+    if files or suite or not models:
+        cases, faulty = pick.select(files, suite, op, preset, primary, match, sample)
 
     from onnx_wgpu.bench import tuner
+    from onnx_wgpu.bench.models import LoadedModel
     from onnx_wgpu.bench.results import write_text
+    from onnx_wgpu.graph.session import InferenceSession
     from onnx_wgpu.runtime import tuning_store
     from onnx_wgpu.runtime.device import default_device
 
@@ -45,7 +63,13 @@ def tune(
     outcomes: list[Outcome] = []
     labels = [f"{case.op} {case.name}" for case in cases]
     try:
-        outcomes.extend(progress(tuner.tune(cases, device, budget), labels, "tune"))
+        tuned = tuner.tune(cases, device, CASE_SECONDS if budget is None else budget)
+        outcomes.extend(progress(tuned, labels, "tune"))
+        for path in models:
+            session = InferenceSession(path)
+            loaded = LoadedModel(session, pick.feeds_for(session, inputs, size), device)
+            seconds = MODEL_SECONDS if budget is None else budget
+            outcomes.append(tuner.tune_model(loaded, path, device, seconds))
     except KeyboardInterrupt:
         complain("interrupted; the winners so far are stored", "note")
 
@@ -54,13 +78,14 @@ def tune(
     say()
     _print_problems(outcomes)
     stored = sum(outcome.stored for outcome in outcomes)
-    say(f"{stored} of {len(cases)} cases have a winner in {tuning_store.folder(device.identity)}")
+    total = len(cases) + len(models)
+    say(f"{stored} of {total} cases have a winner in {tuning_store.folder(device.identity)}")
     if json:
         entries = [outcome.model_dump() for outcome in outcomes]
         write_text(
             json, json_format.dumps({"adapter": device.identity, "cases": entries}, indent=1)
         )
-    if len(outcomes) < len(cases):
+    if len(outcomes) < total:
         raise typer.Exit(INTERRUPTED)
     if faulty or any(outcome.failure for outcome in outcomes):
         raise typer.Exit(BAD_INPUT if faulty else FAILED)

@@ -32,6 +32,14 @@ def floor_pow2(n: int) -> int:
     return max(1, ceil_pow2(n + 1) // 2)
 
 
+def coarse(size: int, step: int = 1) -> int:
+    """`size` rounded up by less than an eighth, or to `step`, for estimates of cost. Neighbouring
+    sizes then get the same estimate, and so can share a general plan."""
+    while size > 16 * step:
+        step *= 2
+    return int(round_up(size, step))
+
+
 def clamp(value: int, low: int, high: int) -> int:
     return max(low, min(value, high))
 

@@ -9,14 +9,16 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 
 class Formulas:
     """The program. Its text holds only integers, operators and names of its own making."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_tuned: bool = True) -> None:
+        #: Whether there are stored tunings. Without any, a size's class decides nothing.
+        self.is_tuned = is_tuned
         self._lines: dict[str, Size | None] = {}
         self._objects: dict[str, object] = {}
         self.is_open = True
@@ -94,7 +96,7 @@ def _comparison(sign: str, function: Callable[[Any, Any], Any]) -> Callable[[Siz
     def method(self: Size, other: Any) -> Any:
         pair = self.meet(other)
         if pair is None:
-            return NotImplemented if other is None else function(int(self), other)
+            return function(int(self), other) if isinstance(other, Real | Size) else NotImplemented
         holds = function(self.value, pair[1])
         if other is not self:
             self.formulas.require(f"{self.name} {sign} {pair[0]}", holds)

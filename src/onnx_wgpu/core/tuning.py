@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
+from onnx_wgpu.core.symbolic import Size
+
 Setting = int | str
 Record = TypeVar("Record")
 Default = TypeVar("Default", int, str)
@@ -24,6 +26,8 @@ def choices(record: Any) -> dict[str, tuple[Setting, ...]]:
 
 def size_class(size: int) -> int:
     """Sizes within a factor of two share their tuning."""
+    if isinstance(size, Size) and not size.formulas.is_tuned:
+        size = size.value
     bits = 0
     while size > 1 << bits:
         bits += 1

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,8 +29,15 @@ class Model:
 
 
 def load_model(source: ModelSource) -> Model:
-    try:
+    with naming(source):
         return read_model(load_proto(source))
+
+
+@contextmanager
+def naming(source: ModelSource) -> Iterator[None]:
+    """Errors start with the model's path, if it has one."""
+    try:
+        yield
     except Error as error:
         if not isinstance(source, str | os.PathLike):
             raise

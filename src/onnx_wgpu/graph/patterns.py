@@ -32,7 +32,7 @@ def _normalization(match: Match, graph: Graph) -> Fused | None:
     if others or not axes or not epsilon > 0:
         return None
     kind = "standardize" if "mean" in match.labelled else "rms"
-    return "Normalization", ("x",), dict(axes=axes, kind=kind, epsilon=epsilon, rank=match.rank)
+    return "Normalization", ("x",), {"axes": axes, "kind": kind, "epsilon": epsilon}
 
 
 def _kept_axes(mean: Node, graph: Graph) -> tuple[int, ...] | None:
@@ -51,13 +51,13 @@ def _gelu(curve: Op, approximate: str) -> Rule:
         Op("Mul", Op("Mul", "x", half), gate),
         Op("Mul", Op("Mul", gate, half), "x"),
     ]
-    return pattern, lambda match, _: ("Gelu", ("x",), dict(form=approximate, rank=match.rank))
+    return pattern, lambda match, _: ("Gelu", ("x",), {"form": approximate})
 
 
 def _attention(match: Match, graph: Graph) -> Fused | None:
     axis = match.labelled["softmax"].attributes.get("axis", -1 if graph.opsets[""] >= 13 else 1)
     inputs = "q", "transposed k", "v", "mask", "factor", "divisor"
-    return "Attention", inputs, dict(axis=axis, rank=match.rank)
+    return "Attention", inputs, {"axis": axis}
 
 
 _CENTRED = Op("Sub", "x", Op("ReduceMean", "x", label="mean"))
@@ -100,6 +100,6 @@ def _fused(root: Node, matcher: Matcher) -> Node:
                 steps = tuple(node for node in graph.nodes if node in match.nodes)
                 original = Graph((), root.outputs, steps, graph.opsets)
                 inputs = tuple(match.values.get(name, "") for name in names)
-                attributes = {**attributes, "steps": original}
+                attributes = {**attributes, "rank": match.rank, "steps": original}
                 return Node(op, inputs, root.outputs, attributes, DOMAIN, root.name)
     return root

@@ -32,9 +32,9 @@ class NodeArg:
                 return asarray(feed, device=device)
             array, dtype = host_array(feed)
             wanted = self.element_type
-            if wanted and type(feed) in (int, float, bool, list, tuple):
-                if wanted.is_float or not dtype.is_float or array.size == 0:
-                    array, dtype = host_array(feed, wanted)
+            is_python = type(feed) in (int, float, bool, list, tuple)
+            if wanted and is_python and (wanted.is_float or not dtype.is_float or array.size == 0):
+                array, dtype = host_array(feed, wanted)
             self._check(array.shape, dtype)
             return asarray(array, device=device)
         except Error as error:

@@ -22,7 +22,7 @@ from onnx_wgpu.runtime.value import Input, Value, reader
 
 #: Exact shapes whose Plans are kept, and general Plans that are tried before a new trace.
 MAX_PROGRAMS = 64
-MAX_GENERAL_PLANS = 64
+MAX_GENERAL_PLANS = 128
 
 
 class _ReadsComputedValue(Exception):
@@ -46,7 +46,7 @@ class GeneralPlan:
             self._reads[value.source.register] = array.tobytes()
             return array.reshape(value.shape)
 
-        formulas, token = Formulas(), reader.set(read)
+        formulas, token = Formulas(is_tuned=bool(device.tunings)), reader.set(read)
         try:
             outputs = function(*_symbolic_inputs(tensors, varying, formulas))
             capabilities, tuning = device.executor.capabilities, Tuning(device.tunings)

@@ -2,6 +2,7 @@
 
 import json
 import time
+from functools import cache
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -29,7 +30,7 @@ class OnnxRuntime:
         self.version = str(onnxruntime.__version__)
         self._plugin_devices: list[Any] = []
         if on_gpu and WEBGPU not in onnxruntime.get_available_providers():
-            self._plugin_devices = _plugin_devices()
+            self._plugin_devices = plugin_devices()
             self.version += " with the WebGPU plugin"
 
     def measure(self, prepared: Prepared) -> PeerResult:
@@ -82,7 +83,8 @@ class OnnxRuntime:
         return onnxruntime.InferenceSession(model, options)
 
 
-def _plugin_devices() -> list[Any]:
+@cache
+def plugin_devices() -> list[Any]:
     try:
         import onnxruntime_ep_webgpu as plugin
     except ImportError:

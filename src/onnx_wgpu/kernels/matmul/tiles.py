@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from onnx_wgpu.core.dtypes import DType
-from onnx_wgpu.core.shapes import ceil_div, clamp, round_up
+from onnx_wgpu.core.shapes import ceil_div, clamp, coarse, round_up
 from onnx_wgpu.core.tuning import size_class, tunable
 from onnx_wgpu.kernels.call import Context
 from onnx_wgpu.kernels.kernel import Kernel
@@ -106,7 +106,7 @@ def _divide(product: Product, tunables: ProductTunables) -> tuple[Tile, int]:
         merge = MERGE_US + MERGE_US_PER_MB * splits * batches * m * n * 4e-6 if splits > 1 else 0
         return steps * max(tile.lone_us, waves * tile.busy_us) + merge
 
-    batches, m, n, k = (int(size) for size in product[:4])
+    batches, m, n, k = coarse(product.batches), *(coarse(size, 32) for size in product[1:4])
     tiles = TILES.values() if tunables.tile == "auto" else [TILES[tunables.tile]]
     counts = [tunables.splits] if tunables.splits else [1, 2, 3, 4, 6, 8, 16, 32, 64]
     tile, splits = min(((tile, count) for tile in tiles for count in counts), key=microseconds)

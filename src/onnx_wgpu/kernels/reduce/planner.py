@@ -146,11 +146,11 @@ def divide(
         rounds = ceil_div(groups.items, geometry.members * unroll)
         if rounds * unroll > MAX_ITEMS:
             return float("inf")
-        tile_quads = coarse(min(geometry.cells, groups.cells) * groups.items)
+        tile_quads = coarse(min(geometry.cells, groups.cells) * groups.items, 256)
         tile_quads *= (1 if groups.cut == "aligned" else 2) * max(1, groups.dtype.bits // 32)
         return max(bus_us, int(rounds) * LOAD_LATENCY_US, tile_quads / WORKGROUP_QUADS_PER_US)
 
-    bus_us = coarse(groups.nbytes) / BUS_BYTES_PER_US
+    bus_us = coarse(groups.nbytes, 1 << 20) / BUS_BYTES_PER_US
     sizes = [size for size in (usual, 512, 1024) if usual <= size <= largest]
     lines = [32] if small else [tunables.line_bytes, 64]
     options = [arranged(size, line_bytes) for line_bytes in lines for size in sizes]

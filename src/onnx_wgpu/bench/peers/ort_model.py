@@ -1,0 +1,71 @@
+"""Times ONNX Runtime on a whole model, in a process of its own."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from onnx_wgpu.bench.models import median_milliseconds
+from onnx_wgpu.core.dtypes import Array
+from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
+
+MODEL_PEERS = ("ort-webgpu", "ort-cpu")
+
+
+def check_peer(peer: str) -> None:
+    if peer not in MODEL_PEERS:
+        raise InvalidArgumentError(f"{peer!r} cannot run a model; use {' or '.join(MODEL_PEERS)}")
+    if find_spec("onnxruntime") is None:
+        raise InvalidArgumentError(f"{peer} needs the package onnxruntime")
+
+
+def run_peer(
+    peer: str, model: Path, feeds: Mapping[str, Array], seconds: float
+) -> tuple[float, list[Array]]:
+    """Its milliseconds from NumPy to NumPy, and its outputs."""
+    with tempfile.TemporaryDirectory() as folder:
+        job = Path(folder, "job.pickle")
+        job.write_bytes(pickle.dumps((peer, model, dict(feeds), seconds)))
+        process = subprocess.run(
+            [sys.executable, "-P", "-m", __name__, str(job)],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"},
+            check=False,
+        )
+        if process.returncode != 0:
+            last_words = process.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise UnsupportedError(f"{peer} exited with {process.returncode}: {last_words[:300]}")
+        return pickle.loads(job.read_bytes())  # type: ignore[no-any-return]
+
+
+def open_session(peer: str, model: Path) -> Any:
+    import onnxruntime
+
+    from onnx_wgpu.bench.peers.ort import CPU, WEBGPU, plugin_devices
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    if peer == "ort-cpu":
+        return onnxruntime.InferenceSession(model, options, providers=[CPU])
+    if WEBGPU in onnxruntime.get_available_providers():
+        return onnxruntime.InferenceSession(model, options, providers=[WEBGPU, CPU])
+    options.add_provider_for_devices(plugin_devices()[:1], {})
+    return onnxruntime.InferenceSession(model, options)
+
+
+def _work(job: Path) -> None:
+    peer, model, feeds, seconds = pickle.loads(job.read_bytes())
+    session = open_session(peer, model)
+    outputs = session.run(None, feeds)
+    milliseconds = median_milliseconds(lambda: session.run(None, feeds), seconds)
+    job.write_bytes(pickle.dumps((milliseconds, outputs)))
+
+
+if __name__ == "__main__":
+    _work(Path(sys.argv[1]))

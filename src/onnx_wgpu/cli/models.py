@@ -1,0 +1,157 @@
+"""`inspect` and `run`."""
+
+import io
+import json
+import zipfile
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from onnx_wgpu.cli import selection as pick
+from onnx_wgpu.cli.output import FAILED, complain, figure, say, table
+from onnx_wgpu.core.errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from onnx_wgpu.bench.models import Span
+    from onnx_wgpu.core.dtypes import Array
+
+ModelFile = Annotated[Path, typer.Argument(help="An .onnx file.")]
+
+
+def inspect(model: ModelFile) -> None:
+    """Say whether a model is supported, and list every node that is not. Needs no GPU."""
+    from onnx_wgpu.graph.loading import load_proto, naming, read_model
+    from onnx_wgpu.graph.ordering import pruned
+    from onnx_wgpu.graph.support import refusals
+
+    with naming(model):
+        proto = load_proto(model)
+        loaded = read_model(proto)
+    graph = pruned(loaded.graph, loaded.graph.outputs)
+    weights = sum(data.dtype.nbytes(data.array.size) for data in graph.constants.values())
+    opsets = ", ".join(f"{domain or 'ai.onnx'} {n}" for domain, n in graph.opsets.items())
+    say(f"{len(graph.nodes)} nodes, {weights / 1e6:.1f} MB of weights, opsets: {opsets}")
+    counts = Counter(node.op for node in graph.nodes)
+    say(", ".join(f"{op} {count}" for op, count in sorted(counts.items())))
+    say()
+    arguments = [("input", arg) for arg in loaded.inputs.values()]
+    arguments += [("output", arg) for arg in loaded.outputs]
+    rows = [[kind, arg.name, arg.type, str(arg.shape)] for kind, arg in arguments]
+    table(["", "name", "type", "shape"], rows, 4)
+    say()
+    refused = refusals(graph, proto)
+    for node, reason in refused:
+        say(f"{node.label if node.name else f'{node.op} giving {node.outputs}'}: {reason}")
+    say(f"Not supported: {len(refused)} of the nodes cannot run." if refused else "Supported.")
+    if refused:
+        raise typer.Exit(FAILED)
+
+
+def run(
+    model: ModelFile,
+    inputs: pick.Feeds = None,
+    size: pick.Sizes = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the outputs to this .npz file.")
+    ] = None,
+    profile: Annotated[bool, typer.Option("--profile", help="Show GPU time by node.")] = False,
+    trace: Annotated[
+        Path | None,
+        typer.Option(help="Where --profile writes its Perfetto trace. Default: NAME.trace.json."),
+    ] = None,
+    against: Annotated[
+        list[str] | None, typer.Option(help="Also time and compare: ort-webgpu, ort-cpu.")
+    ] = None,
+    fuse: Annotated[bool, typer.Option(help="Fuse nodes into one another.")] = True,
+    seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to time for.")] = 1,
+) -> None:
+    """Run a model on given or random inputs, and time it from NumPy to NumPy."""
+    from onnx_wgpu.bench import models
+    from onnx_wgpu.bench.peers.ort_model import check_peer
+    from onnx_wgpu.bench.results import write_text
+    from onnx_wgpu.graph.session import InferenceSession
+    from onnx_wgpu.runtime.device import default_device
+
+    peers = [peer.strip() for listed in against or () for peer in listed.split(",")]
+    for peer in peers:
+        check_peer(peer)
+    session = InferenceSession(model, fuse=fuse)
+    feeds = pick.feeds_for(session, inputs, size)
+    outputs = session.run(None, feeds)
+    named = {arg.name: array for arg, array in zip(session.get_outputs(), outputs, strict=True)}
+    if output:
+        _write_arrays(output, named)
+    rows = [[name, array.dtype.name, str(list(array.shape))] for name, array in named.items()]
+    table(["output", "type", "shape"], rows, 3)
+    milliseconds = models.median_milliseconds(lambda: session.run(None, feeds), seconds, least=1)
+    say()
+    say(f"{figure(milliseconds, 2)} ms a run on {default_device().name}")
+    if profile or trace:
+        spans = models.LoadedModel(session, feeds, default_device()).profile()
+        _print_profile(spans)
+        trace = trace or Path(f"{model.stem}.trace.json")
+        write_text(trace, json.dumps(models.trace_events(spans)))
+        say(f"Open {trace} in Perfetto.")
+    if peers:
+        _compare(peers, model, feeds, outputs, milliseconds, seconds)
+
+
+def _write_arrays(path: Path, arrays: Mapping[str, "Array"]) -> None:
+    """Not `numpy.savez`, which takes some names for its own options."""
+    import numpy as np
+
+    from onnx_wgpu.core.dtypes import as_dtype
+    from onnx_wgpu.core.files import write_atomically
+
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for name, array in arrays.items():
+            if array.dtype.isbuiltin != 1:  # The format has no bfloat16 or int4.
+                array = array.astype(np.float32 if as_dtype(array.dtype).is_float else np.int8)
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, array)
+    write_atomically(path, data.getvalue())
+
+
+def _print_profile(spans: Sequence["Span"]) -> None:
+    by_node: dict[str, list[Span]] = {}
+    for span in spans:
+        by_node.setdefault(span.node, []).append(span)
+    times = {node: sum(span.microseconds for span in own) for node, own in by_node.items()}
+    total, rows = sum(times.values()), []
+    for node in sorted(times, key=times.__getitem__, reverse=True):
+        kernels = "+".join(dict.fromkeys(span.variant for span in by_node[node]))
+        rows.append([node, kernels, figure(times[node]), figure(100 * times[node] / (total or 1))])
+    say()
+    table(["node, with what is fused into it", "kernels", "GPU us", "%"], rows, 2)
+    say(f"{figure(total)} us in {len(spans)} dispatches, each timed in a pass of its own.")
+
+
+def _compare(
+    peers: Sequence[str],
+    model: Path,
+    feeds: Mapping[str, "Array"],
+    outputs: Sequence["Array"],
+    milliseconds: float,
+    seconds: float,
+) -> None:
+    from onnx_wgpu.bench.models import difference
+    from onnx_wgpu.bench.peers.ort_model import run_peer
+
+    rows = []
+    for peer in peers:
+        try:
+            theirs, expected = run_peer(peer, model, feeds, seconds)
+        except UnsupportedError as error:
+            complain(str(error))
+            continue
+        gap = max(map(difference, outputs, expected))
+        rows.append([peer, figure(theirs, 2), figure(theirs / milliseconds, 2), f"{gap:.1e}"])
+    if rows:
+        say()
+        table(["peer", "ms", "times ours", "difference / largest value"], rows)
+    if len(rows) < len(peers):
+        raise typer.Exit(FAILED)

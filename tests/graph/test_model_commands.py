@@ -1,0 +1,88 @@
+"""`inspect`, `run` and `tune` on a model."""
+
+import json
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from small_models import noise, parse
+
+from onnx_wgpu import cli
+
+W = noise(8, 8)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ONNX_WGPU_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    text = "g(float[n, 8] x) => (float[n, 8] file) { p = MatMul(x, w) file = Softmax(p) }"
+    onnx.save(parse(text, w=W), "m.onnx")
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["onnx-wgpu", *line.split()])
+        with pytest.raises(SystemExit) as ending:
+            cli.main()
+        return ending.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+def test_inspect_lists_every_unsupported_node(command):
+    code, printed = command("inspect m.onnx")
+    assert (code, printed.splitlines()[-1]) == (0, "Supported.")
+    text = """g(double[n] x) => (double[n] y) {
+        [first] a = Exp(x) [second] b = Log(a) [third] y = my.Magic(b) }"""
+    onnx.save(parse(text), "bad.onnx")
+    code, printed = command("inspect bad.onnx")
+    assert code == 1
+    for words in ("Exp 'first'", "Log 'second'", "float64", "my.Magic", "3 of the nodes"):
+        assert words in printed
+
+
+@pytest.mark.parametrize("feed", ["x.npy", "x=x.npy", "all.npz"])
+def test_run_writes_the_outputs(command, feed):
+    x = noise(3, 8)
+    np.save("x.npy", x)
+    np.savez("all.npz", x=x)
+    assert command(f"run m.onnx -i {feed} -o out.npz --seconds 0")[0] == 0
+    powers = np.exp(x @ W)
+    with np.load("out.npz") as written:
+        np.testing.assert_allclose(written["file"], powers / powers.sum(1, keepdims=True), 1e-5)
+
+
+def test_run_profiles_and_compares(command, tmp_path):
+    code, printed = command("run m.onnx --size n=5 --profile --against ort-cpu --seconds 0")
+    assert code == 0
+    assert float(printed.split("ort-cpu")[-1].split()[2]) < 1e-5
+    events = json.loads((tmp_path / "m.trace.json").read_text())["traceEvents"]
+    assert [event["name"] for event in events] == ["MatMul", "Softmax"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run m.onnx", "--size n=N"),
+        ("run m.onnx --size q=2", "names no axis"),
+        ("run m.onnx --size n=-1", "is not like"),
+        ("run m.onnx --size n=99999999999", "too large"),
+        ("run m.onnx --size x=2x3", "expected the shape"),
+        ("run m.onnx -i m.onnx", "not a .npy"),
+        ("run m.onnx -i gone.npy", "gone.npy"),
+        ("run m.onnx --against torch", "cannot run a model"),
+        ("inspect gone.onnx", "gone.onnx"),
+    ],
+)
+def test_bad_input_gets_one_line(command, line, message):
+    code, printed = command(line)
+    assert code == 2
+    assert message in printed.splitlines()[-1]
+
+
+def test_tune_takes_a_model(command, tmp_path):
+    assert command("tune m.onnx --size n=5 --budget 0 --json tuned.json")[0] == 0
+    (outcome,) = json.loads((tmp_path / "tuned.json").read_text())["cases"]
+    assert outcome["name"] == "m.onnx"
+    assert outcome["default_us"] > 0

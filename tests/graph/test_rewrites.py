@@ -1,0 +1,142 @@
+"""Every rewrite gives what the unfused model gives, and leaves near misses alone."""
+
+import numpy as np
+import pytest
+from small_models import noise, parse, plans
+
+import onnx_wgpu as ow
+
+NUMBERS = {
+    "zero": 0.0,
+    "half": 0.5,
+    "one": 1.0,
+    "two": 2.0,
+    "three": 3.0,
+    "eps": 1e-5,
+    "root2": 2**0.5,
+    "cubic": 0.044715,
+    "slope": 0.7978845608,
+    "deep_two": np.full((1, 1, 1, 1), 2, np.float32),
+    "last": [-1],
+    "first": [0],
+}
+LAYER_NORM = """m = ReduceMean(x, last) d = Sub(x, m) p = Pow(d, two) v = ReduceMean(p, last)
+    e = Add(v, eps) r = Sqrt(e) y = Div(d, r)"""
+RMS_NORM = """p = Mul(x, x) v = ReduceMean(p, last) e = Add(eps, v) r = Sqrt(e) i = Reciprocal(r)
+    y = Mul(i, x)"""
+GELU = "s = Div(x, root2) e = Erf(s) g = Add(e, one) p = Mul(x, g) y = Mul(p, half)"
+TANH_GELU = """h = Mul(x, half) c = Pow(x, three) k = Mul(c, cubic) s = Add(x, k) a = Mul(s, slope)
+    t = Tanh(a) g = Add(t, one) y = Mul(h, g)"""
+ATTENTION = """p = MatMul(q, k) s = Div(p, three) b = Add(mask, s) w = Softmax<axis = -1>(b)
+    y = MatMul(w, v)"""
+GUARDED = """a = Mul(q, half) c = Mul(half, k) p = MatMul(a, c) b = Add(p, mask) w = Softmax(b)
+    n = IsNaN(w) g = Where(n, zero, w) y = MatMul(g, v)"""
+
+
+def compare(body, feeds, outputs="y", **weights):
+    """The fused session, once it has matched the unfused one."""
+    model = parse(f"g({', '.join(feeds)}) => ({outputs}) {{ {body} }}", **NUMBERS, **weights)
+    fused, plain = (ow.InferenceSession(model, fuse=fuse) for fuse in (True, False))
+    for got, want in zip(fused.run(None, feeds), plain.run(None, feeds), strict=True):
+        np.testing.assert_allclose(got, want, 1e-5, 1e-5, strict=True)
+    return fused
+
+
+def operators(session):
+    return [node.op for node in session._graph.nodes]
+
+
+@pytest.mark.parametrize(
+    ("body", "op"),
+    [
+        (LAYER_NORM, "Normalization"),
+        (RMS_NORM, "Normalization"),
+        (GELU, "Gelu"),
+        (TANH_GELU, "Gelu"),
+    ],
+    ids=["layer", "rms", "gelu", "tanh"],
+)
+def test_becomes_one_dispatch(body, op):
+    feeds = {"x": noise(3, 5, 12)}
+    session = compare(body, feeds)
+    assert operators(session) == [op]
+    assert [len(plan.dispatches) for plan in plans(session, feeds)] == [1]
+
+
+@pytest.mark.parametrize(
+    ("body", "outputs", "kept"),
+    [
+        (LAYER_NORM.replace("(d, two)", "(d, one)").replace("eps", "one"), "y", "Sqrt"),
+        (LAYER_NORM.replace("(x, last)", "(x, first)"), "y", "ReduceMean"),
+        (LAYER_NORM.replace("Div(d, r)", "Div(x, r)"), "y", "Sqrt"),
+        (LAYER_NORM, "y, m", "ReduceMean"),
+        (LAYER_NORM, "y, v", "Sqrt"),
+        (RMS_NORM.replace("ReduceMean", "ReduceMean<keepdims = 0>"), "y", "Sqrt"),
+        (GELU.replace("root2", "two"), "y", "Erf"),
+        (GELU.replace("Div(x, root2)", "Div(root2, x)"), "y", "Erf"),
+        (GELU, "y, g", "Erf"),
+        (TANH_GELU.replace("three", "two"), "y", "Tanh"),
+    ],
+    ids=range(10),
+)
+def test_near_misses_and_shared_steps_stay(body, outputs, kept):
+    assert kept in operators(compare(body, {"x": noise(8, 8)}, outputs))
+
+
+def test_a_constant_of_higher_rank_still_broadcasts():
+    feeds = {"x": noise(3, 8)}
+    session = compare(LAYER_NORM.replace("two", "deep_two"), feeds)
+    assert session.run(None, feeds)[0].shape == (1, 1, 3, 8)
+
+
+def attention_feeds(batch=(2, 3), mask=(2, 1, 1, 7), kv_batch=None):
+    kv_batch = kv_batch or batch
+    shapes = {"q": (*batch, 5, 8), "k": (*kv_batch, 8, 7), "v": (*kv_batch, 7, 12), "mask": mask}
+    return {name: noise(*shape) for name, shape in shapes.items()}
+
+
+@pytest.mark.parametrize(
+    ("body", "feeds", "in_one_kernel"),
+    [
+        (ATTENTION, attention_feeds(), True),
+        (ATTENTION, attention_feeds(mask=(5, 1)), True),
+        (ATTENTION, attention_feeds((3,), (5, 7)), True),
+        (
+            ATTENTION.replace("(b)", "(p)").replace("(p, three)", "(q, one)"),
+            attention_feeds(),
+            True,
+        ),
+        (GUARDED, attention_feeds(), True),
+        (ATTENTION, attention_feeds((), (5, 7)), False),
+        (ATTENTION, attention_feeds(kv_batch=(1, 3)), False),
+        (ATTENTION, attention_feeds((1, 3)), False),
+        (ATTENTION.replace("-1", "2"), attention_feeds(), False),
+        (ATTENTION.replace("Div(p, three)", "Mul(p, mask)"), attention_feeds(), False),
+    ],
+    ids=range(10),
+)
+def test_attention_takes_one_kernel_where_it_fits(body, feeds, in_one_kernel):
+    (plan,) = plans(compare(body, feeds), feeds)
+    assert ("attention" in plan.variant) == in_one_kernel
+
+
+def test_attention_weights_that_are_an_output_stay():
+    assert "Softmax" in operators(compare(ATTENTION, attention_feeds(), "y, w"))
+
+
+@pytest.mark.parametrize(("body", "low"), [(GUARDED, -np.inf), (ATTENTION, np.finfo("f").min)])
+def test_attention_to_nothing(body, low):
+    feeds = attention_feeds()
+    feeds["mask"][0], feeds["mask"][1, ..., :3] = low, low
+    assert operators(compare(body, feeds))[-1] == "Attention"
+
+
+@pytest.mark.parametrize(
+    ("conv", "outputs", "folds"),
+    [("x, w, b", "y", True), ("x, w", "y", True), ("x, w", "y, c", False)],
+)
+def test_batch_normalization_goes_into_conv(conv, outputs, folds):
+    vectors = dict(zip(["b", "scale", "shift", "mean", "var"], abs(noise(5, 4)), strict=True))
+    body = f"c = Conv({conv}) y = BatchNormalization(c, scale, shift, mean, var)"
+    session = compare(body, {"x": noise(1, 2, 6, 6)}, outputs, w=noise(4, 2, 3, 3), **vectors)
+    assert (operators(session) == ["Conv"]) == folds
