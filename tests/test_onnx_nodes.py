@@ -22,8 +22,9 @@ from onnx_wgpu import backend
 
 IS_ONNX_1_23 = onnx.__version__.startswith("1.23.")
 UNPOOL = "test_maxunpool_export_with_output_shape"
-#: Tests whose expected data onnx 1.24 corrected.
-OUTDATED = {UNPOOL} if IS_ONNX_1_23 else set()
+CORNERS = [f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")]
+#: Tests whose expected data onnx 1.24 corrected. Each has a test of its own below.
+OUTDATED = {UNPOOL, *CORNERS} if IS_ONNX_1_23 else set()
 
 
 @pytest.mark.parametrize("name", sorted(node_tests().keys() - DISPUTED.keys() - OUTDATED))
@@ -87,3 +88,16 @@ def test_unpooled_indices_count_in_the_output_shape(device):
     want.put(indices, x)
     (got,) = backend.run_model(case.model, [x, indices, shape], device)
     np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("name", CORNERS)
+def test_aligned_corners_use_the_whole_output_size(name, device):
+    """onnx 1.23 uses the size before it is rounded down, unless it is given as `sizes`."""
+    case = node_tests()[name]
+    (((x, scales), (shaped,)),) = case.data_sets
+    node = onnx.NodeProto()
+    node.CopyFrom(case.model.graph.node[0])
+    node.input[:] = ["X", "", "", "sizes"]
+    (want,) = ReferenceEvaluator(node).run(None, {"X": x, "sizes": np.array(shaped.shape)})
+    (got,) = backend.run_model(case.model, [x, scales], device)
+    assert_close(got, want, case.rtol, case.atol)
