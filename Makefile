@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Extra arguments, as in: make bench ARGS="--op ReduceL2 --json results.json"
 ARGS ?=
 
-.PHONY: bench test test-minilm test-models lint wheel vulkan
+.PHONY: bench test test-browser test-minilm test-models lint wheel vulkan
 
 bench: $(VENV)/.installed vulkan
 	$(BIN)/onnx-wgpu bench $(ARGS)
@@ -20,6 +20,11 @@ test-minilm: $(VENV)/.installed-dev vulkan
 test-models: $(VENV)/.installed-dev vulkan
 	$(BIN)/pip install --quiet --editable '.[examples,export-models]'
 	$(BIN)/pytest tests/models $(ARGS)
+
+test-browser: $(VENV)/.installed-dev vulkan
+	@command -v chromium >/dev/null || sh scripts/apt-install.sh chromium
+	$(BIN)/pip install --quiet --editable '.[browser]'
+	$(BIN)/pytest tests/browser $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -21,9 +21,5 @@ if ! command -v apt-get >/dev/null; then
   exit 0
 fi
 echo "No Vulkan driver was found: installing mesa-vulkan-drivers and libvulkan1." >&2
-as_root=
-[ "$(id -u)" = 0 ] || as_root=sudo
-$as_root apt-get update -qq || true
-$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
-  mesa-vulkan-drivers libvulkan1 ||
+sh "$(dirname "$0")/apt-install.sh" mesa-vulkan-drivers libvulkan1 ||
   echo "That failed. Install them as root; until then only OpenGL adapters can be used." >&2

@@ -1,9 +1,11 @@
 """Runs a case on the device, by the same path as a user's call."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from onnx_wgpu.bench.cases.case import Case
 from onnx_wgpu.bench.preparation import Prepared
 from onnx_wgpu.core.dtypes import INT32, UINT32, Array
 from onnx_wgpu.core.tuning import Tuning
@@ -37,7 +39,7 @@ class Loaded:
 
     def execute(self, tuning: Tuning) -> Execution:
         self._poison_outputs()
-        traced = trace(self._apply, self._tensors, self._device, tuning)
+        traced = trace(partial(apply_case, self._case), self._tensors, self._device, tuning)
         return Execution(to_numpy(traced.outputs), traced.runs)
 
     def _poison_outputs(self) -> None:
@@ -47,13 +49,15 @@ class Loaded:
         held = [self._device.executor.upload(np.full(size, _POISON, np.uint8)) for size in sizes]
         held.clear()
 
-    def _apply(self, *values: Value) -> list[Value]:
-        case, given = self._case, iter(values)
-        opset, attrs = case.opset or LATEST_OPSET, dict(case.attrs)
-        operator, indices = find_operator(case.op, opset, case.domain), case.outputs[-1]
-        narrow = indices and indices.dtype in (INT32, UINT32)
-        if narrow and indices and operator and "index_dtype" in operator.attributes:
-            attrs["index_dtype"] = indices.dtype.numpy
-        inputs = [None if operand is None else next(given) for operand in case.inputs]
-        count = len(case.outputs)
-        return apply_node(case.op, inputs, attrs, opset=opset, domain=case.domain, outputs=count)
+
+def apply_case(case: Case, *values: Value) -> list[Value]:
+    """Trace the case's node on the inputs that it does not leave out."""
+    given = iter(values)
+    opset, attrs = case.opset or LATEST_OPSET, dict(case.attrs)
+    operator, indices = find_operator(case.op, opset, case.domain), case.outputs[-1]
+    narrow = indices and indices.dtype in (INT32, UINT32)
+    if narrow and indices and operator and "index_dtype" in operator.attributes:
+        attrs["index_dtype"] = indices.dtype.numpy
+    inputs = [None if operand is None else next(given) for operand in case.inputs]
+    count = len(case.outputs)
+    return apply_node(case.op, inputs, attrs, opset=opset, domain=case.domain, outputs=count)

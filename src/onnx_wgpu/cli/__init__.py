@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from onnx_wgpu.cli import benchmarks, devices, models, reports, tuning
+from onnx_wgpu.cli import benchmarks, devices, exporting, models, reports, tuning
 from onnx_wgpu.cli.output import BAD_INPUT, FAILED, complain
 from onnx_wgpu.core.errors import Error, InvalidArgumentError
 
@@ -27,6 +27,7 @@ for command in (
     reports.compare,
     models.inspect,
     models.run,
+    exporting.export,
 ):
     app.command()(command)
 
