@@ -7,7 +7,7 @@ from onnx_wgpu.core.layout import Axis
 from onnx_wgpu.core.shapes import Shape, ceil_div, contiguous_strides, normalize_axis
 from onnx_wgpu.ops.reductions import extremum
 from onnx_wgpu.ops.registry import operator
-from onnx_wgpu.runtime.value import Value, apply, full
+from onnx_wgpu.runtime.value import Value, apply, coordinates, full
 
 _PRECISIONS = (FLOAT32, FLOAT16, BFLOAT16)
 _QUANTIZED = tuple(
@@ -77,11 +77,13 @@ def dequantize_linear(
 @operator("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
     """uint8 data, its scale and its zero point, chosen to span the values of `x` and 0."""
-    low, high = (
-        apply(op, extremum(x, range(x.rank), op).reshape(()), 0.0) for op in ("min", "max")
-    )
-    scale = apply("where", high <= low, 1.0, apply("div_exact", high - low, 255.0))
-    zero = apply("quantize", -low, scale, full((), 0, UINT8))
+    # The least value is minus the greatest of the negated ones, so one reduction finds both.
+    twice = x.view([2, x.size], [0, 1])
+    peaks = extremum(apply("where", coordinates(twice.shape, 0) > 0, -twice, twice), [1], "max")
+    above, below = (apply("max", peaks.view([], [], side), 0.0) for side in (0, 1))
+    span = above + below
+    scale = apply("where", span <= 0.0, 1.0, apply("div_exact", span, 255.0))
+    zero = apply("quantize", below, scale, full((), 0, UINT8))
     return quantize_linear(x, scale, zero), scale, zero
 
 

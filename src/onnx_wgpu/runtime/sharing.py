@@ -53,7 +53,17 @@ def worth_storing(order: Sequence[Value], outputs: Sequence[Value]) -> set[Value
                 own = {(value, reader) for reader in own}
         for argument in arguments(value):
             readers[argument] |= own
-    return stored - {value for value in order if _is_trivial(value) and value not in outputs}
+    trivial = {value for value in stored if _is_trivial(value) or _is_rescaling(value, stored)}
+    return stored - trivial.difference(outputs)
+
+
+def _is_rescaling(value: Value, stored: set[Value]) -> bool:
+    """A constant times one stored number, as the scales of an integer product are."""
+    if not isinstance(value.source, Map) or value.source.expr.op != "mul" or value.pinned:
+        return False
+    bases = [x.source.base if isinstance(x.source, View) else x for x in value.source.args]
+    computed = [base for base in bases if base.host is None]
+    return len(computed) == 1 and computed[0].size == 1 and computed[0] in stored
 
 
 def _is_trivial(value: Value) -> bool:
