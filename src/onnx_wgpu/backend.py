@@ -37,7 +37,7 @@ class PreparedModel(BackendRep):
         }
         outputs = self._session.run(None, feeds)
         names = [argument.name for argument in self._session.get_outputs()]
-        return namedtupledict("Outputs", names)(*outputs)  # type: ignore[no-any-return]
+        return namedtupledict("Outputs", names)(*outputs)
 
 
 def supports_device(device: str) -> bool:

@@ -184,7 +184,7 @@ class Size:
     __rmod__ = _arithmetic("%", operator.mod, None, reflected=True)
     __rlshift__ = _arithmetic("<<", operator.lshift, None, reflected=True)
     __rrshift__ = _arithmetic(">>", operator.rshift, None, reflected=True)
-    __eq__ = _comparison("==", operator.eq)  # type: ignore[assignment]
+    __eq__ = _comparison("==", operator.eq)
     __lt__ = _comparison("<", operator.lt)
     __le__ = _comparison("<=", operator.le)
     __gt__ = _comparison(">", operator.gt)
@@ -208,7 +208,7 @@ class Text(str):
 
 def unguarded(size: Any) -> int:
     """This trace's value, for a choice that can change no result."""
-    return size.value if isinstance(size, Size) else size  # type: ignore[no-any-return]
+    return size.value if isinstance(size, Size) else size
 
 
 def any_symbolic(items: Iterable[object]) -> bool:

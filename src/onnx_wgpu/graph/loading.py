@@ -106,10 +106,12 @@ def _unchanged_since(proto: onnx.ModelProto, opset: int) -> bool:
 def _parse(data: bytes) -> onnx.ModelProto:
     if data.startswith(b"version https://git-lfs"):
         raise InvalidArgumentError("this is a Git LFS pointer, not the model; run `git lfs pull`")
+    proto = onnx.ModelProto()
     try:
-        return onnx.ModelProto.FromString(data)
+        proto.ParseFromString(data)
     except (DecodeError, UnicodeDecodeError):
         raise InvalidArgumentError("this is not an ONNX model, or it is damaged") from None
+    return proto
 
 
 def _tensors(owner: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.TensorProto]:
@@ -156,6 +158,6 @@ def _inlined(proto: onnx.ModelProto) -> onnx.ModelProto:
 
     try:
         return onnx_ir.serde.serialize_model(InlinePass()(onnx_ir.from_proto(proto)).model)
-    except (ValueError, RuntimeError, KeyError, AssertionError) as error:
+    except (onnx_ir.passes.InvariantError, ValueError, RuntimeError, KeyError) as error:
         reason = error.__cause__ or error
         raise InvalidArgumentError(f"the model's functions cannot be inlined: {reason}") from None

@@ -10,12 +10,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from math import isclose
 from typing import NamedTuple
 
-import ml_dtypes
-
+from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from onnx_wgpu.graph.ordering import producers, use_counts
 from onnx_wgpu.ops.nodes import Graph, Node
 
 _COMMUTATIVE = ("Add", "Mul")
+#: Exporters write constants with seven digits, or round them to a narrow type.
+_TOLERANCES = {FLOAT32: 1e-6, FLOAT16: 2**-11, BFLOAT16: 2**-8}
 
 
 class Op:
@@ -92,7 +93,7 @@ class Matcher:
 
     def _is_number(self, name: str, value: float | None) -> bool:
         data = self.graph.constants.get(name)
-        if data is None or data.array.size != 1 or not data.dtype.is_float or data.dtype.bits < 16:
+        if data is None or data.array.size != 1 or data.dtype not in _TOLERANCES:
             return False
-        tolerance = max(float(ml_dtypes.finfo(data.dtype.numpy).eps) / 2, 1e-6)
+        tolerance = _TOLERANCES[data.dtype]
         return value is None or isclose(float(data.array.item()), value, rel_tol=tolerance)

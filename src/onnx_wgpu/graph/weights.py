@@ -48,7 +48,7 @@ def _folded(
         return given
     if any(data.array.size > SHAPE_ELEMENTS and readers[data] > 1 for data in given):
         return None
-    values = [data and Value(data.array.shape, data.dtype, data) for data in inputs]
+    values = [Value(data.array.shape, data.dtype, data) if data else None for data in inputs]
     try:
         results = apply_node(
             node.op, values, node.attributes, opset=opset, outputs=len(node.outputs)

@@ -61,8 +61,8 @@ def fold(
     ]
 
 
-def _typed(array: Any, like: Value) -> Array:
-    array = np.asarray(array).reshape(like.shape)
+def _typed(data: Any, like: Value) -> Array:
+    array = np.asarray(data).reshape(like.shape)
     if array.dtype == object:
         low, high = like.dtype.limits
         if not all(low <= size <= high for size in array.flat):
@@ -97,7 +97,7 @@ def _viewed(base: Array, layout: Layout) -> Array:
     flat = np.ascontiguousarray(base).reshape(-1)
     if flat.dtype.kind not in "biuf" or flat.size <= SHAPE_ELEMENTS:
         steps = [np.arange(axis.size) * axis.stride for axis in layout.axes]
-        return flat[reduce(np.add.outer, steps) + layout.offset]  # type: ignore[no-any-return]
+        return flat[reduce(np.add.outer, steps) + layout.offset]
     sizes = [axis.size for axis in layout.axes]
     strides = [axis.stride * flat.itemsize for axis in layout.axes]
     return np.ndarray(sizes, flat.dtype, flat.data, layout.offset * flat.itemsize, strides)
