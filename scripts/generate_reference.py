@@ -11,6 +11,7 @@ from pathlib import Path
 import onnx.defs
 
 from onnx_wgpu.core.dtypes import ALL, FLOAT64
+from onnx_wgpu.graph import fused
 from onnx_wgpu.ops import schema
 from onnx_wgpu.ops.expansion import has_body
 from onnx_wgpu.ops.registry import LATEST_OPSET, all_operators, find_operator, public_operators
@@ -157,7 +158,8 @@ def page() -> str:
                 passed[key] += name not in refused and name not in DISPUTED
     standard = {(s.name, "") for s in onnx.defs.get_all_schemas() if s.domain == ""}
     # An expansion counts only once a test shows that its whole body runs.
-    supported = {(op.name, op.domain) for op in all_operators()} | set(+passed)
+    declared = {(op.name, op.domain) for op in all_operators() if op.domain != fused.DOMAIN}
+    supported = declared | set(+passed)
     disputed = [f"- `{name}`: {reason}" for name, reason in DISPUTED.items()]
     return PAGE_TEMPLATE.format(
         standard=len(supported & standard),
