@@ -46,9 +46,8 @@ Of the {tests:,} node tests of onnx {version}, {passed:,} pass at their own tole
 Another {refused} raise `UnsupportedError`; `tests/data/refused-node-tests.txt` gives each reason.
 Run them with `pytest tests/test_onnx_nodes.py`.
 
-The rest give another answer than ONNX expects, and are checked against corrected data:
-
-{disputed}
+One result differs from ONNX Runtime's and PyTorch's on purpose: with both `ceil_mode` and
+`count_include_pad`, AveragePool counts a window's overhang as padding, as ONNX's tests do.
 
 ## Supported
 
@@ -145,7 +144,7 @@ def row(name: str, domain: str, passed: int, tests: int) -> str:
 
 
 def page() -> str:
-    from node_suite import DISPUTED, expected_refusals, node_tests
+    from node_suite import expected_refusals, node_tests
 
     cases = node_tests()
     refused = expected_refusals() & cases.keys()
@@ -155,21 +154,19 @@ def page() -> str:
             nodes = case.model.graph.node
             for key in {(node.op_type, node.domain) for node in nodes} if len(nodes) == 1 else ():
                 tests[key] += 1
-                passed[key] += name not in refused and name not in DISPUTED
+                passed[key] += name not in refused
     standard = {(s.name, "") for s in onnx.defs.get_all_schemas() if s.domain == ""}
     # An expansion counts only once a test shows that its whole body runs.
     declared = {(op.name, op.domain) for op in all_operators() if op.domain != fused.DOMAIN}
     supported = declared | set(+passed)
-    disputed = [f"- `{name}`: {reason}" for name, reason in DISPUTED.items()]
     return PAGE_TEMPLATE.format(
         standard=len(supported & standard),
         defined=len(standard),
         opset=LATEST_OPSET,
         version=".".join(onnx.__version__.split(".")[:2]),
         tests=len(cases),
-        passed=len(cases.keys() - refused - DISPUTED.keys()),
+        passed=len(cases.keys() - refused),
         refused=len(refused),
-        disputed="\n".join(textwrap.fill(line, 100, subsequent_indent="  ") for line in disputed),
         rows="\n".join(row(*key, passed[key], tests[key]) for key in sorted(supported)),
         missing=textwrap.fill(", ".join(sorted(name for name, _ in standard - supported)), 100),
     )

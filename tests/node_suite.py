@@ -13,16 +13,6 @@ from onnx_wgpu import backend
 from onnx_wgpu.core.dtypes import as_dtype
 
 REFUSALS = Path(__file__).parent / "data" / "refused-node-tests.txt"
-OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-STEPWISE_SOFTMAX = "test_attention_4d_causal_fp16_expanded"
-#: Tests that do not pass, because we hold their expected data to be wrong. Each has a test of its
-#: own against corrected data.
-DISPUTED = {
-    OVERHANG: "Where `ceil_mode` lets a window hang over the padding, onnx 1.24 counts the "
-    "overhang in the divisor. PyTorch and onnx 1.23 do not, and neither does this project.",
-    STEPWISE_SOFTMAX: "The expected data rounds to float16 at each step inside Softmax. Rounding "
-    "once, as this project does, puts 2 of 192 values outside the tolerance.",
-}
 
 
 @cache

@@ -4,10 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from node_suite import (
-    DISPUTED,
-    OVERHANG,
     REFUSALS,
-    STEPWISE_SOFTMAX,
     as_array,
     assert_close,
     check_case,
@@ -15,19 +12,19 @@ from node_suite import (
     node_tests,
 )
 from onnx.reference import ReferenceEvaluator
-from onnx.reference.op_run import OpRun
 
 import onnx_wgpu as ow
 from onnx_wgpu import backend
 
 IS_ONNX_1_23 = onnx.__version__.startswith("1.23.")
+OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 UNPOOL = "test_maxunpool_export_with_output_shape"
 CORNERS = [f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")]
 #: Tests whose expected data onnx 1.24 corrected. Each has a test of its own below.
-OUTDATED = {UNPOOL, *CORNERS} if IS_ONNX_1_23 else set()
+OUTDATED = {OVERHANG, UNPOOL, *CORNERS} if IS_ONNX_1_23 else set()
 
 
-@pytest.mark.parametrize("name", sorted(node_tests().keys() - DISPUTED.keys() - OUTDATED))
+@pytest.mark.parametrize("name", sorted(node_tests().keys() - OUTDATED))
 def test_node(name, device):
     try:
         check_case(node_tests()[name], device)
@@ -48,34 +45,16 @@ def test_a_float64_case_passes_in_float32(name, device):
     assert_close(got, as_array(want).astype(np.float32), case.rtol, case.atol)
 
 
-def test_an_average_leaves_out_the_overhang_of_ceil_mode(device):
+def test_a_padded_average_counts_the_overhang_of_ceil_mode(device):
     """The last window of each axis has 4 of its 5 taps on the input, and there is no padding.
 
-    onnx 1.23 divides by 4, as we do. Later releases divide by 5.
+    The standard divides by 5, and onnx 1.23 by 4.
     """
     case = node_tests()[OVERHANG]
     ((inputs, (want,)),) = case.data_sets
-    if not IS_ONNX_1_23:
-        factor = np.array([1] * 8 + [5 / 4], np.float32)
+    if IS_ONNX_1_23:
+        factor = np.array([1] * 8 + [4 / 5], np.float32)
         want = want * factor * factor[:, None] * factor[:, None, None]
-    (got,) = backend.run_model(case.model, inputs, device)
-    assert_close(got, want, case.rtol, case.atol)
-
-
-class Softmax(OpRun):
-    """Replaces the reference's own, and rounds only once."""
-
-    def _run(self, x, axis=-1):
-        terms = np.exp(x.astype(np.float64))
-        return ((terms / terms.sum(axis, keepdims=True)).astype(x.dtype),)
-
-
-@pytest.mark.parametrize("name", sorted(node_tests().keys() & {STEPWISE_SOFTMAX}))
-def test_float16_softmax_is_rounded_once(name, device):
-    case = node_tests()[name]
-    ((inputs, _),) = case.data_sets
-    feeds = {info.name: x for info, x in zip(case.model.graph.input, inputs, strict=True)}
-    (want,) = ReferenceEvaluator(case.model, new_ops=[Softmax]).run(None, feeds)
     (got,) = backend.run_model(case.model, inputs, device)
     assert_close(got, want, case.rtol, case.atol)
 

@@ -107,13 +107,18 @@ def attention_feeds(batch=(2, 3), mask=(2, 1, 1, 7), kv_batch=None):
             True,
         ),
         (GUARDED, attention_feeds(), True),
+        (
+            ATTENTION.replace("y = MatMul(w,", "c = Cast<to=1>(w) y = MatMul(c,"),
+            attention_feeds(),
+            True,
+        ),
         (ATTENTION, attention_feeds((), (5, 7)), False),
         (ATTENTION, attention_feeds(kv_batch=(1, 3)), False),
         (ATTENTION, attention_feeds((1, 3)), False),
         (ATTENTION.replace("-1", "2"), attention_feeds(), False),
         (ATTENTION.replace("Div(p, three)", "Mul(p, mask)"), attention_feeds(), False),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_attention_takes_one_kernel_where_it_fits(body, feeds, in_one_kernel):
     (plan,) = plans(compare(body, feeds), feeds)

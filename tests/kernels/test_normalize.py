@@ -37,7 +37,8 @@ EVERY_VARIANT = [
     *(((2, 65, n), [1], "resident", "columns-resident") for n in (3, 64, 130)),
     ((1, 70_001), [1], "auto", "rows-split+apply"),
     ((8, 3, 9001), [0, 2], "two-pass", "rows-split+apply"),
-    ((40_000, 6), [0], "two-pass", "columns-split+merge+apply"),
+    ((40_000, 6), [0], "two-pass", "columns-split+apply"),
+    ((9000, 260), [0], "auto", "columns-split+merge+apply"),
     ((50, 2001), [0], "two-pass", "columns+apply"),
 ]
 
@@ -46,7 +47,7 @@ EVERY_VARIANT = [
 @pytest.mark.parametrize(("shape", "axes", "variant", "ran"), EVERY_VARIANT)
 def test_every_variant(device, shape, axes, variant, ran, dtype):
     x = random_array(shape, dtype)
-    assert check(device, MVN, [x], {"axes": axes}, variant=variant).startswith(ran.split("+")[0])
+    assert check(device, MVN, [x], {"axes": axes}, variant=variant) == ran
 
 
 @pytest.mark.parametrize(("shape", "axes", "variant", "ran"), EVERY_VARIANT)

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Sequence
-from math import isfinite
+from math import inf, isfinite
 from typing import Any
 
 from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
@@ -43,8 +43,12 @@ def _attention(
     mask: Value | None = None,
     factor: Value | None = None,
     divisor: Value | None = None,
+    axes: Value | None = None,
+    lowest: Value | None = None,
+    zero: Value | None = None,
     *,
     axis: int,
+    casts: Sequence[int],
     rank: int,
     steps: Subgraph,
 ) -> Sequence[Value]:
@@ -54,6 +58,8 @@ def _attention(
         or q.rank not in (3, 4)
         or axis not in (-1, q.rank - 1)
         or rank > q.rank
+        or any(to not in (q.dtype.onnx, FLOAT32.onnx) for to in casts)
+        or not all(map(_is_absent_or, (axes, lowest, zero), (-1, -inf, 0)))
         or any(x.dtype is not q.dtype or x.rank > q.rank or x.size == 0 for x in given)
         or transposed_k.shape[:-1] != (*q.shape[:-2], q.shape[-1])
         or v.shape[:-1] != (*q.shape[:-2], transposed_k.shape[-1])
@@ -71,6 +77,12 @@ def _attention(
         inputs = [x.reshape([1, *x.shape]) for x in inputs]
     y = attention(*inputs, scale=times / over * q_scale * k_scale)[0]
     return [y.reshape([*scores[:-1], v.shape[-1]]) if q.rank == 3 else y]
+
+
+def _is_absent_or(x: Value | None, number: float) -> bool:
+    if x is None:
+        return True
+    return x.host is not None and x.size == 1 and x.rank <= 1 and x.host.item() == number
 
 
 def _number(x: Value) -> float | None:

@@ -56,8 +56,15 @@ def _gelu(curve: Op, approximate: str) -> Rule:
 
 def _attention(match: Match, graph: Graph) -> Fused | None:
     axis = match.labelled["softmax"].attributes.get("axis", -1 if graph.opsets[""] >= 13 else 1)
-    inputs = "q", "transposed k", "v", "mask", "factor", "divisor"
-    return "Attention", inputs, {"axis": axis}
+    inputs = "q", "transposed k", "v", "mask", "factor", "divisor", "axes", "lowest", "zero"
+    if "row max" in match.labelled and not match.labelled["row max"].attributes.get("keepdims", 1):
+        return None
+    casts = [node.attributes.get("to") for node in match.labelled.values() if node.op == "Cast"]
+    return "Attention", inputs, {"axis": axis, "casts": casts}
+
+
+def _maybe_cast(pattern: Pattern, label: str) -> Pattern:
+    return [Op("Cast", pattern, label=label), pattern]
 
 
 _CENTRED = Op("Sub", "x", Op("ReduceMean", "x", label="mean"))
@@ -66,8 +73,16 @@ _CUBE: Pattern = [Op("Pow", "x", Number(3)), Op("Mul", "x", Op("Mul", "x", "x"))
 _CUBIC = Op("Mul", Op("Add", "x", Op("Mul", _CUBE, Number(0.044715))), Number(sqrt(2 / pi)))
 _PRODUCT = Op("MatMul", "q", "transposed k")
 _SCORES: Pattern = [Op("Mul", _PRODUCT, "factor"), Op("Div", _PRODUCT, "divisor"), _PRODUCT]
-_SOFTMAX = Op("Softmax", [Op("Add", _SCORES, "mask"), _SCORES], label="softmax")
-_WEIGHTS: Pattern = [Op("Where", Op("IsNaN", _SOFTMAX), Number(0), _SOFTMAX), _SOFTMAX]
+_MASKED: Pattern = [Op("Add", _maybe_cast(_SCORES, "scores"), "mask"), _SCORES]
+_SOFTMAX = _maybe_cast(Op("Softmax", _maybe_cast(_MASKED, "masked"), label="softmax"), "weights")
+# Two guards against a row whose keys are all masked: PyTorch's, and that of ONNX's function body.
+_LOWEST: Pattern = [Op("CastLike", "lowest", "mask"), "lowest"]
+_ALL_MASKED = Op("Equal", Op("ReduceMax", "mask", "axes", label="row max"), _LOWEST)
+_WEIGHTS: Pattern = [
+    Op("Where", Op("IsNaN", _SOFTMAX), Number(0), _SOFTMAX),
+    Op("Where", _ALL_MASKED, [Op("CastLike", "zero", _SOFTMAX), "zero"], _SOFTMAX),
+    _SOFTMAX,
+]
 
 _RULES: list[Rule] = [
     (_over_root_mean_square(_CENTRED), _normalization),

@@ -58,6 +58,8 @@ class Kernel:
 
         A tensor's last quad may be stored whole. Without `whole_quads` there are also
         `name_store(i, value)` and `name_store_lanes(q, values, valid)`, and stores are slower.
+        Each store is also given in two steps, `name_encode*` and `name_put*`, so that the loads of
+        a fused expression can all be in flight before the first store.
         Without `exact`, float16 is rounded by the hardware, which is quicker and may be 1 ULP off.
         """
         whole_quads = whole_quads and sink.dtype.bits >= 8
@@ -196,5 +198,6 @@ class Kernel:
 
 def _word(value: int | float) -> int:
     if isinstance(value, float):
+        with np.errstate(over="ignore"):
         return int(np.float32(value).view(np.uint32))
     return value & _WORD

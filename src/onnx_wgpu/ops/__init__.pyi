@@ -126,7 +126,11 @@ def average_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = False,
 ) -> Tensor:
-    """The mean of each window of [N, C, ...]. Padding counts as zeros, or by default not at all."""
+    """The mean of each window of [N, C, ...]. Padding counts as zeros, or by default not at all.
+
+    With `ceil_mode`, what hangs over the edge is padding too. That is ONNX's rule; PyTorch and ONNX
+    Runtime never count it.
+    """
 
 @overload
 def batch_normalization(

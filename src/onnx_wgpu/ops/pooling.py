@@ -16,11 +16,11 @@ _SEPARATE_TAPS = 64
 
 
 def _axes(x: Value, over: Window) -> tuple[PoolAxis, ...]:
-    return tuple(map(PoolAxis, x.shape[2:], *over))
+    return tuple(map(PoolAxis, x.shape[2:], *over[:4], over.output))
 
 
 def _untouched(size: int) -> PoolAxis:
-    return PoolAxis(size, 1, 1, 1, 0, 0, size)
+    return PoolAxis(size, 1, 1, 1, 0, size)
 
 
 def _pool(x: Value, axes: Sequence[PoolAxis], statistic: Statistic) -> Value:
@@ -30,7 +30,7 @@ def _pool(x: Value, axes: Sequence[PoolAxis], statistic: Statistic) -> Value:
     dtype = x.dtype if statistic == "max" else FLOAT32
     if x.size == 0:
         return full(shape, 0, dtype)
-    if all(a.kernel == a.size and a.dilation == 1 and a.before + a.after == 0 for a in axes):
+    if all(a.kernel == a.size and a.dilation == a.output == 1 and a.before == 0 for a in axes):
         return _global(x, statistic)
     taps = prod(axis.kernel for axis in axes)
     if taps <= _SEPARATE_TAPS or any(axis.kernel == taps for axis in axes):
@@ -102,7 +102,11 @@ def average_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = False,
 ) -> Value:
-    """The mean of each window of [N, C, ...]. Padding counts as zeros, or by default not at all."""
+    """The mean of each window of [N, C, ...]. Padding counts as zeros, or by default not at all.
+
+    With `ceil_mode`, what hangs over the edge is padding too. That is ONNX's rule; PyTorch and ONNX
+    Runtime never count it.
+    """
     over = window(X.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     return _pool(X, _axes(X, over), "padded_mean" if count_include_pad else "mean").astype(X.dtype)
 
@@ -150,6 +154,6 @@ def lrn(
     if X.rank < 2 or size < 1:
         raise InvalidArgumentError("needs an input of shape [N, C, ...] and a positive size")
     x, channels, rest = widened(X), X.shape[1], prod(X.shape[2:])
-    axes = [PoolAxis(channels, size, 1, 1, (size - 1) // 2, size // 2, channels), _untouched(rest)]
+    axes = [PoolAxis(channels, size, 1, 1, (size - 1) // 2, channels), _untouched(rest)]
     sums = _pool((x * x).reshape([X.shape[0], 1, channels, rest]), axes, "sum").reshape(X.shape)
     return (x * apply("pow", sums * (alpha / size) + bias, -beta)).astype(X.dtype)

@@ -16,6 +16,7 @@ from onnx_wgpu.kernels.operands import Operand, Sink
 #: With so few filters in a group, and so little to sum, a tile would be mostly empty.
 DIRECT_FILTERS = 4
 DIRECT_DEPTH = 2048
+UNROLLED_TAPS = 49
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,13 @@ class Convolution(Call):
             kernel.write("y", y, whole_quads=True)
             quads = ceil_div(y.size, 4)
             kernel.parameters(quads=quads)
-            kernel.launch(ceil_div(quads, 128), 128, **self._patches(kernel, x))
+            kernel.launch(
+                ceil_div(quads, 128),
+                128,
+                unrolled=depth if self.channels == 1 and depth <= UNROLLED_TAPS else 0,
+                one_plane=pixels % 4 == 0,
+                **self._patches(kernel, x),
+            )
             return
 
         def prepare(kernel: Kernel) -> dict[str, Hashable]:
@@ -77,6 +84,6 @@ class Convolution(Call):
         kernel.read("x", x)
         kernel.parameters(channels=self.channels, filters=self.filters, group_count=self.groups)
         kernel.parameters(plane=prod(self.input), pixels=prod(self.output), taps=prod(self.kernel))
-        for name in ("input", "output", "kernel", "strides", "dilations", "before"):
+        for name in ("input", "output", "strides", "dilations", "before"):
             kernel.parameters(**{f"{name}{i}": n for i, n in enumerate(getattr(self, name))})
-        return {"rank": len(self.input), "transposed": self.transposed}
+        return {"rank": len(self.input), "kernel": self.kernel, "transposed": self.transposed}

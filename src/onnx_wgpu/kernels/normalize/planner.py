@@ -128,7 +128,7 @@ class Normalize(Call):
         plenty = (
             groups.columns or groups.cells * groups.items >= tunables.items * reduction.BUSY_THREADS
         )
-        fewest = tunables.items if plenty or groups.items <= 64 else min(2, tunables.items)
+        fewest = tunables.items if plenty or groups.items <= 6 * 32 else min(2, tunables.items)
         for line_bytes in (tunables.line_bytes, 64, 32):
             for size in (size for size in (64, 128, 256, 512, 1024) if usual <= size <= largest):
                 wanted = ceil_div(groups.items, fewest + fewest // 4)
@@ -183,8 +183,8 @@ class Normalize(Call):
     ) -> None:
         variant = "apply" if partials else f"{'columns' if groups.columns else 'rows'}-resident"
         kernel = self._kernel(context, "transform", variant, groups, x)
-        is_lone_row = groups.count == 1
-        kernel.write("y", y, whole_quads=groups.cut == "aligned" or is_lone_row, exact=False)
+        whole_quads = (groups.cut == "aligned" or groups.count == 1) and y.dtype.bits >= 8
+        kernel.write("y", y, whole_quads=whole_quads, exact=False)
         if partials:
             partials.bind(kernel, "pieces", self.reducer, writable=False)
             kernel.parameters(pieces=partials.count)
@@ -196,7 +196,8 @@ class Normalize(Call):
             transform=self.transform,
             subgroups=True,
             count=items,
+            wide=y.dtype.bits == 64,
             statistics="own" if not partials else "few" if partials.count <= FEW_PIECES else "many",
-            whole_quads=groups.cut == "aligned" or is_lone_row,
+            whole_quads=whole_quads,
             **reduction.walk(kernel, groups),
         )

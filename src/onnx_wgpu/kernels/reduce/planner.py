@@ -152,7 +152,7 @@ def divide(
 
     bus_us = coarse(groups.nbytes, 1 << 20) / BUS_BYTES_PER_US
     sizes = [size for size in (usual, 512, 1024) if usual <= size <= largest]
-    lines = [32] if small else [tunables.line_bytes, 64]
+    lines = [tunables.line_bytes // 4] if small else [tunables.line_bytes, 64]
     options = [arranged(size, line_bytes) for line_bytes in lines for size in sizes]
     busy = [option for option in options if option.members * groups.cells >= BUSY_THREADS]
     whole = busy[0] if busy else max(options, key=lambda option: option.members)
@@ -162,7 +162,8 @@ def divide(
     if whole_us(whole) <= {"whole": 1e30, "split": 0.0}.get(tunables.variant, split_us):
         return spread_out(groups, whole), 1
 
-    geometry = arranged(usual, 512)
+    # Rows have half as many loads in flight as columns, so they get twice the threads.
+    geometry = arranged(usual if small or groups.columns else min(2 * usual, largest), 512)
     tiles = ceil_div(groups.cells, geometry.cells)
     # Narrow or scattered loads need more threads to keep as many bytes in flight.
     is_wide = groups.dtype.bits >= 32 and groups.cut != "quartered"
@@ -235,5 +236,14 @@ def merge(
         kernel.write("y", y, whole_quads=False)
     kernel.parameters(pieces=partials.count)
     tiles = geometry.place(kernel, groups.count)
+    unroll = next((n for n in (1, 4) if partials.count <= n * members), 8)
     finishes = isinstance(y, Sink)
-    kernel.launch(tiles, size, subgroups=True, reducer=reducer, finishes=finishes, columns=False)
+    kernel.launch(
+        tiles,
+        size,
+        subgroups=True,
+        reducer=reducer,
+        finishes=finishes,
+        columns=False,
+        unroll=unroll,
+    )
