@@ -199,5 +199,5 @@ class Kernel:
 def _word(value: int | float) -> int:
     if isinstance(value, float):
         with np.errstate(over="ignore"):
-        return int(np.float32(value).view(np.uint32))
+            return int(np.float32(value).view(np.uint32))
     return value & _WORD
