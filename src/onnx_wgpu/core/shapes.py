@@ -3,12 +3,30 @@
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
-from onnx_wgpu.core.errors import InvalidArgumentError
+from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 
 Shape = tuple[int, ...]
 
 #: Kernels index with 32 bits, and need headroom for strides that step past the end.
 MAX_ELEMENTS = 2**31
+#: NumPy's own limit.
+MAX_RANK = 64
+
+
+def check_shape(shape: Sequence[int]) -> None:
+    """Refuses a shape that no tensor can have. A size of 0 does not excuse the others."""
+    if len(shape) > MAX_RANK:
+        raise UnsupportedError(f"a tensor may have {MAX_RANK} axes, not {len(shape)}")
+    elements = 1
+    for size in shape:
+        if size > 0:
+            elements *= size
+        elif size < 0:
+            raise InvalidArgumentError(f"shape {list(shape)} has a negative size")
+    if elements > MAX_ELEMENTS:
+        raise UnsupportedError(
+            f"shape {list(shape)} has more than the {MAX_ELEMENTS} elements allowed"
+        )
 
 
 def ceil_div(a: int, b: int) -> int:

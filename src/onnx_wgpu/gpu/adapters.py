@@ -10,7 +10,7 @@ from typing import Any
 import wgpu
 
 from onnx_wgpu.core.capabilities import Capabilities
-from onnx_wgpu.core.errors import DeviceError
+from onnx_wgpu.core.errors import DeviceError, InvalidArgumentError
 
 NO_ADAPTER = (
     "no WebGPU adapter was found. Install your GPU's driver; on Linux it must include Vulkan. "
@@ -107,6 +107,8 @@ def open_device(name: str | None, *, baseline: bool) -> Any:
 
 
 def capabilities_of(device: Any) -> Capabilities:
+    if not isinstance(device, wgpu.GPUDevice):
+        raise InvalidArgumentError(f"expected a wgpu device, not {type(device).__name__}")
     limits = device.limits
     return Capabilities(
         storage_buffers=min(limits["max-storage-buffers-per-shader-stage"], 64),

@@ -1,8 +1,8 @@
 """Runs Plans on one wgpu device, and moves bytes to and from it."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -17,7 +17,8 @@ from onnx_wgpu.core.plan import Constant, Plan, padded
 from onnx_wgpu.core.shapes import round_up
 from onnx_wgpu.gpu.adapters import describe
 from onnx_wgpu.gpu.batch import PARAMETER_BUFFER_BYTES, Batch
-from onnx_wgpu.gpu.memory import USAGE, Allocation, Buffer, Memory, OutOfMemory, bucket
+from onnx_wgpu.gpu.failures import cause, refuse_after_fork
+from onnx_wgpu.gpu.memory import Allocation, Buffer, Memory, OutOfMemory, bucket
 from onnx_wgpu.gpu.pipelines import Pipelines
 
 Bytes = NDArray[np.uint8]
@@ -31,18 +32,6 @@ MAX_PENDING_BYTES = 256 << 20
 #: Transfers go through staging memory in pieces of at most this size.
 TRANSFER_BYTES = 64 << 20
 
-_opened_in: int | None = None
-
-
-def refuse_after_fork() -> None:
-    """A driver that was loaded before a fork hangs in the child."""
-    global _opened_in
-    _opened_in = _opened_in or os.getpid()
-    if _opened_in != os.getpid():
-        raise DeviceError(
-            "the GPU cannot be used after fork; start processes with the 'spawn' method"
-        )
-
 
 class Executor:
     """Safe to share between threads. Entering it takes its lock and checks that it is usable."""
@@ -53,14 +42,17 @@ class Executor:
         self.capabilities = capabilities
         self._lock = threading.RLock()
         self._unusable = ""
-        self._parameters = device.create_buffer(
-            size=PARAMETER_BUFFER_BYTES, usage=wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_DST
-        )
+        usage = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_DST | wgpu.BufferUsage.COPY_SRC
+        try:
+            self._parameters = device.create_buffer(size=PARAMETER_BUFFER_BYTES, usage=usage)
+        except wgpu.GPUError as error:
+            raise DeviceError(f"the device cannot be used: {cause(error)}") from None
         self.pipelines = Pipelines(device, self._parameters)
         self.memory = Memory(device, capabilities.buffer_bytes, self.pipelines.forget)
         self._batch = Batch(0, self.pipelines)
         self._constants: WeakKeyDictionary[Constant, Buffer] = WeakKeyDictionary()
         self._staging: Any = None
+        self._mappings: list[Any] = []
         self._pending_submits = 0
         self._pending_bytes = 0
 
@@ -75,7 +67,7 @@ class Executor:
         failed = isinstance(error, wgpu.GPUError)
         if failed:
             # Pending work is gone, so no later result could be trusted.
-            self._unusable = f"the device is lost; open a new one. It reported: {error}"
+            self._unusable = f"the device is lost; open a new one. It reported: {cause(error)}"
         self._lock.release()
         if failed:
             raise DeviceError(self._unusable) from None
@@ -84,13 +76,15 @@ class Executor:
         """Start a plan. Returns its buffers but for the scratch, by their numbers."""
         with self:
             buffers, allocations = self.buffers_for(plan, inputs)
-            for dispatch in plan.dispatches:
-                self._batch.add(dispatch, allocations, plan.window_bytes)
-                if len(self._batch.commands) >= BATCH_DISPATCHES:
+            try:
+                for dispatch in plan.dispatches:
+                    self._batch.add(dispatch, allocations, plan.window_bytes)
+                    if len(self._batch.commands) >= BATCH_DISPATCHES:
+                        self.flush()
+            finally:
+                # Submitting a buffer that the user has destroyed meanwhile would abort the process.
+                if self._batch.uses_shared_buffer:
                     self.flush()
-            # Submitting a buffer that the user has destroyed meanwhile would abort the process.
-            if self._batch.uses_shared_buffer:
-                self.flush()
             return buffers
 
     def buffers_for(
@@ -140,6 +134,9 @@ class Executor:
                 trips[-1].append((buffer.allocation.handle, start, piece))
                 room -= piece.size
         with self:
+            for buffer, _ in ranges:
+                if buffer.allocation.shared:
+                    self.pipelines.check_usable(buffer.allocation)
             for trip in filter(None, trips):
                 self.read(trip)
         return results
@@ -159,9 +156,13 @@ class Executor:
             offset += piece.size
         self._submit(encoder)
         try:
-            staging.map_sync("READ_NOSYNC", 0, total)
+            # wgpu calls back into the promise, so it must outlive a wait that Ctrl-C ends.
+            self._mappings.append(staging.map_async("READ_NOSYNC", 0, total))
+            for mapping in self._mappings:
+                mapping.sync_wait()
         except RuntimeError as error:
             raise wgpu.GPUError(str(error)) from None
+        self._mappings.clear()
         mapped = np.frombuffer(staging.read_mapped(0, total, copy=False), np.uint8)
         offset = 0
         for _, _, piece in pieces:
@@ -181,14 +182,18 @@ class Executor:
             raise InvalidArgumentError("the buffer must be unmapped, for STORAGE and COPY_SRC use")
         if handle.size < round_up(nbytes, 4):
             raise InvalidArgumentError(f"the buffer has {handle.size} bytes, not {nbytes}")
-        if handle.size >= padded(nbytes) and handle.size % 4 == 0:
-            return Buffer(Allocation(handle, shared=True))
         with self:
-            copy = Allocation(self.memory.create(padded(nbytes), USAGE), shared=True)
+            if nbytes == 0:
+                return self._retrying(self.memory.lease, 0)
+            theirs = Allocation(handle, shared=True)
+            self.pipelines.check_usable(theirs)
+            if handle.size >= padded(nbytes) and handle.size % 4 == 0:
+                return Buffer(theirs)
+            copy = self._retrying(self.memory.lease, nbytes)
             encoder = self._encode_batch()
-            encoder.copy_buffer_to_buffer(handle, 0, copy.handle, 0, round_up(nbytes, 4))
+            encoder.copy_buffer_to_buffer(handle, 0, copy.allocation.handle, 0, round_up(nbytes, 4))
             self._submit(encoder)
-            return Buffer(copy)
+            return copy
 
     def share(self, buffer: Buffer) -> Any:
         """The wgpu buffer, with all work on it submitted. It leaves the pool for good."""
@@ -207,8 +212,7 @@ class Executor:
 
     def synchronize(self) -> None:
         with self:
-            word = self.memory.lease(4)
-            self.read([(word.allocation.handle, 0, np.empty(4, np.uint8))])
+            self.read([(self._parameters, 0, np.empty(4, np.uint8))])
 
     def release_idle(self) -> None:
         """Give back to the driver all memory that no tensor holds."""
@@ -218,12 +222,13 @@ class Executor:
             self.synchronize()
 
     def close(self) -> None:
-        if not self._unusable:
-            with self:
+        refuse_after_fork()
+        with self._lock:
+            self._constants.clear()
+            with suppress(DeviceError):  # It is lost or closed already.
                 self.release_idle()
-                self._constants.clear()
-                self._staging = None
-                self._unusable = "the device is closed"
+            self._staging = None
+            self._unusable = "the device is closed"
 
     def write_parameters(self, batch: Batch) -> None:
         if batch.parameters:

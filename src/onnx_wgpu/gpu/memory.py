@@ -8,6 +8,7 @@ import wgpu
 
 from onnx_wgpu.core.errors import DeviceError
 from onnx_wgpu.core.plan import padded
+from onnx_wgpu.gpu.failures import survivable
 
 USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
 #: Idle buffers are kept up to this many bytes, or as many as are in use if that is more.
@@ -61,6 +62,9 @@ class Memory:
         self._returned: deque[Allocation] = deque()
         self._idle: dict[int, list[Allocation]] = {}
         self._idle_bytes = 0
+        # Were a dead reference cycle their only holder, the collector would release the wgpu
+        # buffers just as they return to the pool.
+        self._leased: set[Allocation] = set()
         self._leased_bytes = 0
         self._arena: list[Allocation] = []
 
@@ -83,6 +87,7 @@ class Memory:
                 break
         else:
             allocation = Allocation(self.create(size, USAGE))
+        self._leased.add(allocation)
         self._leased_bytes += size
         return Buffer(allocation, self._returned)
 
@@ -99,10 +104,8 @@ class Memory:
         return arena[: len(sizes)]
 
     def create(self, size: int, usage: int) -> Any:
-        try:
+        with survivable(OutOfMemory, f"out of GPU memory: could not allocate {size} bytes"):
             return self._device.create_buffer(size=size, usage=usage)
-        except wgpu.GPUError:
-            raise OutOfMemory(f"out of GPU memory: could not allocate {size} bytes") from None
 
     def release_idle(self) -> None:
         """Drop every buffer that no tensor holds."""
@@ -111,24 +114,30 @@ class Memory:
         while self._arena:
             self._on_drop(self._arena.pop())
 
-    def _size(self, nbytes: int, exact: bool = False) -> int:
-        needed = padded(nbytes)
-        if needed > self._largest:
+    def check_fits(self, nbytes: int) -> None:
+        """Needs no lock."""
+        if padded(nbytes) > self._largest:
             raise DeviceError(
                 f"a tensor of {nbytes} bytes is larger than this adapter's largest buffer, "
                 f"{self._largest} bytes"
             )
+
+    def _size(self, nbytes: int, exact: bool = False) -> int:
+        self.check_fits(nbytes)
+        needed = padded(nbytes)
         return needed if exact else min(bucket(needed), self._largest // 32 * 32)
 
     def _collect(self) -> None:
         while self._returned:
             allocation = self._returned.popleft()
+            self._leased.discard(allocation)
             self._leased_bytes -= allocation.size
             if allocation.shared:
                 self._on_drop(allocation)
                 continue
             # Reinserting keeps the sizes in order of last use.
-            self._idle[allocation.size] = [*self._idle.pop(allocation.size, ()), allocation]
+            idle = self._idle[allocation.size] = self._idle.pop(allocation.size, [])
+            idle.append(allocation)
             self._idle_bytes += allocation.size
         # The latest buffer stays whatever its size: a loop is about to ask for it again.
         limit = max(IDLE_BYTES, self._leased_bytes, next(reversed(self._idle), 0))

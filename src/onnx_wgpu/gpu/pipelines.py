@@ -7,6 +7,7 @@ import wgpu
 
 from onnx_wgpu.core.errors import DeviceError
 from onnx_wgpu.core.plan import PARAMETER_BYTES, Shader
+from onnx_wgpu.gpu.failures import survivable
 from onnx_wgpu.gpu.memory import Allocation
 
 MAX_PIPELINES = 2048
@@ -62,10 +63,8 @@ class Pipelines:
             {"binding": number, "resource": {"buffer": buffer, "offset": offset, "size": size}}
             for number, (buffer, offset, size) in enumerate(ranges)
         ]
-        try:
+        with survivable(DeviceError, "a tensor's buffer is destroyed or cannot be bound"):
             group = self._device.create_bind_group(layout=layouts.bind_group, entries=entries)
-        except wgpu.GPUError as error:
-            raise DeviceError(f"a buffer is destroyed or the device is lost: {error}") from None
         # The user may destroy a shared buffer, which only a new bind group would notice.
         if not any(allocation.shared for allocation, _ in bindings):
             if len(self._bind_groups) >= MAX_BIND_GROUPS:
@@ -74,6 +73,10 @@ class Pipelines:
             for allocation, _ in bindings:
                 allocation.bind_groups.add(key)
         return group
+
+    def check_usable(self, shared: Allocation) -> None:
+        """Binding a destroyed buffer raises, where copying it would abort the process."""
+        self.bind_group(self._layouts_for((False,)), ((shared, 0),), window=4)
 
     def forget(self, allocation: Allocation) -> None:
         """Drop the bind groups that would keep an allocation alive."""
@@ -86,13 +89,11 @@ class Pipelines:
             allocation.bind_groups.discard(key)
 
     def _compile(self, shader: Shader, layouts: Layouts) -> Any:
-        try:
+        with survivable(DeviceError, f"the {shader.name} shader did not compile"):
             module = self._device.create_shader_module(code=shader.source)
             handle = self._device.create_compute_pipeline(
                 layout=layouts.pipeline, compute={"module": module, "entry_point": "main"}
             )
-        except wgpu.GPUError as error:
-            raise DeviceError(f"the {shader.name} shader did not compile: {error}") from None
         self.compiled += 1
         return handle
 

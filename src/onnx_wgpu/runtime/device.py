@@ -7,8 +7,10 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from onnx_wgpu.core.capabilities import Capabilities
+from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.gpu.adapters import capabilities_of, open_device
-from onnx_wgpu.gpu.executor import Executor, refuse_after_fork
+from onnx_wgpu.gpu.executor import Executor
+from onnx_wgpu.gpu.failures import refuse_after_fork
 from onnx_wgpu.runtime import tuning_store
 from onnx_wgpu.runtime.cache import BoundedCache
 
@@ -28,6 +30,8 @@ class Device:
 
     def __init__(self, adapter: str | None = None, *, baseline: bool | None = None) -> None:
         refuse_after_fork()
+        if not isinstance(adapter, str | None):
+            raise InvalidArgumentError(f"adapter must be part of a name, not {adapter!r}")
         if baseline is None:
             baseline = os.environ.get("ONNX_WGPU_BASELINE", "0") not in ("", "0")
         device = open_device(adapter or os.environ.get("ONNX_WGPU_ADAPTER"), baseline=baseline)
@@ -91,3 +95,10 @@ def default_device() -> Device:
         with _default_lock:
             _default = _default or Device()
     return _default
+
+
+def device_or_default(device: object) -> Device:
+    """What a `device=` argument stands for."""
+    if not isinstance(device, Device | None):
+        raise InvalidArgumentError(f"device must be an ow.Device, not {device!r}")
+    return device or default_device()

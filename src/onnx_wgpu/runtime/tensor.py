@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT32, Array, DType, as_dtype, pack, unpack
-from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
-from onnx_wgpu.core.shapes import MAX_ELEMENTS, Shape
+from onnx_wgpu.core.errors import InvalidArgumentError
+from onnx_wgpu.core.shapes import Shape, check_shape
 from onnx_wgpu.gpu.memory import Buffer
-from onnx_wgpu.runtime.device import Device, default_device
+from onnx_wgpu.runtime.device import Device, device_or_default
 
 #: Tensors of up to this many elements keep their host copy: they are often axes or shapes.
 HOST_COPY_ELEMENTS = 64
@@ -81,10 +81,12 @@ class Tensor:
         Do not write to it while the Tensor is in use. It is copied only if it ends before the next
         multiple of 32 bytes.
         """
-        device, element_type = device or default_device(), as_dtype(dtype)
-        sizes = tuple(map(operator.index, shape))
-        if any(size < 0 for size in sizes):
-            raise InvalidArgumentError(f"shape {list(sizes)} has a negative size")
+        device, element_type = device_or_default(device), as_dtype(dtype)
+        try:
+            sizes = tuple(map(operator.index, shape))
+        except TypeError:
+            raise InvalidArgumentError(f"shape must be a list of integers, not {shape!r}") from None
+        check_shape(sizes)
         adopted = device.executor.adopt(buffer, element_type.nbytes(prod(sizes)))
         return cls(sizes, element_type, device, adopted)
 
@@ -113,31 +115,40 @@ def asarray(
         if device in (None, data.device) and wanted in (None, data.element_type):
             return data
         device = device or data.device
-    array, element_type = host_array(data, wanted)
-    device = device or default_device()
+    array, element_type = _unconverted(data, wanted)
+    device = device_or_default(device)
     if array.size <= HOST_COPY_ELEMENTS:
         with device.executor:
-            return Tensor(array.shape, element_type, device, None, host=array.copy())
+            host = array.astype(element_type.numpy, order="C")
+            return Tensor(array.shape, element_type, device, None, host=host)
+    device.executor.memory.check_fits(element_type.nbytes(array.size))
     buffer = device.executor.upload(pack(array, element_type))
     return Tensor(array.shape, element_type, device, buffer)
 
 
 def host_array(data: Any, dtype: DType | None = None) -> tuple[Array, DType]:
     """Anything array-like as an array in native byte order, with its element type."""
+    array, dtype = _unconverted(data, dtype)
+    return array.astype(dtype.numpy, copy=False), dtype
+
+
+def _unconverted(data: Any, dtype: DType | None) -> tuple[Array, DType]:
+    """The data as an array, not copied if it is one, and the element type that it is to get."""
     try:
-        if type(data).__module__.partition(".")[0] == "torch":
+        if type(data).__module__.partition(".")[0] == "torch" and hasattr(data, "detach"):
             data = data.detach()
             if str(data.dtype) == "torch.bfloat16":
                 data = data.float().numpy().astype(BFLOAT16.numpy)
         is_python = type(data) in (int, float, bool, list, tuple)
-        array = np.asarray(data, dtype.numpy if dtype and is_python else None)
+        array = np.asarray(data)
+        # Converting from Python again refuses integers that are out of range.
+        if dtype and is_python and array.dtype.kind in "iuf":
+            array = np.asarray(data, dtype.numpy)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise InvalidArgumentError(f"cannot make a tensor of this data: {error}") from None
-    if array.size > MAX_ELEMENTS:
-        raise UnsupportedError(f"a tensor may have {MAX_ELEMENTS} elements, not {array.size}")
+    check_shape(array.shape)
     own = as_dtype(array.dtype)
-    dtype = dtype or (FLOAT32 if is_python and own.is_float else own)
-    return array.astype(dtype.numpy, copy=False), dtype
+    return array, dtype or (FLOAT32 if is_python and own.is_float else own)
 
 
 def to_numpy(tensors: Sequence[Tensor]) -> list[Array]:

@@ -15,11 +15,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnx_wgpu.core.dtypes import BOOL, UINT32, Array, DType, as_dtype
-from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
+from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.expr import Expr, Scalar, arg, node
 from onnx_wgpu.core.layout import Axis, Layout
 from onnx_wgpu.core.plan import Constant
-from onnx_wgpu.core.shapes import MAX_ELEMENTS, Shape, broadcast_shapes, contiguous_strides
+from onnx_wgpu.core.shapes import (
+    MAX_ELEMENTS,
+    MAX_RANK,
+    Shape,
+    broadcast_shapes,
+    check_shape,
+    contiguous_strides,
+)
 from onnx_wgpu.kernels import scalar
 from onnx_wgpu.kernels.call import Call
 
@@ -89,10 +96,9 @@ class Value:
         self.origin = origin.get()
         #: Whether it must be written to memory rather than fused into what reads it.
         self.pinned = False
-        if self.size > MAX_ELEMENTS:
-            raise UnsupportedError(
-                f"shape {list(self.shape)} has more than the {MAX_ELEMENTS} elements allowed"
-            )
+        # Sizes may be symbolic, and each comparison of one is a guard that general plans repeat.
+        if not 0 < self.size <= MAX_ELEMENTS or len(self.shape) > MAX_RANK:
+            check_shape(self.shape)
 
     def __repr__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"

@@ -1,0 +1,37 @@
+"""Telling apart the ways in which a device stops working."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import wgpu
+
+from onnx_wgpu.core.errors import DeviceError
+
+_opened_in: int | None = None
+
+
+def refuse_after_fork() -> None:
+    """A driver that was loaded before a fork hangs in the child."""
+    global _opened_in
+    _opened_in = _opened_in or os.getpid()
+    if _opened_in != os.getpid():
+        raise DeviceError(
+            "the GPU cannot be used after fork; start processes with the 'spawn' method"
+        )
+
+
+def cause(error: BaseException) -> str:
+    """The last line of wgpu's message. Those above it only name the call."""
+    return str(error).strip().rpartition("\n")[2].strip()
+
+
+@contextmanager
+def survivable(kind: type[DeviceError], message: str) -> Iterator[None]:
+    """Around a call whose failure leaves the device working. A lost device passes through."""
+    try:
+        yield
+    except wgpu.GPUError as error:
+        if "device is lost" in str(error):
+            raise
+        raise kind(f"{message} ({' '.join(str(error).split())})") from None
