@@ -1,16 +1,17 @@
 """The wrapper that makes an operator function a member of `ow.ops`."""
 
 import functools
+import reprlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from onnx_wgpu.core.dtypes import DType
-from onnx_wgpu.core.errors import InvalidArgumentError
+from onnx_wgpu.core.dtypes import Array, DType, as_dtype
+from onnx_wgpu.core.errors import Error, InvalidArgumentError
 from onnx_wgpu.ops.registry import Operator
 from onnx_wgpu.ops.schema import formal_at
-from onnx_wgpu.runtime.device import default_device
+from onnx_wgpu.runtime.device import Device, default_device
 from onnx_wgpu.runtime.program import run_cached
 from onnx_wgpu.runtime.tensor import HOST_COPY_ELEMENTS, Tensor, asarray, host_array
 from onnx_wgpu.runtime.value import Value, constant
@@ -34,9 +35,7 @@ def public_function(operator: Operator) -> Callable[..., Any]:
         signature: list[Hashable] = [operator.name, _frozen(attributes)]
         for position, given in enumerate(inputs):
             if type(given) is not Tensor and not _is_literal(given):
-                is_list = type(given) in (list, tuple)
-                dtype = _literal_type(operator, position, inputs) if is_list else None
-                given = inputs[position] = asarray(given, dtype and dtype.numpy, device)
+                given = inputs[position] = _uploaded(operator, position, inputs, device)
             if type(given) is Tensor:
                 tensors.append(given)
             signature.append(Tensor if type(given) is Tensor else repr(given))
@@ -70,6 +69,28 @@ def _is_literal(given: Any) -> bool:
     return given is None or type(given) in _NUMBERS
 
 
+def _uploaded(operator: Operator, position: int, inputs: Sequence[Any], device: Device) -> Tensor:
+    given = inputs[position]
+    try:
+        if type(given) in (list, tuple):
+            # NumPy would stack them into one input, and the result would be silently wrong.
+            if operator.is_variadic and any(getattr(item, "shape", ()) for item in given):
+                raise InvalidArgumentError("pass the tensors one by one, as in f(*tensors)")
+            given = _typed(operator, position, inputs)[0]
+        return asarray(given, device=device)
+    except Error as error:
+        raise type(error)(f"{operator.name}, input {position}: {error}") from None
+
+
+def _typed(operator: Operator, position: int, inputs: Sequence[Any]) -> tuple[Array, DType]:
+    """A Python number or list as an array. An integer type must hold it exactly."""
+    given = inputs[position]
+    array, dtype = host_array(given, _literal_type(operator, position, inputs))
+    if not dtype.is_float and not np.array_equal(array, given):
+        raise InvalidArgumentError(f"{reprlib.repr(given)} is not a value of type {dtype}")
+    return array, dtype
+
+
 def _as_values(
     operator: Operator, inputs: Sequence[Any], traced: Sequence[Value]
 ) -> list[Value | None]:
@@ -79,11 +100,10 @@ def _as_values(
         if type(given) is Tensor or given is None:
             values.append(given and next(remaining))
             continue
-        dtype = _literal_type(operator, position, inputs)
-        array, dtype = host_array(given, dtype)
-        if not dtype.is_float and not np.array_equal(array, given):
-            raise InvalidArgumentError(f"{operator.name}: {given} is not a value of type {dtype}")
-        values.append(constant(array, dtype))
+        try:
+            values.append(constant(*_typed(operator, position, inputs)))
+        except Error as error:
+            raise type(error)(f"{operator.name}, input {position}: {error}") from None
     return values
 
 
@@ -103,6 +123,8 @@ def _literal_type(operator: Operator, position: int, inputs: Sequence[Any]) -> D
     for given in peers:
         if type(given) is Tensor:
             return given.element_type
+        if isinstance(given, np.ndarray | np.generic):
+            return as_dtype(given.dtype)
     natural = [host_array(given)[1] for given in peers or [inputs[position]]]
     own = next((dtype for dtype in natural if dtype.is_float), natural[0])
     if own in formal.allowed or not formal.allowed:

@@ -53,6 +53,11 @@ class Operator:
     def schema(self) -> onnx.defs.OpSchema | None:
         return schema.find(self.name, self.until, self.domain)
 
+    @cached_property
+    def attribute_kinds(self) -> Mapping[str, str]:
+        annotations = {name: self.parameters[name].annotation for name in self.attributes}
+        return schema.attribute_kinds(self.schema, annotations)
+
     def input_position(self, name: str) -> int | None:
         names = [own.lower().rstrip("_") for own in self.inputs]
         return names.index(name.lower()) if name.lower() in names else None
@@ -69,7 +74,7 @@ class Operator:
         try:
             self._check(given, attributes)
             schema.check_types(self.schema, given)
-            checked = schema.checked_attributes(self.schema, attributes)
+            checked = schema.checked_attributes(self.attribute_kinds, attributes)
             result = self.function(*given, **checked)
         except Error as error:
             if str(error).startswith(label):

@@ -24,6 +24,7 @@ TYPE_ATTRIBUTES = {
     "stash_type",
     "to",
 }
+MAX_OUTPUTS = 1 << 16
 
 
 class Formal(NamedTuple):
@@ -84,29 +85,32 @@ def check_types(schema: OpSchema | None, inputs: Sequence[Value | None]) -> None
                 )
 
 
-def checked_attributes(schema: OpSchema | None, attributes: Mapping[str, Any]) -> dict[str, Any]:
+def attribute_kinds(schema: OpSchema | None, annotations: Mapping[str, object]) -> dict[str, str]:
+    """The kind of each attribute: the schema's, or else that of its annotation."""
+    kinds = {name: _ANNOTATED[hint] for name, hint in annotations.items() if hint in _ANNOTATED}
+    declared: Mapping[str, Any] = schema.attributes if schema else {}
+    return kinds | {name: attribute.type.name for name, attribute in declared.items()}
+
+
+def checked_attributes(kinds: Mapping[str, str], attributes: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes as plain Python values. A None stands for the default, and is left out."""
     checked = {}
     for name, value in attributes.items():
         if value is None:
             continue
-        kind = "INT" if name == "outputs" else _attribute_kinds(schema).get(name)
+        kind = kinds.get(name)
         if name in TYPE_ATTRIBUTES and not isinstance(value, int | np.integer):
             value = as_dtype(value).onnx
         if kind in _READERS:
             wanted, read = _READERS[kind]
             try:
                 value = read(value)
-            except TypeError:
+            except (TypeError, OverflowError):
                 raise InvalidArgumentError(f"{name} must be {wanted}, not {value!r}") from None
+        if name in ("outputs", "num_outputs") and not 0 < value <= MAX_OUTPUTS:
+            raise InvalidArgumentError(f"{name} must be from 1 to {MAX_OUTPUTS}, not {value}")
         checked[name] = value
     return checked
-
-
-@cache
-def _attribute_kinds(schema: OpSchema | None) -> dict[str, str]:
-    attributes: Mapping[str, Any] = schema.attributes if schema else {}
-    return {name: attribute.type.name for name, attribute in attributes.items()}
 
 
 def _integer(value: Any) -> int:
@@ -131,4 +135,10 @@ _READERS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "STRING": ("a string", _text),
     "INTS": ("a list of integers", lambda values: tuple(map(_integer, values))),
     "FLOATS": ("a list of numbers", lambda values: tuple(map(_real, values))),
+    "STRINGS": ("a list of strings", lambda values: tuple(map(_text, values))),
+}
+_ANNOTATED: dict[object, str] = {
+    hint: kind
+    for own, kind in {int: "INT", bool: "INT", float: "FLOAT", str: "STRING"}.items()
+    for hint in (own, own | None)
 }

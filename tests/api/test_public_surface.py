@@ -1,0 +1,75 @@
+"""What is public is kept for ever: a line here may be added, and never changed."""
+
+import inspect
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import typer.main
+
+import onnx_wgpu as ow
+from onnx_wgpu import backend
+from onnx_wgpu.cli import app
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "python-api.md").read_text(encoding="utf-8")
+SIGNATURES = {
+    "asarray": "(data, dtype=None, device=None)",
+    "default_device": "()",
+    "Device": "(adapter=None, *, baseline=None)",
+    "Device.from_wgpu": "(device)",
+    "Device.synchronize": "(self)",
+    "Device.close": "(self)",
+    "Tensor.numpy": "(self)",
+    "Tensor.from_buffer": "(buffer, shape, dtype, *, device=None)",
+    "Tensor.to_buffer": "(self)",
+    "InferenceSession": "(model, *, device=None, fuse=True)",
+    "InferenceSession.run": "(self, output_names, input_feed, *, on_device=False)",
+    "InferenceSession.get_inputs": "(self)",
+    "InferenceSession.get_outputs": "(self)",
+}
+ERRORS = {
+    "Error": Exception,
+    "InvalidArgumentError": ValueError,
+    "UnsupportedError": NotImplementedError,
+    "DeviceError": Exception,
+}
+
+
+def spelled(function):
+    parameters = inspect.signature(function).parameters.values()
+    return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+
+
+def test_the_names():
+    assert set(ow.__all__) == {"ops", *ERRORS, *(name.split(".")[0] for name in SIGNATURES)}
+    assert backend.__all__ == ["prepare", "run_model", "run_node", "supports_device"]
+    commands = "devices bench check tune report compare inspect run export"
+    assert " ".join(typer.main.get_command(app).commands) == commands
+
+
+@pytest.mark.parametrize("path", SIGNATURES)
+def test_a_signature_is_kept_and_documented(path):
+    found = ow
+    for name in path.split("."):
+        found = getattr(found, name)
+    assert spelled(found) == SIGNATURES[path]
+    assert name + SIGNATURES[path].replace("self, ", "").replace("self", "") in MANUAL
+
+
+@pytest.mark.parametrize("name", ERRORS)
+def test_the_errors(name):
+    assert {ow.Error, ERRORS[name]} <= set(getattr(ow, name).__mro__)
+
+
+def test_the_attributes(device):
+    tensor = pickle.loads(pickle.dumps(ow.asarray([[1, 2]])))
+    assert (tensor.shape, tensor.dtype, tensor.device) == ((1, 2), np.int64, device)
+    assert np.asarray(tensor).tolist() == [[1, 2]]
+    assert device.wgpu_device.adapter.info["device"] == device.name
+
+
+def test_every_operator_is_documented_and_takes_attributes_by_name():
+    assert all(getattr(ow.ops, name).__doc__ for name in ow.ops.__all__)
+    assert spelled(ow.ops.arg_min).startswith("(data, *, axis=0, keepdims=True, select_last_index=")
+    assert spelled(ow.ops.reduce_l2).startswith("(data, axes=None, *, keepdims=True, noop_with_")
