@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Extra arguments, as in: make bench ARGS="--op ReduceL2 --json results.json"
 ARGS ?=
 
-.PHONY: bench test test-browser test-minilm test-models lint wheel vulkan
+.PHONY: bench test test-browser test-minilm test-models test-ray lint wheel vulkan
 
 bench: $(VENV)/.installed vulkan
 	$(BIN)/onnx-wgpu bench $(ARGS)
@@ -26,20 +26,22 @@ test-browser: $(VENV)/.installed-dev vulkan
 	$(BIN)/pip install --quiet --editable '.[browser]'
 	$(BIN)/pytest tests/browser $(ARGS)
 
+test-ray: $(VENV)/.installed-dev vulkan
+	$(BIN)/pip install --quiet --editable '.[examples,ray]'
+	$(BIN)/pytest tests/cluster $(ARGS)
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Builds the wheel, and runs cases from it outside the checkout.
+# Builds the wheel, and runs cases and a model from it outside the checkout.
 wheel: $(VENV)/.installed vulkan
 	set -e; bin=$$(cd $(BIN) && pwd); scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
 	$$bin/pip wheel --quiet --no-deps --wheel-dir "$$scratch" .; cd "$$scratch"; \
 	$$bin/pip install --quiet --no-deps --target site onnx_wgpu-*.whl; \
-	test -f site/onnx_wgpu/py.typed; export PYTHONPATH="$$scratch/site"; \
-	$$bin/python -m onnx_wgpu bench --preset smoke --sample 5 --json results.json; \
-	$$bin/python -m onnx_wgpu report results.json
+	PYTHONPATH="$$scratch/site" $$bin/python "$(CURDIR)/scripts/check_wheel.py"
 
 vulkan:
 	@sh scripts/ensure-vulkan.sh
