@@ -39,7 +39,7 @@ EVERY_VARIANT = [
     ((8, 3, 9001), [0, 2], "two-pass", "rows-split+apply"),
     ((40_000, 6), [0], "two-pass", "columns-split+apply"),
     ((9000, 260), [0], "auto", "columns-split+merge+apply"),
-    ((50, 2001), [0], "two-pass", "columns+apply"),
+    ((4, 2001), [0], "two-pass", "columns+apply"),
 ]
 
 

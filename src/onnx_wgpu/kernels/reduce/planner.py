@@ -157,7 +157,9 @@ def divide(
     busy = [option for option in options if option.members * groups.cells >= BUSY_THREADS]
     whole = busy[0] if busy else max(options, key=lambda option: option.members)
     split_us = bus_us + LOAD_LATENCY_US + DISPATCH_US if must_finish or busy else 0.0
-    if not small and groups.cells < whole.cells * MULTIPROCESSORS * 3 // 4:
+    if not small and groups.cells < whole.cells * MULTIPROCESSORS // (
+        2 if groups.cut == "aligned" else 1
+    ):
         split_us = 0.0  # Too few workgroups to draw the whole bandwidth.
     if whole_us(whole) <= {"whole": 1e30, "split": 0.0}.get(tunables.variant, split_us):
         return spread_out(groups, whole), 1

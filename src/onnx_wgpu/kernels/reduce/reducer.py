@@ -30,6 +30,12 @@ class Reducer(NamedTuple):
     last: bool = False
     wide_index: bool = False
 
+    @property
+    def merges_subgroups(self) -> bool:
+        """Whether it defines `merge_subgroup(state, lane)`, which beats a ladder of shuffles."""
+        names = ("exponentials", "extreme", "half_norm", "moments", "norm")
+        return self.name in names and self.dtype.bits < 64
+
 
 def monoid(op: str, neutral: Scalar, dtype: DType) -> Reducer:
     """Any associative operation of the scalar library, such as "add" or "max"."""
