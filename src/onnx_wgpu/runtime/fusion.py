@@ -34,8 +34,8 @@ class Step:
     origin: str
 
     def loads(self) -> list[Load]:
-        leaves = (leaf for part in (*self.inputs, *self.outputs) for leaf in part.leaves)
-        return [leaf for leaf in leaves if isinstance(leaf, Load)]
+        parts: list[Operand | Sink] = [*self.inputs, *self.outputs]
+        return [leaf for part in parts for leaf in part.leaves if isinstance(leaf, Load)]
 
 
 class Fusion:
@@ -113,7 +113,8 @@ class Fusion:
                 self._store(argument)
         room = self._room(sink.storage.nbytes for sink in sinks) - call.scratch_bindings
         for argument in self._heaviest_first(args):
-            if self._fits([self._operands[value] for value in args], room):
+            # Counting first keeps a Concat of thousands from taking quadratic time.
+            if len(args) <= MAX_LEAVES and self._fits([self._operands[x] for x in args], room):
                 break
             self._store(argument)
         self.steps.append(Step(call, [self._operands[value] for value in args], sinks, origin))
