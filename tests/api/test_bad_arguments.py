@@ -11,9 +11,9 @@ from onnx_wgpu.gpu.batch import Batch
 from onnx_wgpu.ops.registry import public_operators
 from onnx_wgpu.ops.schema import formal_at
 
-#: A longer search also compiles and runs what is accepted: FUZZ_CALLS=200 pytest ...
+#: Compiling is slow, so what is accepted is only planned, unless FUZZ_CALLS asks for a long search.
 CALLS = int(os.environ.get("FUZZ_CALLS", "12"))
-COMPILES = "FUZZ_CALLS" in os.environ and "FUZZ_DRY" not in os.environ
+COMPILES = "FUZZ_CALLS" in os.environ
 #: These read on the host what a kernel has computed.
 NEED_KERNELS = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
 INTEGERS = [-3, -2, -1, 0, 0, 1, 1, 1, 2, 2, 3, 5, 2**40, -(2**63), 2**63 - 1]

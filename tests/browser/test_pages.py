@@ -30,7 +30,8 @@ CORE = {
 }
 RUN = """async (source) => {
   const model = await (await import("./model.js")).load("./");
-  const run = (feeds) => model.run(feeds).then((y) => [...Object.values(y)[0].data], (e) => e.message);
+  const run = (feeds) => model.run(feeds)
+    .then((y) => [...Object.values(y)[0].data], (e) => e.message);
   return Promise.all(new Function(`return ${source}`)().map(run));
 }"""
 

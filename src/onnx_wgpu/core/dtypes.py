@@ -126,5 +126,6 @@ def unpack(data: NDArray[np.uint8], dtype: DType, count: int) -> Array:
     data = data[: dtype.nbytes(count)]
     if dtype.bits < 8:
         shifts = np.arange(0, 8, dtype.bits, dtype=np.uint8)
-        data = (data[:, None] >> shifts & (1 << dtype.bits) - 1).reshape(-1)[:count]
+        values = data[:, None] >> shifts & (1 << dtype.bits) - 1
+        return values.reshape(-1)[:count].view(dtype.numpy)
     return data.view(dtype.numpy)

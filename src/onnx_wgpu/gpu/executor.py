@@ -64,13 +64,13 @@ class Executor:
             raise DeviceError(self._unusable)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        failed = isinstance(error, wgpu.GPUError)
-        if failed:
-            # Pending work is gone, so no later result could be trusted.
-            self._unusable = f"the device is lost; open a new one. It reported: {cause(error)}"
-        self._lock.release()
-        if failed:
-            raise DeviceError(self._unusable) from None
+        try:
+            if error is not None and isinstance(error, wgpu.GPUError):
+                # Pending work is gone, so no later result could be trusted.
+                self._unusable = f"the device is lost; open a new one. It reported: {cause(error)}"
+                raise DeviceError(self._unusable) from None
+        finally:
+            self._lock.release()
 
     def run(self, plan: Plan, inputs: Sequence[Buffer]) -> list[Buffer]:
         """Start a plan. Returns its buffers but for the scratch, by their numbers."""

@@ -76,7 +76,6 @@ class Timer:
         #: Calls in one pass, at least, and passes in one measurement.
         self.calls, self.passes = (1, 3) if self._software else (50, 5)
         self._tick_us = _tick_nanoseconds(executor.device) / 1000 if self.uses_timestamps else 0
-        self.saturations = 0
         self._canary_us: float | None = None
         with executor:
             self._fence = executor.memory.lease(4)
@@ -228,7 +227,6 @@ class Timer:
             self._measure(load, [(0, 10)])
         canary = median(self._measure(self._spins(1, _CANARY_LOOPS), [(0, 1)] * 9))
         self._canary_us = min(self._canary_us or canary, canary)
-        self.saturations += 1
 
 
 def _tick_nanoseconds(device: Any) -> float:

@@ -98,7 +98,7 @@ def _as_values(
     values: list[Value | None] = []
     for position, given in enumerate(inputs):
         if type(given) is Tensor or given is None:
-            values.append(given and next(remaining))
+            values.append(None if given is None else next(remaining))
             continue
         try:
             values.append(constant(*_typed(operator, position, inputs)))

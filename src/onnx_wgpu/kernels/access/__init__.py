@@ -44,7 +44,7 @@ class LeafAccess(NamedTuple):
     name: str
     dtype: DType
     buffer: BufferAccess | None = None
-    index: IndexAccess | None = None
+    indexing: IndexAccess | None = None
 
 
 class ReadAccess(NamedTuple):

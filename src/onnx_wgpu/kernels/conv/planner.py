@@ -55,6 +55,7 @@ class Convolution(Call):
             kernel.launch(
                 ceil_div(quads, 128),
                 128,
+                subgroups=False,
                 unrolled=depth if self.channels == 1 and depth <= UNROLLED_TAPS else 0,
                 one_plane=pixels % 4 == 0,
                 **self._patches(kernel, x),

@@ -88,7 +88,9 @@ def launch_product(
     kernel.parameters(m=product.m, n=product.n, k=product.k, span=span, outputs=y.size)
     kernel.parameters(tiles_m=tiles_m, tiles_n=tiles_n, batches=product.batches)
     groups = tiles_m * tiles_n * product.batches * splits
-    kernel.launch(groups, 256, tile=tile, dtype=product.dtype, aligned=aligned, **options)
+    kernel.launch(
+        groups, 256, subgroups=False, tile=tile, dtype=product.dtype, aligned=aligned, **options
+    )
     if splits > 1:
         total = Reduce((splits, y.size), (0,), reducer.monoid("add", 0, product.dtype))
         total.plan(context, [target.read_back()], [y])
