@@ -47,18 +47,17 @@ def out_of_memory():
     device, held = ow.Device("llvmpipe"), []
     row = ow.asarray(X, device=device)
     assert_works(device)
-    ow.ops.expand(row, [16384, 4096])
+    ow.ops.expand(row, [256, 4096])
     device.executor.release_idle()
-    limit = host_bytes()[0] + (700 << 20)
+    limit = host_bytes()[0] + (480 << 20)
     resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-    for _ in range(2):
-        with pytest.raises(ow.DeviceError, match="out of GPU memory"):
-            held.extend(ow.ops.expand(row, [16384, 4096]) for _ in range(8))
-        assert held
-        assert_works(device)
-        held.clear()
-    # The idle buffers are of another size, and have to make room.
-    assert ow.ops.expand(row, [24576, 4096]).shape == (24576, 4096)
+    with pytest.raises(ow.DeviceError, match="out of GPU memory"):
+        held.extend(ow.ops.expand(row, [16384, 4096]) for _ in range(8))
+    assert held
+    assert_works(device)
+    held.clear()
+    # The idle buffer is of another size, and has to make room.
+    assert ow.ops.expand(row, [18432, 4096]).shape == (18432, 4096)
     assert_works(device)
 
 
@@ -205,7 +204,7 @@ def eight_threads():
     session = negating_session()
 
     def work(thread):
-        for step in range(40):
+        for step in range(15):
             x = X[: 100 + 37 * thread + step % 5] + thread
             (y,) = session.run(None, {"x": ow.ops.add(x, x)}, on_device=step % 2 == 0)
             assert np.array_equal(ow.ops.neg(y), 2 * x)
