@@ -100,6 +100,6 @@ def _unscaled(x: Value) -> tuple[Value, float]:
     if isinstance(x.source, Map) and x.source.expr.op in ("mul", "div"):
         (a, b), divides = x.source.args, x.source.expr.op == "div"
         for data, other in [(a, b)] if divides else [(a, b), (b, a)]:
-            if number := _number(other):
+            if data.dtype is x.dtype and (number := _number(other)):
                 return data, 1 / number if divides else number
     return x, 1.0

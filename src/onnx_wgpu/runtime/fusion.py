@@ -20,6 +20,8 @@ from onnx_wgpu.runtime.value import Bits, Fill, Input, Invocation, Iota, Map, Re
 MAX_NODES = 48
 MAX_LEAVES = 16
 MAX_AXES = 24
+#: A view adds its axes to every leaf. With up to this many, a map still has room for them.
+MAX_VIEWED_AXES = 48
 #: The longest expression worth evaluating each time a kernel rereads an element.
 MAX_REREAD_NODES = 6
 
@@ -77,7 +79,8 @@ class Fusion:
                 return Operand.of(Position(Layout.contiguous(size)), size)
             case View(base, layout):
                 viewed = _through(layout, self._operands[base])
-                viewed = viewed or _through(layout, self._store(base))
+                if viewed is None or _axes(viewed.leaves) > MAX_VIEWED_AXES:
+                    viewed = _through(layout, self._store(base))
                 assert viewed, "any layout composes with a contiguous one"
                 return viewed
             case Bits(base):
@@ -93,7 +96,11 @@ class Fusion:
         if expr.op == "bitcast" and (load := self._operands[args[0]].copy):
             # Decoding would not keep the bits of every NaN.
             return Operand.of(load._replace(dtype=value.dtype), value.size)
-        room = self._room([value.dtype.nbytes(value.size)])
+        # A map too large for any buffer is never stored whole, so it needs no more windows.
+        room = max(
+            self._room([value.dtype.nbytes(value.size)]),
+            self._room([self._capabilities.buffer_bytes]),
+        )
         fused = _combine(expr, [self._operands[argument] for argument in args])
         for argument in self._heaviest_first(args):
             if self._fits([fused], room) and _nodes(fused.expr) <= MAX_NODES:
@@ -148,9 +155,8 @@ class Fusion:
     def _fits(self, parts: Sequence[Operand | Sink], room: int) -> bool:
         leaves = [leaf for part in parts for leaf in part.leaves]
         buffers = {(leaf.storage, leaf.dtype) for leaf in leaves if isinstance(leaf, Load)}
-        axes = sum(len(leaf.layout.axes) for leaf in leaves if not isinstance(leaf, Uniform))
         bindings = sum(self._capabilities.windows(storage.nbytes) for storage, _ in buffers)
-        return bindings <= room and len(leaves) <= MAX_LEAVES and axes <= MAX_AXES
+        return bindings <= room and len(leaves) <= MAX_LEAVES and _axes(leaves) <= MAX_AXES
 
     def _fuse_stores(self) -> None:
         """Move each map that is the only reader of a call's result into that call's store."""
@@ -176,6 +182,8 @@ class Fusion:
         operand, result = step.inputs[0], producer.outputs[0]
         if not leaf.layout.is_contiguous or operand.size != result.size or result.leaves:
             return False
+        if leaf.dtype is not result.dtype:
+            return False  # It reads the stored bits as another type.
         assert producer.call
         takes, first = leaf.dtype, arg(0, leaf.dtype)
         if takes.is_float and takes.bits < 32:
@@ -198,6 +206,10 @@ class Fusion:
 def _is_nan(constant: Constant) -> bool:
     """A Python float would not keep a NaN's bits."""
     return constant.dtype.is_float and bool(constant.array != constant.array)
+
+
+def _axes(leaves: Iterable[Leaf]) -> int:
+    return sum(len(leaf.layout.axes) for leaf in leaves if not isinstance(leaf, Uniform))
 
 
 def _is_stored(operand: Operand) -> bool:
