@@ -1,8 +1,11 @@
 import numpy as np
+import onnx
 import pytest
 from guarded import run, shapes
 from hypothesis import given
 from hypothesis import strategies as st
+
+from onnx_wgpu import InvalidArgumentError, backend
 
 TYPES = ["uint8", "float16", "float32", "int64", "float64"]
 
@@ -37,3 +40,27 @@ def test_large_blocks_are_copied_out_of_order(device, shape, repeats, thread_byt
 
 def test_more_workgroups_than_one_dimension_holds(device):
     check_tile(device, random_bits((7,), "uint8"), [2_500_001], workgroup_size=64, thread_bytes=16)
+
+
+def test_the_highest_rank(device):
+    check_tile(device, random_bits((1,) * 62 + (2, 3), "float32"), [2] + [1] * 62 + [2])
+
+
+def run_early_tile(x, tiles, axis, opset=1):
+    node = onnx.helper.make_node("Tile", ["x", "tiles", "axis"], ["y"])
+    inputs = [x, np.array(tiles, x.dtype), np.array(axis, x.dtype)]
+    return backend.run_node(node, inputs, opset_version=opset)[0]
+
+
+@pytest.mark.parametrize(("tiles", "axis", "opset"), [(3, 0, 1), (2, -1, 5), (0, 1, 3)])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_before_opset_6_one_axis_is_repeated(dtype, tiles, axis, opset):
+    x = np.arange(6, dtype=dtype).reshape(2, 3)
+    wanted = np.concatenate([x] * tiles, axis) if tiles else x[:, :0]
+    np.testing.assert_array_equal(run_early_tile(x, tiles, axis, opset), wanted, strict=True)
+
+
+@pytest.mark.parametrize(("tiles", "axis"), [(1.5, 0), (np.nan, 0), (-1, 0), (2, 2), ([2, 2], 0)])
+def test_before_opset_6_bad_counts_and_axes_are_refused(tiles, axis):
+    with pytest.raises(InvalidArgumentError, match="Tile"):
+        run_early_tile(np.ones((2, 3), np.float32), tiles, axis)

@@ -13,7 +13,7 @@ from onnx_wgpu.core.errors import Error, InvalidArgumentError, UnsupportedError
 from onnx_wgpu.graph.ordering import in_order
 from onnx_wgpu.graph.signature import NodeArg, read_argument
 from onnx_wgpu.ops.nodes import Graph, read_graph, read_opsets
-from onnx_wgpu.ops.registry import LATEST_OPSET
+from onnx_wgpu.ops.registry import LATEST_OPSET, find_operator
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
 FIRST_OPSET = 7
@@ -86,20 +86,21 @@ def read_model(proto: onnx.ModelProto) -> Model:
 
 
 def _check_opset(proto: onnx.ModelProto, opset: int) -> None:
-    if opset > LATEST_OPSET or (opset < FIRST_OPSET and not _unchanged_since(proto, opset)):
+    known = (_is_known_at(n.op_type, opset) for n in proto.graph.node if n.op_type != "Constant")
+    if opset > LATEST_OPSET or (opset < FIRST_OPSET and not all(known)):
         raise UnsupportedError(
             f"opset {opset} is not supported; convert the model to one from {FIRST_OPSET} to "
             f"{LATEST_OPSET} with onnx.version_converter"
         )
 
 
-def _unchanged_since(proto: onnx.ModelProto, opset: int) -> bool:
-    """Whether every operator of an old model still had that meaning at the first opset."""
-    names = {node.op_type for node in proto.graph.node} - {"Constant"}
-    return all(
+def _is_known_at(name: str, opset: int) -> bool:
+    """Whether an old meaning is implemented, or was still the operator's at the first opset."""
+    if (operator := find_operator(name, opset)) and operator.until < FIRST_OPSET:
+        return True
+    return (
         onnx.defs.has(name, FIRST_OPSET)
         and onnx.defs.get_schema(name, FIRST_OPSET).since_version <= opset
-        for name in names
     )
 
 
