@@ -34,3 +34,18 @@ def test_the_lowest_float_masks_and_a_row_of_it_averages(device, size):
     mask[0, 2] = 0
     (y,), _ = run(device, "Attention", [q, k, v, mask])
     np.testing.assert_allclose(y[0, 0, :2], [v[0, 0, 2], v[0, 0].mean(0)], atol=1e-6)
+
+
+@pytest.mark.parametrize(("heads", "queries", "keys"), [(0, 2, 3), (2, 0, 3), (2, 3, 0)])
+def test_no_heads_no_queries_or_no_keys(device, heads, queries, keys):
+    q, k = random_array((2, heads, queries, 8), "float32"), random_array((2, 1, keys, 8), "float32")
+    (y,), _ = run(device, "Attention", [q, k, k], {"is_causal": 1})
+    np.testing.assert_array_equal(y, np.zeros_like(q), strict=True)
+
+
+@pytest.mark.parametrize("queries", [1, 5])
+def test_past_keys_with_grouped_heads_and_a_mask(any_device, queries):
+    shapes = [(2, 6, queries, 8), *[(2, 2, queries, 8)] * 2, *[(2, 2, 40, 8)] * 2]
+    q, k, v, *past = (random_array(shape, "float32", seed) for seed, shape in enumerate(shapes))
+    mask = random_array((6, queries, queries + 40), "float32") > -0.5
+    check(any_device, "Attention", [q, k, v, mask, *past], {"is_causal": 1}, outputs=3)

@@ -70,3 +70,13 @@ def test_softmax_masks(device, mask, variant):
     x = random_array((3, 9001), "float32")
     x[:, :8000] = mask
     check(device, "Softmax", [x], variant=variant)
+
+
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
+@pytest.mark.parametrize("length", [3, 700])
+def test_one_infinity_makes_its_whole_row_nan(device, op, length):
+    x = random_array((2, length), "float32")
+    x[0, 1] = np.inf
+    (y,), _ = run(device, op, [x])
+    assert np.isnan(y[0]).all()
+    assert np.isfinite(y[1]).all()

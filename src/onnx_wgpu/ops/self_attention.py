@@ -64,7 +64,7 @@ def attention(
     scale = 1 / sqrt(size) if scale is None else scale
     sizes_fit = all(n % 4 == 0 and 0 < n <= MAX_HEAD_SIZE for n in (size, v.shape[3]))
     scores: list[Value] = []
-    if outputs < 4 and softcap <= 0 and sizes_fit and 0 < k.shape[2] <= MAX_KEYS:
+    if outputs < 4 and softcap <= 0 and sizes_fit and heads > 0 and 0 < k.shape[2] <= MAX_KEYS:
         y = _in_one_kernel(q, k, v, bias, scale)
     else:
         y, steps = _in_steps(q, k, v, bias, scale, softcap)
