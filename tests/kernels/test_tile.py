@@ -38,6 +38,16 @@ def test_large_blocks_are_copied_out_of_order(device, shape, repeats, thread_byt
     check_tile(device, random_bits(shape, "float32"), repeats, thread_bytes=thread_bytes)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float16"])
+@pytest.mark.parametrize("run_length", [7, 9, 15, 17, 31, 33, 1001])
+def test_narrow_runs_that_start_anywhere(any_device, dtype, run_length):
+    check_tile(any_device, random_bits((19, run_length), dtype), [2, 3])
+
+
+def test_a_large_block_of_bytes_is_copied_out_of_order(device):
+    check_tile(device, random_bits((1_100_003,), "uint8"), [3])
+
+
 def test_more_workgroups_than_one_dimension_holds(device):
     check_tile(device, random_bits((7,), "uint8"), [2_500_001], workgroup_size=64, thread_bytes=16)
 

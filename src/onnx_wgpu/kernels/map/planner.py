@@ -32,6 +32,9 @@ def plan_map(context: Context, operand: Operand, storage: Storage) -> None:
         operand = _as_words(operand.copy)
     if plan_transpose(context, operand, storage):
         return
+    if operand.copy and _has_ragged_runs(operand.copy):
+        _plan_runs(context, operand.copy, storage)
+        return
     dtype = operand.dtype
     quads_per_store = max(1, 8 // dtype.bits)
     stores = ceil_div(operand.size, 4 * quads_per_store)
@@ -45,22 +48,54 @@ def plan_map(context: Context, operand: Operand, storage: Storage) -> None:
     while items > 1 and stores < items * BUSY_THREADS * (1 if operand.copy else 4):
         items //= 2
 
-    tile = tunables.workgroup_size * items
-    groups = ceil_div(stores, tile)
-    repeat = _far_repeat(operand)
     kernel = Kernel(context, "map/map", "copy" if operand.copy else "map")
     kernel.read("x", operand, encoded=True)
-    kernel.parameters(stores=stores)
-    if repeat:
-        copies, block = repeat
-        block_groups = ceil_div(block, tile * 4 * quads_per_store)
-        kernel.parameters(copies=copies, block_groups=block_groups)
-        groups = ceil_div(groups, copies * block_groups) * copies * block_groups
     if quads_per_store == 1:
         kernel.write("y", Sink.plain(storage, dtype, operand.size), whole_quads=True)
     else:
         kernel.bind("y", storage, "u32", 4, writable=True)
-    kernel.launch(groups, tunables.workgroup_size, items=items, dtype=dtype, repeats=bool(repeat))
+    _launch(kernel, operand, 4 * quads_per_store, tunables.workgroup_size, items)
+
+
+def _has_ragged_runs(load: Load) -> bool:
+    """Whether a copy of bytes or halves moves runs that are long enough to shift as whole words."""
+    *outer, inner = load.layout.axes
+    return (
+        load.dtype.bits in (8, 16)
+        and inner[1:] == (1, 1)
+        and load.dtype.nbytes(inner.size) >= 16
+        and all(axis.block == 1 for axis in outer)
+        and max(load.storage.nbytes, load.dtype.nbytes(load.layout.size)) < 1 << 31
+    )
+
+
+def _plan_runs(context: Context, load: Load, storage: Storage) -> None:
+    width, layout = load.dtype.bits // 8, load.layout
+    kernel = Kernel(context, "map/runs", "copy-runs")
+    kernel.bind("x", load.storage, "vec4<u32>", 16, writable=False)
+    kernel.bind("y", storage, "vec4<u32>", 16, writable=True)
+    kernel.index("source", _in_parts(layout, width))
+    kernel.parameters(run=layout.axes[-1].size * width)
+    _launch(kernel, Operand.of(load, layout.size), 16 // width, 256, 1)
+
+
+def _launch(kernel: Kernel, operand: Operand, per_store: int, size: int, items: int) -> None:
+    """Threads take `items` stores of `per_store` elements each. See `tiling.wgsl.jinja`."""
+    tile = size * items * per_store
+    groups = ceil_div(operand.size, tile)
+    kernel.parameters(stores=ceil_div(operand.size, per_store))
+    if repeat := _far_repeat(operand):
+        copies, block = repeat
+        block_groups = ceil_div(block, tile)
+        kernel.parameters(copies=copies, block_groups=block_groups)
+        groups = ceil_div(groups, copies * block_groups) * copies * block_groups
+    kernel.launch(groups, size, items=items, dtype=operand.dtype, repeats=bool(repeat))
+
+
+def _in_parts(layout: Layout, parts: int) -> Layout:
+    """The layout of the parts of each element."""
+    axes = [axis._replace(stride=axis.stride * parts) for axis in layout.axes]
+    return Layout.of([*axes, Axis(parts, 1)], layout.offset * parts)
 
 
 def _as_words(load: Load) -> Operand:
@@ -68,8 +103,7 @@ def _as_words(load: Load) -> Operand:
     bits, layout = load.dtype.bits, load.layout
     *outer, inner = layout.axes
     if bits == 64 and inner[1:] == (1, 1) and layout.size < 1 << 30:
-        halves = [axis._replace(stride=axis.stride * 2) for axis in layout.axes]
-        bits, layout = 32, Layout.of([*halves, Axis(2, 1)], layout.offset * 2)
+        bits, layout = 32, _in_parts(layout, 2)
     while bits < 32 and inner[1:] == (1, 1):
         if any(n % 2 != 0 for n in (inner.size, layout.offset, *(axis.stride for axis in outer))):
             break
