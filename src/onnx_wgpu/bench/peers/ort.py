@@ -29,7 +29,7 @@ class OnnxRuntime:
         self.on_gpu, self._folder = on_gpu, folder
         self.version = str(onnxruntime.__version__)
         self._plugin_devices: list[Any] = []
-        if on_gpu and WEBGPU not in onnxruntime.get_available_providers():
+        if on_gpu and not is_webgpu_built_in():
             self._plugin_devices = plugin_devices()
             self.version += " with the WebGPU plugin"
 
@@ -81,6 +81,12 @@ class OnnxRuntime:
             return onnxruntime.InferenceSession(model, options, providers=[WEBGPU, CPU])
         options.add_provider_for_devices(self._plugin_devices[:1], {})
         return onnxruntime.InferenceSession(model, options)
+
+
+@cache
+def is_webgpu_built_in() -> bool:
+    """Asked once: a plugin is listed too once it is registered, but naming it gives the CPU."""
+    return WEBGPU in onnxruntime.get_available_providers()
 
 
 @cache

@@ -47,16 +47,21 @@ def run_peer(
 def open_session(peer: str, model: Path) -> Any:
     import onnxruntime
 
-    from onnx_wgpu.bench.peers.ort import CPU, WEBGPU, plugin_devices
+    from onnx_wgpu.bench.peers.ort import CPU, WEBGPU, is_webgpu_built_in, plugin_devices
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     if peer == "ort-cpu":
         return onnxruntime.InferenceSession(model, options, providers=[CPU])
-    if WEBGPU in onnxruntime.get_available_providers():
-        return onnxruntime.InferenceSession(model, options, providers=[WEBGPU, CPU])
-    options.add_provider_for_devices(plugin_devices()[:1], {})
-    return onnxruntime.InferenceSession(model, options)
+    if is_webgpu_built_in():
+        providers = [WEBGPU, CPU]
+    else:
+        providers = None
+        options.add_provider_for_devices(plugin_devices()[:1], {})
+    session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
+    if WEBGPU not in session.get_providers():
+        raise UnsupportedError("ONNX Runtime opened the model without WebGPU")
+    return session
 
 
 def _work(job: Path) -> None:
