@@ -34,6 +34,10 @@ FEW_WORKGROUPS = 32
 LONE_QUADS = 4096
 #: Each thread merges this many pieces by itself. More are merged by the whole workgroup.
 FEW_PIECES = 4
+#: Up to this many quads, a row is quickest in one subgroup, which needs no barrier.
+SUBGROUP_QUADS = 192
+#: Workgroups that a large GPU runs at once.
+WAVE = 256
 
 
 @dataclass(frozen=True)
@@ -132,7 +136,9 @@ class Normalize(Call):
         plenty = (
             groups.columns or groups.cells * groups.items >= tunables.items * reduction.BUSY_THREADS
         )
-        fewest = tunables.items if plenty or groups.items <= 6 * 32 else min(2, tunables.items)
+        fewest = (
+            tunables.items if plenty or groups.items <= SUBGROUP_QUADS else min(2, tunables.items)
+        )
         for line_bytes in (tunables.line_bytes, 64, 32):
             for size in (size for size in (64, 128, 256, 512, 1024) if usual <= size <= largest):
                 wanted = ceil_div(groups.items, fewest + fewest // 4)
@@ -163,12 +169,14 @@ class Normalize(Call):
         largest = largest_workgroup(context.capabilities, groups, reducer)
         size = min(max(tunables.workgroup_size, 256), largest)
         small = groups.nbytes <= reduction.SMALL_BYTES
-        quads = groups.cells * groups.items
-        items = next((n for n in (1, 2, 4) if quads <= n * size * 256), tunables.items)
-        members = ceil_pow2(min(ceil_div(groups.items, items), most_members(groups, size, 512)))
-        geometry = arrange(groups, size, members, 512)
+        quads, line_bytes = groups.cells * groups.items, reduction.LONG_LINE_BYTES
+        items = next((n for n in (1, 2, 4) if quads <= n * size * WAVE), tunables.items)
+        members = ceil_pow2(
+            min(ceil_div(groups.items, items), most_members(groups, size, line_bytes))
+        )
+        geometry = arrange(groups, size, members, line_bytes)
         # Each workgroup merges the pieces again, unless there are too many.
-        affordable = members if quads <= items * size * 512 else FEW_PIECES
+        affordable = members if quads <= items * size * 2 * WAVE else FEW_PIECES
         if partials.count > (1 if groups.columns and not small else max(affordable, FEW_PIECES)):
             merged = reduction.Partials(Storage(groups.count * reducer.state_bytes), 1)
             reduction.merge(context, groups, reducer, partials, merged)

@@ -29,6 +29,8 @@ DISPATCH_US = 2.4
 BUSY_THREADS = 100_000
 #: Up to this size all loads are in flight at once, so short lines waste no bandwidth.
 SMALL_BYTES = 4 << 20
+#: Once a group is split anyway, nothing speaks against reading long lines.
+LONG_LINE_BYTES = 512
 
 #: Bounds the rounding error of a serial sum, and keeps within llvmpipe's limit on loops.
 MAX_ITEMS = 1024
@@ -165,7 +167,9 @@ def divide(
         return spread_out(groups, whole), 1
 
     # Rows have half as many loads in flight as columns, so they get twice the threads.
-    geometry = arranged(usual if small or groups.columns else min(2 * usual, largest), 512)
+    geometry = arranged(
+        usual if small or groups.columns else min(2 * usual, largest), LONG_LINE_BYTES
+    )
     tiles = ceil_div(groups.cells, geometry.cells)
     # Narrow or scattered loads need more threads to keep as many bytes in flight.
     is_wide = groups.dtype.bits >= 32 and groups.cut != "quartered"
