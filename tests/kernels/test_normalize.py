@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 MVN = "MeanVarianceNormalization"
 FLOATS = st.sampled_from(["float32", "float16", "bfloat16"])
-VARIANTS = st.sampled_from(["auto", "resident", "two-pass"])
+VARIANTS = st.sampled_from(["auto", "resident", "two-pass", "flat"])
 
 
 @given(shapes_and_axes(), FLOATS, VARIANTS)
@@ -39,6 +39,9 @@ EVERY_VARIANT = [
     ((8, 3, 9001), [0, 2], "two-pass", "rows-split+apply"),
     ((40_000, 6), [0], "two-pass", "columns-split+apply"),
     ((9000, 260), [0], "auto", "columns-split+merge+apply"),
+    ((200, 67), [0], "flat", "columns+flat"),
+    ((2, 5, 300, 2), [0, 1, 3], "flat", "rows+flat"),
+    ((30_000, 13, 3), [0, 2], "auto", "rows-split+merge+flat"),
     ((4, 2001), [0], "two-pass", "columns+apply"),
 ]
 

@@ -6,7 +6,8 @@ from math import gcd
 from typing import Literal
 
 from onnx_wgpu.core.dtypes import FLOAT32
-from onnx_wgpu.core.shapes import Shape, ceil_div, ceil_pow2
+from onnx_wgpu.core.layout import Layout
+from onnx_wgpu.core.shapes import Shape, ceil_div, ceil_pow2, contiguous_strides
 from onnx_wgpu.core.tuning import tunable
 from onnx_wgpu.kernels.call import Call, Context
 from onnx_wgpu.kernels.kernel import Kernel
@@ -38,16 +39,30 @@ FEW_PIECES = 4
 SUBGROUP_QUADS = 192
 #: Workgroups that a large GPU runs at once.
 WAVE = 256
+#: Twenty times the statistics of a group.
+FLAT_GROUP_BYTES = 320
 
 
 @dataclass(frozen=True)
 class NormalizeTunables:
-    variant: str = tunable("auto", "short", "resident", "two-pass")
+    variant: str = tunable("auto", "short", "resident", "two-pass", "flat")
     workgroup_size: int = tunable(128, 64, 256, 512)
     #: Quads that a thread holds, unless the group needs more.
     items: int = tunable(8, 2, 4, 16)
     #: Neighbouring bytes that a workgroup reads together.
     line_bytes: int = tunable(128, 64, 256, 512)
+
+
+def _stores_badly(groups: Groups) -> bool:
+    """Whether a walk by groups would store so many parts of words, or such short pieces, that a
+    second read costs less. It must also leave the statistics a small share of the memory."""
+    if groups.cut == "aligned" or groups.nbytes < FLAT_GROUP_BYTES * groups.count:
+        return False
+    if groups.nbytes <= reduction.SMALL_BYTES // 2:
+        return False
+    if groups.columns:
+        return groups.cut == "packed" and groups.innermost % 2 == 1
+    return groups.run < (64 if groups.cut == "packed" else 16)
 
 
 @dataclass(frozen=True)
@@ -86,6 +101,8 @@ class Normalize(Call):
         block = groups.short_block
         if block and tunables.variant in ("auto", "short"):
             self._short(context, groups, x, y, block, min(tunables.workgroup_size, 256))
+        elif tunables.variant == "flat" or (tunables.variant == "auto" and _stores_badly(groups)):
+            self._flat(context, groups, x, y)
         elif tunables.variant != "two-pass" and (fit := self._fit(context, groups, tunables)):
             self._transform(context, groups, x, y, *fit, None)
         else:
@@ -156,16 +173,50 @@ class Normalize(Call):
                     return spread_out(groups, geometry), items
         return None
 
+    def _statistics(
+        self, context: Context, groups: Groups, x: Operand, *, must_finish: bool
+    ) -> reduction.Partials:
+        read, reducer = replace(groups, stores=False), self.reducer
+        chosen = reduction.choose(context, read, reducer)
+        geometry, splits = reduction.divide(context, read, reducer, chosen, must_finish=must_finish)
+        partials = reduction.fold(context, read, reducer, x, None, geometry, splits, chosen)
+        assert partials
+        return partials
+
+    def _merged(
+        self, context: Context, groups: Groups, partials: reduction.Partials
+    ) -> reduction.Partials:
+        if partials.count == 1:
+            return partials
+        merged = reduction.Partials(Storage(groups.count * self.reducer.state_bytes), 1)
+        reduction.merge(context, groups, self.reducer, partials, merged)
+        return merged
+
+    def _flat(self, context: Context, groups: Groups, x: Operand, y: Sink) -> None:
+        states = self._merged(
+            context, groups, self._statistics(context, groups, x, must_finish=True)
+        )
+        kept = [1 if axis in self.axes else size for axis, size in enumerate(self.shape)]
+        strides = [0 if i in self.axes else s for i, s in enumerate(contiguous_strides(kept))]
+        kernel = self._kernel(context, "flat", "flat", groups, x)
+        kernel.write("y", y, whole_quads=True, exact=False)
+        states.bind(kernel, "states", self.reducer, writable=False)
+        kernel.index("group_of", Layout.strided(self.shape, strides))
+        quads = ceil_div(x.size, 4)
+        kernel.parameters(quads=quads)
+        kernel.launch(
+            ceil_div(quads, 2 * 256),
+            256,
+            reducer=self.reducer,
+            transform=self.transform,
+            two_groups=groups.run >= 3,
+        )
+
     def _two_passes(
         self, context: Context, groups: Groups, x: Operand, y: Sink, tunables: NormalizeTunables
     ) -> None:
         reducer = self.reducer
-        read = replace(groups, stores=False)
-        first = reduction.choose(context, read, reducer)
-        geometry, splits = reduction.divide(context, read, reducer, first, must_finish=False)
-        partials = reduction.fold(context, read, reducer, x, None, geometry, splits, first)
-        assert partials
-
+        partials = self._statistics(context, groups, x, must_finish=False)
         largest = largest_workgroup(context.capabilities, groups, reducer)
         size = min(max(tunables.workgroup_size, 256), largest)
         small = groups.nbytes <= reduction.SMALL_BYTES
@@ -178,9 +229,7 @@ class Normalize(Call):
         # Each workgroup merges the pieces again, unless there are too many.
         affordable = members if quads <= items * size * 2 * WAVE else FEW_PIECES
         if partials.count > (1 if groups.columns and not small else max(affordable, FEW_PIECES)):
-            merged = reduction.Partials(Storage(groups.count * reducer.state_bytes), 1)
-            reduction.merge(context, groups, reducer, partials, merged)
-            partials = merged
+            partials = self._merged(context, groups, partials)
         self._transform(context, groups, x, y, geometry, items, partials)
 
     def _transform(

@@ -140,7 +140,7 @@ def divide(
         wanted = min(wanted, ceil_div(groups.items, unroll + unroll // 4))
         if not groups.columns and groups.runs.size == 1:
             # Too few threads on a row would each touch a line of their own.
-            wanted = max(wanted, min(8, groups.items // 4))
+            wanted = max(wanted, min(8, groups.items // unroll))
         members = ceil_pow2(min(wanted, most_members(groups, size, line_bytes)))
         return arrange(groups, size, members, line_bytes)
 

@@ -83,7 +83,11 @@ def function(name: str, expr: Expr, arg_dtypes: Sequence[DType], *, encoded: boo
                 code = literal(node.value, node.dtype)
             else:
                 types = [operand.dtype for operand in node.args]
-                code = _apply(node.op, node.dtype, types, [visit(a) for a in node.args])
+                operands = [visit(operand) for operand in node.args]
+                if _could_cancel(node):
+                    a, b = operands
+                    operands = [f"opaque({a})", b if a == b else f"opaque({b})"]
+                code = _apply(node.op, node.dtype, types, operands)
             if encoded and node is expr and node.dtype.bits == 16:
                 code = code.removeprefix(f"round_{node.dtype.name}")
             names[node] = f"v{len(names)}"
@@ -110,6 +114,24 @@ def check(op: str, dtype: DType, arg_dtypes: Sequence[DType]) -> None:
     """Raise UnsupportedError unless `op` can make a `dtype` from operands of these types."""
     if op not in ("arg", "const"):
         _apply(op, dtype, arg_dtypes, ["_"] * len(arg_dtypes))
+
+
+def _could_cancel(expr: Expr) -> bool:
+    """Drivers simplify `x - x` and `(x + y) - y`, which loses NaN and the rounding of the sum."""
+    return _is_float_sum(expr) and not _terms(expr.args[0]).isdisjoint(_terms(expr.args[1]))
+
+
+def _is_float_sum(expr: Expr) -> bool:
+    return expr.op in ("add", "sub") and expr.dtype.is_float
+
+
+def _terms(expr: Expr) -> set[Expr]:
+    terms, pending = set(), [expr]
+    while pending:
+        if (term := pending.pop()) not in terms:
+            terms.add(term)
+            pending += term.args if _is_float_sum(term) else ()
+    return terms
 
 
 def _apply(op: str, dtype: DType, types: Sequence[DType], args: Sequence[str]) -> str:

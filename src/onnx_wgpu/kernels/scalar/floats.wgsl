@@ -46,6 +46,11 @@ fn keep_nan(result: f32, x: f32) -> f32 {
   return select(result, x, is_nan(x));
 }
 
+// `x`, in a form that a compiler's algebra cannot see through.
+fn opaque(x: f32) -> f32 {
+  return select(x, not_a_number(), is_nan(x));
+}
+
 fn neg_f32(x: f32) -> f32 {
   return bitcast<f32>(bitcast<u32>(x) ^ SIGN_BIT);
 }
