@@ -75,11 +75,6 @@ def launch_product(
     sizes = "x".join(str(size_class(size)) for size in product[:4])
     tunables = context.tuning.choose(f"{template}/{product.dtype}/{sizes}", ProductTunables())
     tile, splits = _divide(product, tunables)
-    # Fusion leaves one binding for the parts.
-    while splits > 1 and product.dtype.nbytes(splits * y.size) > context.capabilities.window_bytes:
-        if product.k > splits // 2 * tile.depth * MAX_STEPS:
-            break
-        splits //= 2
     span = round_up(ceil_div(product.k, splits), tile.depth)
     splits = ceil_div(product.k, span)
     target = y if splits == 1 else context.scratch(product.dtype, splits * y.size)
