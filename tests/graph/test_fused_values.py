@@ -56,3 +56,27 @@ def test_attention_keeps_the_type_of_dequantized_queries(device):
     weights = np.exp(x * 0.5 @ k)
     assert y.dtype == np.float16
     np.testing.assert_allclose(y, weights / weights.sum(-1, keepdims=True) @ v, 1e-3, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("body", "formula"),
+    [
+        ("y = Sub(x, x)", lambda x, z: x - x),
+        ("a = Add(x, big) y = Sub(a, big)", lambda x, z: (x + z) - z),
+        ("a = Sub(x, z) y = Add(z, a)", lambda x, z: z + (x - z)),
+        ("a = Add(x, z) y = Sub(x, a)", lambda x, z: x - (x + z)),
+        ("a = Round(x) d = Sub(a, x) y = Add(x, d)", lambda x, z: x + (np.rint(x) - x)),
+    ],
+)
+def test_terms_do_not_cancel_as_they_would_in_algebra(device, body, formula):
+    x = np.array([np.nan, np.inf, -np.inf, 0, 1.3, 2.5, -7.6, 3e38], np.float32)
+    z = np.full(8, 1.5 * 2**23, np.float32)
+    (y,) = run(body, {"x": x, "z": z}, big=z[0])
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(y, formula(x, z))
+
+
+def test_a_group_of_one_keeps_its_nan(device):
+    x = np.array([[np.nan], [np.inf], [7]], np.float32)
+    (y,) = run("y = MeanVarianceNormalization<axes = [1]>(x)", {"x": x})
+    np.testing.assert_array_equal(y, [[np.nan], [np.nan], [0]])

@@ -1,0 +1,38 @@
+"""Random graphs give the reference's results, fused or not. RANDOM_GRAPHS=500 draws more."""
+
+import os
+
+import numpy as np
+import onnx
+import pytest
+from guarded import guarded
+from random_graphs import RandomGraph
+
+import onnx_wgpu as ow
+
+DEVICES = ("device", "baseline_device", "cramped_device")
+
+
+def check_graph(graph, device, fuse):
+    model = graph.model()
+    session = ow.InferenceSession(model, device=device, fuse=fuse)
+    for run in range(len(graph.lengths)):
+        feeds = graph.feeds(run)
+        with guarded(device):
+            results = session.run(None, feeds)
+        for got, edge in zip(results, graph.outputs, strict=True):
+            want = edge.arrays[run]
+            shapes = {name: array.shape for name, array in feeds.items()}
+            where = f"{edge.name}, {fuse=}, {shapes}\n{onnx.printer.to_text(model.graph)[-1500:]}"
+            assert (got.shape, got.dtype) == (want.shape, want.dtype), where
+            if want.dtype.kind == "f":
+                np.testing.assert_allclose(got, want, 0, edge.error, err_msg=where)
+            else:
+                assert got.tolist() == want.tolist(), where
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_GRAPHS", "18"))))
+def test_random_graphs(request, seed):
+    graph, device = RandomGraph(seed), request.getfixturevalue(DEVICES[seed % len(DEVICES)])
+    for fuse in (True, False):
+        check_graph(graph, device, fuse)
