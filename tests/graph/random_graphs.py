@@ -4,6 +4,7 @@ Floats hold small whole numbers, so most results are exact in any order of summa
 are not, such as a softmax, never reach a step that jumps, such as a comparison.
 """
 
+import re
 from dataclasses import dataclass
 from random import Random
 
@@ -24,7 +25,14 @@ NUMBERS = WIDE + [np.dtype(name) for name in ("int8", "uint8", "int16", "uint64"
 PACKED = [np.dtype(kind) for kind in (ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.uint2)]
 BOOL = np.dtype(bool)
 EVERY_TYPE = [*NUMBERS, *PACKED, BOOL]
-#: Operators into whose stores a map can fuse. One follows them more often than chance would have it.
+#: Methods of RandomGraph. One that is named twice is drawn twice as often.
+STEPS = re.findall(
+    r"\w+",
+    """unary binary binary binary cast cast where bitcast transpose slice slice reshape tile expand
+    concat gather pad reduce reduce arg softmax matmul matmul conv scan top quantize split pool
+    scatter layer_norm resize sizes triangle""",
+)
+#: Operators into whose stores a map can fuse. One follows them more often than by chance.
 KERNELS = {"MatMul", "Conv", "Gather", "Pad", "CumSum", "MaxPool", "ScatterElements", "Resize"}
 KERNELS |= {"ReduceSum", "ReduceMax", "ArgMin"}
 
@@ -99,14 +107,7 @@ class RandomGraph:
     def _grow(self):
         random = self.random
         x = self.edges[-1] if random.random() < 0.7 else random.choice(self.edges)
-        step = random.choice(
-            [self._unary, self._binary, self._binary, self._binary, self._cast, self._cast]
-            + [self._where, self._bitcast, self._transpose, self._slice, self._slice]
-            + [self._reshape, self._tile, self._expand, self._concat, self._gather, self._pad]
-            + [self._reduce, self._reduce, self._arg, self._softmax, self._matmul, self._matmul]
-            + [self._conv, self._scan, self._top, self._quantize, self._split, self._pool]
-            + [self._scatter, self._layer_norm, self._resize, self._sizes, self._triangle]
-        )
+        step = getattr(self, f"_{random.choice(STEPS)}")
         if self.nodes and self.nodes[-1].op_type in KERNELS and random.random() < 0.4:
             x, step = self.edges[-1], random.choice([self._binary, self._cast, self._where])
         counts = len(self.inputs), len(self.constants)
