@@ -57,12 +57,13 @@ def test_a_folder_that_refuses_only_warns(cache):
 
 
 def test_a_full_disk_keeps_the_old_entry(monkeypatch):
-    def write_half(path, text, encoding):
-        path.write_bytes(text[:9].encode())
+    def write_half(path, data):
+        with path.open("wb") as file:
+            file.write(data[:9])
         raise OSError(28, "No space left on device")
 
     tuning_store.save("gpu", "map/32", {"items": 2})
-    monkeypatch.setattr(Path, "write_text", write_half)
+    monkeypatch.setattr(Path, "write_bytes", write_half)
     with pytest.warns(UserWarning, match="No space left"):
         tuning_store.save("gpu", "map/32", {"items": 4})
     assert tuning_store.load("gpu") == {"map/32": {"items": 2}}
