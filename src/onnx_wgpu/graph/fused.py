@@ -97,8 +97,8 @@ def _number(x: Value) -> float | None:
 
 def _unscaled(x: Value) -> tuple[Value, float]:
     """What was multiplied by a number to give `x`, and that number."""
-    if isinstance(x.source, Map) and x.source.expr.op in ("mul", "div"):
-        (a, b), divides = x.source.args, x.source.expr.op == "div"
+    if isinstance(x.source, Map) and x.source.expr.op in ("mul", "div", "div_exact"):
+        (a, b), divides = x.source.args, x.source.expr.op != "mul"
         for data, other in [(a, b)] if divides else [(a, b), (b, a)]:
             if data.dtype is x.dtype and (number := _number(other)):
                 return data, 1 / number if divides else number

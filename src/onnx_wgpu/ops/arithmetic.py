@@ -31,7 +31,8 @@ def mul(a: Value, b: Value) -> Value:
 @operator("Div")
 def div(a: Value, b: Value) -> Value:
     """`a / b`. Integers truncate towards zero, and give 0 when divided by 0."""
-    return apply("div", a, b)
+    # WGSL's own division may be 2.5 ULP off, which a Round or a Floor after it would magnify.
+    return apply("div_exact" if a.dtype.name == "float32" else "div", a, b)
 
 
 @operator("Mod")
