@@ -1,5 +1,7 @@
 """Each of ONNX's node tests passes at its own tolerance, or is listed as refused or disputed."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -21,7 +23,8 @@ OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode
 UNPOOL = "test_maxunpool_export_with_output_shape"
 CORNERS = [f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")]
 #: Tests whose expected data onnx 1.24 corrected. Each has a test of its own below.
-OUTDATED = {OVERHANG, UNPOOL, *CORNERS} if IS_ONNX_1_23 else set()
+NARROWINGS = [name for name in node_tests() if re.search(r"FLOAT(16)?_to_U?INT[24]", name)]
+OUTDATED = {*NARROWINGS, OVERHANG, UNPOOL, *CORNERS} if IS_ONNX_1_23 else set()
 
 
 @pytest.mark.parametrize("name", sorted(node_tests().keys() - OUTDATED))
@@ -57,6 +60,17 @@ def test_a_padded_average_counts_the_overhang_of_ceil_mode(device):
         want = want * factor * factor[:, None] * factor[:, None, None]
     (got,) = backend.run_model(case.model, inputs, device)
     assert_close(got, want, case.rtol, case.atol)
+
+
+@pytest.mark.parametrize("name", NARROWINGS)
+def test_a_float_outside_a_sub_byte_integer_gives_zero(name, device):
+    """The standard leaves it undefined. The data of onnx 1.23 wraps, and later data has 0."""
+    case = node_tests()[name]
+    ((inputs, (want,)),) = case.data_sets
+    want = as_array(want)
+    fits = want.astype(np.float32) == np.trunc(as_array(inputs[0]))
+    (got,) = backend.run_model(case.model, inputs, device)
+    np.testing.assert_array_equal(got.astype(np.int8), np.where(fits, want.astype(np.int8), 0))
 
 
 def test_unpooled_indices_count_in_the_output_shape(device):
