@@ -66,6 +66,10 @@ def test_plans_keep_to_webgpu_limits_and_need_little_scratch(problem, dtype, dat
         assert any(f"WORKGROUP_SIZE = {size}u" in dispatch.shader.source for size in (64, 128, 256))
 
 
+def test_many_small_groups_are_not_split_into_much_scratch():
+    assert l2_plan((16, 51_776, 2), [0, 2]).scratch_bytes == ()
+
+
 def test_a_tensor_above_the_binding_limit_is_bound_in_windows():
     (dispatch,) = l2_plan((64, 1024, 768), [1], Capabilities()).dispatches
     assert dispatch.bindings == ((0, 0), (0, 128 << 20), (1, 0))

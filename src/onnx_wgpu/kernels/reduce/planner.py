@@ -176,6 +176,9 @@ def divide(
     split_groups = tunables.split_groups * (1 if is_wide or groups.nbytes < 8 * SMALL_BYTES else 4)
     fewest = ceil_div(groups.items, geometry.members * MAX_ITEMS)
     most = ceil_div(groups.items, geometry.members * unroll)
+    # The states of the pieces, and of their merge, get 5% of the input plus 1 MiB.
+    states = (groups.nbytes // 20 + (1 << 20)) // (groups.count * reducer.state_bytes)
+    most = min(most, states - 1)
     return geometry, clamp(split_groups // tiles, fewest, most)
 
 
