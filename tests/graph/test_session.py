@@ -164,6 +164,15 @@ def test_the_host_computes_what_the_gpu_would(op, dtype):
     np.testing.assert_array_equal(session.run(None, {})[0], session.run(None, operands)[0])
 
 
+def test_float_division_is_correctly_rounded_on_the_host_and_on_the_gpu():
+    a, b = noise(2, 4096)
+    model = parse("g(float[4096] a, float[4096] b) => (y) { y = Div(a, b) }", a=a, b=b)
+    session = ow.InferenceSession(model)
+    assert not session._graph.nodes
+    for feeds in ({}, {"a": a, "b": b}):
+        np.testing.assert_array_equal(session.run(None, feeds)[0], a / b)
+
+
 def test_tied_and_quantized_weights_are_not_multiplied():
     text = """g(int64[3] i) => (float[] y) {
         e = Gather(w, i) t = Transpose(w) p = MatMul(e, t)

@@ -157,6 +157,7 @@ _MAPS: dict[str, Callable[..., Any]] = {
     "sub": operator.sub,
     "mul": operator.mul,
     "div": _divide,
+    "div_exact": _divide,
     "mod": _remainder,
     "neg": operator.neg,
     "abs": np.abs,
