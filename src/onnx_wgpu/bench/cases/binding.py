@@ -13,14 +13,14 @@ from onnx_wgpu.bench.cases import fills, limits, operators
 from onnx_wgpu.bench.cases.case import Case, Operand, located
 from onnx_wgpu.bench.cases.operators import Formal, Operator, Signature
 from onnx_wgpu.bench.cases.schema import CaseSpec, Fill, TensorSpec, number, suggestion
-from onnx_wgpu.bench.cases.types import element_type, onnx_spelling
+from onnx_wgpu.bench.cases.types import element_type
 from onnx_wgpu.core.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, UINT32, DType
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
+from onnx_wgpu.ops.schema import TYPE_ATTRIBUTES, type_string
 
 _INPUT_POSITIONS = {"x": 0, "input": 0, "data": 0, "a": 0, "b": 1}
 _OUTPUT_POSITIONS = {"y": 0, "output": 0, "out": 0}
 _SYNONYMS = {"bias": ("c", "b"), "weight": ("w",), "weights": ("w",), "cond": ("condition",)}
-_TYPE_ATTRIBUTES = {"to", "dtype", "output_dtype", "precision", "stash_type", "softmax_precision"}
 #: Inputs that ONNX wants as a list even when a case gives one number.
 _LISTS = {"k", "axes", "starts", "ends", "steps", "split", "shape", "repeats"}
 
@@ -146,9 +146,9 @@ def _operand(spec: CaseSpec, side: str, name: str | None, fixtures: Fixtures) ->
 
 def _index_type(declared: DType, formal: Formal) -> DType:
     """Case files declare int64 indices as 32-bit, because WGSL has nothing wider."""
-    if declared in (UINT32, INT32) and onnx_spelling(declared) not in formal.types:
+    if declared in (UINT32, INT32) and type_string(declared) not in formal.types:
         for dtype in (INT32, INT64):
-            if onnx_spelling(dtype) in formal.types:
+            if type_string(dtype) in formal.types:
                 return dtype
     return declared
 
@@ -162,7 +162,7 @@ def _from_value(formal: Formal, value: Any, alike: Sequence[DType]) -> Operand:
         raise InvalidArgumentError(str(error)) from None
     whole = all(isinstance(item, int) for item in values)
     natural = (INT64, INT32, BOOL, FLOAT32) if whole else (FLOAT32, INT64)
-    dtype = next(iter([*alike, *(t for t in natural if onnx_spelling(t) in formal.types)]), FLOAT32)
+    dtype = next(iter([*alike, *(t for t in natural if type_string(t) in formal.types)]), FLOAT32)
     fill = Fill.model_validate({"kind": "values", "values": values})
     fills.check(fill, dtype, len(values))
     shape = (len(values),) if listed or _key(formal.name) in _LISTS else ()
@@ -195,7 +195,7 @@ def _attributes(case: Case, spec: CaseSpec, signature: Signature) -> dict[str, A
 
 
 def _attribute(case: Case, name: str, value: Any, result: DType) -> Any:
-    if name in _TYPE_ATTRIBUTES and isinstance(value, str):
+    if name in TYPE_ATTRIBUTES and isinstance(value, str):
         return element_type(value).onnx
     kinds = onnx.AttributeProto
     kind: int = kinds.INT  # as all the attributes of the operators outside the standard are

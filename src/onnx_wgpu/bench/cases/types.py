@@ -19,8 +19,3 @@ def element_type(name: str) -> dtypes.DType:
     if key not in _NUMBERS:
         raise InvalidArgumentError(f"unknown type {name[:40]!r}{suggestion(name, _NUMBERS)}")
     return dtypes.as_dtype(_NUMBERS[key])
-
-
-def onnx_spelling(dtype: dtypes.DType) -> str:
-    """The type as operator schemas list it."""
-    return f"tensor({onnx.TensorProto.DataType.Name(dtype.onnx).lower()})"

@@ -1,14 +1,14 @@
 """Plans a map. A thread owns whole words of the flat output, so no shape is unaligned."""
 
-from dataclasses import dataclass
 from math import prod
 
 from onnx_wgpu.core.dtypes import RAW
 from onnx_wgpu.core.layout import Axis, Layout
 from onnx_wgpu.core.shapes import ceil_div
-from onnx_wgpu.core.tuning import size_class, tunable
+from onnx_wgpu.core.tuning import size_class
 from onnx_wgpu.kernels.access import spread
 from onnx_wgpu.kernels.call import Context
+from onnx_wgpu.kernels.items import CopyTunables
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.operands import Load, Operand, Sink, Storage
 from onnx_wgpu.kernels.transpose import plan_transpose
@@ -17,13 +17,6 @@ from onnx_wgpu.kernels.transpose import plan_transpose
 FAR_REPEAT_BYTES = 1 << 20
 #: Below this many threads, more threads beat more work for each.
 BUSY_THREADS = 1 << 18
-
-
-@dataclass(frozen=True)
-class MapTunables:
-    workgroup_size: int = tunable(256, 64, 128)
-    #: Bytes of the widest tensor that a thread moves.
-    thread_bytes: int = tunable(32, 16, 64)
 
 
 def plan_map(context: Context, operand: Operand, storage: Storage) -> None:
@@ -43,7 +36,7 @@ def plan_map(context: Context, operand: Operand, storage: Storage) -> None:
 
     spreads = ",".join(sorted({spread(load.layout) for load in operand.loads}))
     problem = f"map/{dtype.bits}/{store_bytes}/{spreads}/{size_class(stores)}"
-    tunables = context.tuning.choose(problem, MapTunables())
+    tunables = context.tuning.choose(problem, CopyTunables())
     items = max(1, tunables.thread_bytes // store_bytes)
     while items > 1 and stores < items * BUSY_THREADS * (1 if operand.copy else 4):
         items //= 2
