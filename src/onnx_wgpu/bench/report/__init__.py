@@ -7,7 +7,7 @@ import jinja2
 
 from onnx_wgpu.bench.results import UNITS, Results, geometric_mean
 
-NO_CHARTS = "charts need matplotlib: pip install 'onnx-wgpu[report]'"
+NO_CHARTS = "charts need matplotlib: pip install matplotlib"
 
 
 def can_draw() -> bool:
