@@ -8,6 +8,8 @@ from scalar_harness import assert_identical, evaluate, samples
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 PRECISIONS = [np.float32, np.float16, ml_dtypes.bfloat16]
+SMALL_FLOATS = [f"float8_{kind}" for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")]
+SMALL_FLOATS += ["float4_e2m1fn"]
 
 
 @pytest.fixture(params=[-2, 0, 2])
@@ -44,12 +46,35 @@ def test_integers(precision, target, divider):
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
-def test_quotients_round_rightly_to_float8(precision, divider):
-    target = ml_dtypes.float8_e4m3fn
-    values = np.arange(127, dtype=np.uint8).view(target).astype(np.float64)
+@pytest.mark.parametrize("target", SMALL_FLOATS)
+def test_small_floats(precision, target, divider):
+    """Over every tie of the type, and with zero points that are not 0."""
+    bits = ml_dtypes.finfo(target).bits
+    every = np.arange(1 << bits, dtype=np.uint8).view(target).astype(np.float64)
+    values = np.unique(every[np.isfinite(every)])
     x, scale = near_ties((values[1:] + values[:-1]) / 2, precision)
-    quotient = evaluate("quantize_quotient", precision, x, scale, prelude=divider)
-    assert_identical(quotient.astype(target), (x / scale).astype(target))
+    rng = np.random.default_rng(1)
+    zero = rng.choice([0, 0, 0, 0, -0.0, 1.5], x.size).astype(target)
+    saturates = rng.random(x.size) < 0.5
+    quotient = (x / scale).astype(np.float32)
+    total = np.where(zero == 0, quotient, quotient + zero.astype(np.float32))
+    expected = np.where(saturates, total.clip(values[0], values[-1]), total).astype(target)
+    raw = np.dtype(f"uint{bits}")
+    operands = x, scale, zero.view(np.uint8).astype(raw), saturates
+    codes = evaluate(f"quantize_{target}", raw, *operands, prelude=divider)
+    is_defined = ~np.isnan(total) | (bits == 8)  # The 4-bit type has no NaN.
+    assert_identical(codes.astype(np.uint8).view(target)[is_defined], expected[is_defined])
+
+
+@pytest.mark.parametrize("precision", PRECISIONS[1:])
+def test_every_pair_of_16_bit_mantissas(precision, divider):
+    """Quotients above 2,048 show each of their bits in the integer."""
+    steps = 1 << ml_dtypes.finfo(precision).nmant
+    x, scale = np.meshgrid(*[1 + np.arange(steps) / steps] * 2)
+    x, scale = (x.ravel() * 4096).astype(precision), scale.ravel().astype(precision)
+    zero_point = np.zeros(x.size, np.uint16)
+    actual = evaluate("quantize", "uint16", x, scale, zero_point, prelude=divider)
+    assert_identical(actual, (x / scale).astype(np.uint16))
 
 
 def test_a_tie_made_by_float16_rounding_stays_on_the_fast_path():

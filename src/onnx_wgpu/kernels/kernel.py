@@ -47,7 +47,8 @@ class Kernel:
 
     def read(self, name: str, operand: Operand, *, encoded: bool = False) -> None:
         """Gives `name_at(i)`, `name_quad(q)` for elements 4q to 4q + 3, `name_from(i)` for i to
-        i + 3, and `name_gather(vec4)`; and the types `name_type` and `name_quad_type`.
+        i + 3, and `name_gather(vec4)`; and the types `name_type` and `name_quad_type`. For an
+        expression, `name_evaluate(name_fetch_quad(q))` is the quad in two steps.
 
         Reading out of range is safe, and gives an arbitrary value. Values that go straight to a
         store may be `encoded`, which saves rounding them twice.

@@ -45,12 +45,12 @@ def quantize_linear(
     x, scale = x.astype(exact), scale.astype(exact)
     if target.is_integer:
         return apply("quantize", x, scale, zero or full(x.shape, 0, target), dtype=target)
-    quotient = apply("quantize_quotient", x, scale)
-    if zero:
-        # A float type's zero point is meant to be 0, and adding that would lose the sign of -0.
-        shifted = quotient.astype(FLOAT32) + zero.astype(FLOAT32)
-        quotient = apply("where", zero.astype(dtypes.BOOL), shifted, quotient.astype(FLOAT32))
-    return apply("cast_saturate" if saturate else "cast", quotient, dtype=target)
+    # As codes, which saves decoding the zero point and the result.
+    raw = dtypes.RAW[target.bits]
+    zero_code = apply("bitcast", zero, dtype=raw) if zero else full(x.shape, 0, raw)
+    saturates = full(x.shape, bool(saturate), dtypes.BOOL)
+    code = apply(f"quantize_{target.name}", x, scale, zero_code, saturates, dtype=raw)
+    return apply("bitcast", code, dtype=target)
 
 
 @operator("DequantizeLinear")

@@ -87,7 +87,7 @@ def spread(layout: Layout) -> Spread:
     starts = (layout.offset, *(axis.stride for axis in outer))
     if whole_quads and inner.stride == 1 and all(always_multiple(start, 4) for start in starts):
         return "aligned"
-    return "rows" if not outer or inner.size >= 3 else "gather"
+    return "rows" if not outer or inner.size >= 2 else "gather"
 
 
 def quad_element(dtype: DType) -> tuple[str, int]:

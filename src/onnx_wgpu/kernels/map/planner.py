@@ -5,9 +5,7 @@ from math import prod
 from onnx_wgpu.core.dtypes import RAW
 from onnx_wgpu.core.layout import Axis, Layout
 from onnx_wgpu.core.shapes import ceil_div
-from onnx_wgpu.core.symbolic import (
-    always_multiple,
-)
+from onnx_wgpu.core.symbolic import always_multiple
 from onnx_wgpu.core.tuning import size_class
 from onnx_wgpu.kernels.access import spread
 from onnx_wgpu.kernels.call import Context
@@ -24,6 +22,8 @@ BUSY_THREADS = 2048
 
 def plan_map(context: Context, operand: Operand, storage: Storage) -> None:
     """Write every element of `operand` to `storage`."""
+    if operand.expr.op == "bitcast":
+        operand = operand._replace(expr=operand.expr.args[0])  # It changes no stored bit.
     if operand.copy:
         operand = _as_words(operand.copy)
     if plan_transpose(context, operand, storage):
@@ -86,7 +86,8 @@ def _launch(kernel: Kernel, operand: Operand, per_store: int, size: int, items: 
         block_groups = ceil_div(block, tile)
         kernel.parameters(copies=copies, block_groups=block_groups)
         groups = ceil_div(groups, copies * block_groups) * copies * block_groups
-    kernel.launch(groups, size, items=items, dtype=operand.dtype, repeats=bool(repeat))
+    options = {"dtype": operand.dtype, "is_plain": operand.expr.op == "arg"}
+    kernel.launch(groups, size, items=items, repeats=bool(repeat), **options)
 
 
 def _in_parts(layout: Layout, parts: int) -> Layout:

@@ -4,6 +4,7 @@ An operation on a register class is either in the table below, or is the library
 `<op>_<class>`. So adding `fn cbrt_f32` to a `.wgsl` file is all that a new operation takes.
 """
 
+import re
 from collections.abc import Sequence
 
 from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
@@ -125,7 +126,7 @@ def guess(name: str, expr: Expr, arg_dtypes: Sequence[DType]) -> str:
     The result is right unless it sets `has_doubt`.
     """
     exact = function(name, expr, arg_dtypes)
-    quick = exact.replace("quantize_integer(", "quantize_guess(")
+    quick = re.sub(r"\b(?=quantize_\w+\()", "guess_", exact)
     return "" if quick == exact else quick
 
 
@@ -164,10 +165,8 @@ def _apply(op: str, dtype: DType, types: Sequence[DType], args: Sequence[str]) -
         least, greatest = dtype.limits
         operands = f"{args[0]}, {args[1]}, i32({args[2]}), {least}, {greatest}"
         return f"{wgsl_type(dtype)}(quantize_integer({operands}, {_DROPPED_BITS[types[0]]}u))"
-    if op == "quantize_quotient" and types[0] in _DROPPED_BITS:
-        # Ties of 8-bit floats need 4 mantissa bits; those of a 16-bit precision need up to 11.
-        tie_bits = 19 if dtype is FLOAT32 else _DROPPED_BITS[dtype] - 1
-        return narrowed(f"quantize_quotient({args[0]}, {args[1]}, {tie_bits}u)", dtype)
+    if op.startswith("quantize_float") and types[0] in _DROPPED_BITS:
+        return f"{op}({', '.join(args)}, {_DROPPED_BITS[types[0]]}u)"
 
     code = _spell(op, register_class(types[0]), args)
     if code is None:
