@@ -6,13 +6,15 @@ from hypothesis import strategies as st
 
 MVN = "MeanVarianceNormalization"
 FLOATS = st.sampled_from(["float32", "float16", "bfloat16"])
-VARIANTS = st.sampled_from(["auto", "resident", "two-pass", "flat"])
+VARIANTS = st.sampled_from(["auto", "resident", "two-pass", "flat", "staged"])
+LOADS = st.sampled_from(["auto", "quads", "strided"])
 
 
-@given(shapes_and_axes(), FLOATS, VARIANTS)
-def test_mean_variance_normalization(any_device, problem, dtype, variant):
+@given(shapes_and_axes(), FLOATS, VARIANTS, LOADS)
+def test_mean_variance_normalization(any_device, problem, dtype, variant, loads):
     shape, axes = problem
-    check(any_device, MVN, [random_array(shape, dtype)], {"axes": axes}, variant=variant)
+    x = random_array(shape, dtype)
+    check(any_device, MVN, [x], {"axes": axes}, variant=variant, loads=loads)
 
 
 @given(shapes(), FLOATS, VARIANTS, st.sampled_from(["Softmax", "LogSoftmax"]), st.data())
@@ -28,36 +30,43 @@ def test_scale_is_fused_into_the_store(any_device, shape, op, variant, data):
     assert "map" not in check(any_device, op, inputs, {"axis": axis}, variant=variant)
 
 
+QUADS, STRIDED = {"loads": "quads"}, {"loads": "strided"}
+RESIDENT, TWO_PASS, FLAT = ({"variant": name} for name in ("resident", "two-pass", "flat"))
 EVERY_VARIANT = [
-    ((1001, 2), [1], "auto", "short"),
-    ((1001, 15), [1], "auto", "short"),
-    ((101, 3, 5), [1], "auto", "short"),
-    ((1001, 17), [1], "auto", "rows-resident"),
-    *(((3, n), [1], "resident", "rows-resident") for n in (4095, 4096, 4097, 16381)),
-    *(((2, 65, n), [1], "resident", "columns-resident") for n in (3, 64, 130)),
-    ((1, 70_001), [1], "auto", "rows-split+apply"),
-    ((8, 3, 9001), [0, 2], "two-pass", "rows-split+apply"),
-    ((40_000, 6), [0], "two-pass", "columns-split+apply"),
-    ((9000, 260), [0], "auto", "columns-split+merge+apply"),
-    ((200, 67), [0], "flat", "columns+flat"),
-    ((2, 5, 300, 2), [0, 1, 3], "flat", "rows+flat"),
-    ((30_000, 13, 3), [0, 2], "auto", "rows-split+merge+flat"),
-    ((4, 2001), [0], "two-pass", "columns+apply"),
+    ((1001, 2), [1], {}, "short"),
+    ((1001, 15), [1], {"variant": "short"}, "short"),
+    ((101, 3, 5), [1], {"variant": "short"}, "short"),
+    *(((1001, n), [1], {}, "staged") for n in (17, 62, 99)),
+    ((41, 5, 7, 3), [1, 3], {"variant": "staged"}, "staged"),
+    ((1001, 17), [1], RESIDENT, "rows-resident"),
+    *(((3, n), [1], RESIDENT, "rows-resident") for n in (4095, 4096, 4097, 16381)),
+    *(((2, 65, n), [1], RESIDENT | QUADS, "columns-resident") for n in (3, 64, 130)),
+    *(((3, 13, n), [1], RESIDENT | STRIDED, "strided-resident") for n in (3, 131)),
+    ((19, 101, 7), [0, 2], RESIDENT | STRIDED, "strided-resident"),
+    ((1, 70_001), [1], {}, "rows-split+apply"),
+    ((8, 3, 9001), [0, 2], TWO_PASS, "rows-split+apply"),
+    ((20_000, 3), [0], TWO_PASS | STRIDED, "split+apply"),
+    ((4, 2001), [0], TWO_PASS | QUADS, "columns+apply"),
+    ((9000, 260), [0], {}, "columns-split+merge+flat"),
+    ((200, 67), [0], FLAT | QUADS, "columns+flat"),
+    ((2, 5, 300, 2), [0, 1, 3], FLAT, "strided+flat"),
+    ((3, 70_001), [1], FLAT, "rows-mailed+flat"),
+    ((3, 30_001, 3), [1], FLAT, "mailed+flat"),
 ]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-@pytest.mark.parametrize(("shape", "axes", "variant", "ran"), EVERY_VARIANT)
-def test_every_variant(device, shape, axes, variant, ran, dtype):
+@pytest.mark.parametrize(("shape", "axes", "tunables", "ran"), EVERY_VARIANT)
+def test_every_variant(device, shape, axes, tunables, ran, dtype):
     x = random_array(shape, dtype)
-    assert check(device, MVN, [x], {"axes": axes}, variant=variant) == ran
+    assert check(device, MVN, [x], {"axes": axes}, **tunables).endswith(ran)
 
 
-@pytest.mark.parametrize(("shape", "axes", "variant", "ran"), EVERY_VARIANT)
-def test_a_large_mean_does_not_cancel_and_constants_give_zero(device, shape, axes, variant, ran):
+@pytest.mark.parametrize(("shape", "axes", "tunables", "ran"), EVERY_VARIANT)
+def test_a_large_mean_does_not_cancel_and_constants_give_zero(device, shape, axes, tunables, ran):
     x = random_array(shape, "float32") + 30_000
-    check(device, MVN, [x], {"axes": axes}, variant=variant)
-    (y,), _ = run(device, MVN, [np.full(shape, 0.1, np.float32)], {"axes": axes}, variant=variant)
+    check(device, MVN, [x], {"axes": axes}, **tunables)
+    (y,), _ = run(device, MVN, [np.full(shape, 0.1, np.float32)], {"axes": axes}, **tunables)
     assert not y.any()
 
 

@@ -29,12 +29,29 @@ def problems(draw):
     return shape, scale, zero, {"axis": axis, "block_size": block or 0}
 
 
-@given(problems())
-def test_quantize_is_exact_at_ties(any_device, problem):
+@given(problems(), st.sampled_from(["auto", "stepped"]))
+def test_quantize_is_exact_at_ties(any_device, problem, variant):
     shape, scale, zero, attributes = problem
     halves = random_array(shape, "int32", spread=300) / 2
     x = (halves * float(scale.flat[0])).astype(scale.dtype)
-    check(any_device, "QuantizeLinear", [x, scale, zero], attributes, tolerance=EXACT)
+    inputs = [x, scale, zero]
+    check(any_device, "QuantizeLinear", inputs, attributes, tolerance=EXACT, variant=variant)
+
+
+@pytest.mark.parametrize("target", ["int8", "int4", "uint2"])
+@pytest.mark.parametrize(
+    ("shape", "axis", "block"),
+    [((5, 2049), 0, 0), ((7, 277, 31), 1, 32), ((3, 9001), 1, 33), ((3, 2001, 3), 1, 0)],
+)
+def test_ragged_scales_are_found_in_steps(device, shape, axis, block, target):
+    own = (
+        [-(-n // block) if i == axis else n for i, n in enumerate(shape)] if block else shape[axis]
+    )
+    scale = np.random.default_rng(1).uniform(0.1, 0.5, own).astype(np.float16)
+    inputs = [random_array(shape, "float16"), scale, random_array(own, target, spread=2)]
+    attributes = {"axis": axis, "block_size": block}
+    ran = check(device, "QuantizeLinear", inputs, attributes, tolerance=EXACT, variant="stepped")
+    assert ran == "map-stepped"
 
 
 @given(problems())

@@ -10,14 +10,15 @@ import onnx_wgpu as ow
 
 NORM_TYPES = ["float32", "float16", "bfloat16", "int32", "uint32", "int64", "uint64"]
 ARG_TYPES = [*NORM_TYPES, "int8", "uint8", "int16", "uint16"]
-VARIANTS = st.sampled_from(["auto", "whole", "split"])
+VARIANTS = st.sampled_from(["auto", "whole", "split", "periodic"])
+LOADS = st.sampled_from(["auto", "quads", "strided"])
 
 
-@given(shapes_and_axes(), st.sampled_from(NORM_TYPES), VARIANTS, st.booleans())
-def test_reduce_l2(any_device, problem, dtype, variant, keepdims):
+@given(shapes_and_axes(), st.sampled_from(NORM_TYPES), VARIANTS, LOADS, st.booleans())
+def test_reduce_l2(any_device, problem, dtype, variant, loads, keepdims):
     shape, axes = problem
     inputs = [random_array(shape, dtype), np.array(axes)]
-    check(any_device, "ReduceL2", inputs, {"keepdims": keepdims}, variant=variant)
+    check(any_device, "ReduceL2", inputs, {"keepdims": keepdims}, variant=variant, loads=loads)
 
 
 @given(shapes(), st.sampled_from(ARG_TYPES), VARIANTS, st.booleans(), st.data())
@@ -25,7 +26,7 @@ def test_arg_extremes_break_ties_across_threads(any_device, shape, dtype, varian
     x = random_array(shape, "int8", spread=3).astype(random_array((), dtype).dtype)
     attributes = {"axis": data.draw(st.integers(0, len(shape) - 1)), "select_last_index": last}
     op = data.draw(st.sampled_from(["ArgMin", "ArgMax"]))
-    check(any_device, op, [x], attributes, variant=variant)
+    check(any_device, op, [x], attributes, variant=variant, loads=data.draw(LOADS))
 
 
 @given(
@@ -48,24 +49,33 @@ def test_log_sum_exp_does_not_overflow(device, problem, variant):
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize(
-    ("shape", "axes", "variant", "ran"),
+    ("shape", "axes", "variant", "loads", "ran"),
     [
-        ((1001, 16), [1], "auto", "short"),
-        ((1001, 17), [1], "auto", "rows"),
-        ((1001, 3), [1], "whole", "rows"),
-        ((333, 5, 3), [1], "auto", "short"),
-        ((333, 6, 3), [1], "auto", "columns"),
-        *(((3, n), [1], "whole", "rows") for n in (4095, 4096, 4097)),
-        *(((3, n), [1], "split", "rows-split+merge") for n in (16383, 16384, 16385)),
-        *(((5000, n), [0], "whole", "columns") for n in (2, 8, 15)),
-        *(((9000, n), [0], "split", "columns-split+merge") for n in (2, 8, 15)),
-        ((3000, 5, 3), [0, 2], "split", "rows-split+merge"),
-        ((70, 3, 60, 6), [0, 2], "split", "columns-split+merge"),
+        ((1001, 8), [1], "auto", "auto", "short"),
+        ((1001, 16), [1], "short", "auto", "short"),
+        ((1001, 17), [1], "auto", "auto", "rows"),
+        ((1001, 3), [1], "whole", "auto", "rows"),
+        ((333, 5, 3), [1], "auto", "auto", "short"),
+        ((333, 6, 3), [1], "auto", "quads", "columns"),
+        *(((3, n), [1], "whole", "auto", "rows") for n in (4095, 4096, 4097)),
+        *(((3, n), [1], "split", "auto", "rows-mailed") for n in (16383, 16384, 16385)),
+        *(((5000, n), [0], "whole", "quads", "columns") for n in (2, 8, 15)),
+        *(((9000, n), [0], "split", "quads", "columns-mailed") for n in (2, 8)),
+        ((9000, 131), [0], "split", "quads", "columns-split+merge"),
+        ((1000, 5, 3), [0, 2], "split", "quads", "rows-mailed"),
+        ((70, 3, 30, 6), [0, 2], "split", "quads", "columns-mailed"),
+        *(((3, n, 131), [1], "whole", "strided", "strided") for n in (3, 64, 67)),
+        ((67, 130, 3), [0, 2], "whole", "auto", "strided"),
+        ((9001, 7), [0], "split", "auto", "strided-mailed"),
+        ((301, 67, 6), [1], "periodic", "auto", "periodic"),
+        *(((3, 9001, n), [1], "periodic", "auto", "periodic-mailed") for n in (2, 7, 12)),
+        ((3001, 5, 3), [0, 2], "periodic", "auto", "periodic-mailed"),
+        ((301, 255), [0], "periodic", "auto", "periodic-split+merge"),
     ],
 )
-def test_every_variant(device, shape, axes, variant, ran, dtype):
+def test_every_variant(device, shape, axes, variant, loads, ran, dtype):
     inputs = [random_array(shape, dtype), np.array(axes)]
-    assert check(device, "ReduceL2", inputs, variant=variant).endswith(ran)
+    assert check(device, "ReduceL2", inputs, variant=variant, loads=loads).endswith(ran)
 
 
 @pytest.mark.parametrize(
@@ -109,3 +119,20 @@ def test_nan_wins_in_any_piece(device, variant):
     x[0, 49_999] = x[1, [7, 30_000]] = np.nan
     for last in (0, 1):
         check(device, "ArgMin", [x], {"axis": 1, "select_last_index": last}, variant=variant)
+
+
+@pytest.mark.parametrize("op", ["ArgMin", "ArgMax"])
+@pytest.mark.parametrize("last", [0, 1])
+def test_every_nan_ties_with_the_others_and_beats_the_infinities(device, op, last):
+    magnitudes = np.uint32([0, 1, 0x7F7FFFFF, 0x7F800000, 0x7F800001, 0x7FC00000, 0x7FFFFFFF])
+    values = np.append(magnitudes, magnitudes | 0x80000000).view(np.float32)
+    rows = np.stack(np.meshgrid(values, values, values), -1).reshape(-1, 3)
+    check(device, op, [np.tile(rows, 3)], {"axis": 1, "select_last_index": last})
+
+
+def test_small_squares_carry_into_the_upper_words_of_an_integer_norm(device):
+    """The first two nearly fill 64 bits, so that one of the small squares overflows them."""
+    x = np.full((1, 4000), 30_000, np.int64)
+    x[0, :2] = 2**32 - 1, 30_001
+    (actual,), _ = run(device, "ReduceL2", [x], workgroup_size=64, variant="whole")
+    assert actual.item() == math.isqrt(sum(v * v for v in x[0].tolist()))

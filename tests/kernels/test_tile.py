@@ -16,10 +16,11 @@ def random_bits(shape, dtype):
 
 
 def check_tile(device, x, repeats, **tunables):
-    (actual,), _ = run(device, "Tile", [x, np.array(repeats, np.int64)], **tunables)
+    (actual,), variant = run(device, "Tile", [x, np.array(repeats, np.int64)], **tunables)
     wanted = np.tile(x, repeats)
     assert actual.shape == wanted.shape
     assert actual.tobytes() == wanted.tobytes()
+    return variant
 
 
 @given(shapes(max_elements=1500, min_rank=0), st.sampled_from(TYPES), st.data())
@@ -42,6 +43,16 @@ def test_large_blocks_are_copied_out_of_order(device, shape, repeats, thread_byt
 @pytest.mark.parametrize("run_length", [7, 9, 15, 17, 31, 33, 1001])
 def test_narrow_runs_that_start_anywhere(any_device, dtype, run_length):
     check_tile(any_device, random_bits((19, run_length), dtype), [2, 3])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16"])
+@pytest.mark.parametrize(
+    ("shape", "repeats"),
+    [((5001, 3), [1, 7]), ((501, 5, 3), [3, 1, 2]), ((31, 3), [9, 61]), ((3, 5), [301, 3])],
+)
+def test_short_narrow_rows_are_copied_in_steps(any_device, shape, repeats, dtype):
+    x = random_bits(shape, dtype)
+    assert check_tile(any_device, x, repeats, variant="stepped") == "copy-stepped"
 
 
 def test_a_large_block_of_bytes_is_copied_out_of_order(device):

@@ -1,5 +1,6 @@
 """Plans for large tensors, which need no device."""
 
+from dataclasses import replace
 from math import prod
 
 import pytest
@@ -40,14 +41,36 @@ def test_neighbouring_axes_merge_and_so_become_aligned():
     ("shape", "axes", "variant"),
     [
         ((4096, 4095), [1], "rows"),
-        ((1, 1 << 24), [1], "rows-split+merge"),
-        ((1 << 20, 15), [0], "columns-split+merge"),
+        ((1, 1 << 24), [1], "rows-mailed"),
+        ((1 << 20, 15), [0], "periodic-split+merge"),
+        ((1 << 17, 3), [0], "strided-mailed"),
+        ((1 << 16, 512), [0], "columns-split+merge"),
+        ((257, 4095), [0], "strided"),
         ((64, 1024, 768), [1], "columns"),
         ((1 << 22, 1, 2), [2], "short"),
     ],
 )
 def test_each_class_of_shape_gets_its_variant(shape, axes, variant):
     assert l2_plan(shape, axes).variant == variant
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "dtype", "variant"),
+    [
+        ((32768, 31), [0], FLOAT32, "strided-mailed+flat"),
+        ((148, 511, 7), [1], FLOAT16, "strided+flat"),
+        ((1 << 18, 23), [1], FLOAT16, "staged"),
+        ((256, 65535), [0], FLOAT32, "strided-resident"),
+        ((1, 1 << 22), [1], FLOAT32, "rows-split+apply"),
+    ],
+)
+def test_each_class_of_normalization_gets_its_variant(shape, axes, dtype, variant):
+    assert mvn_plan(shape, axes, dtype=dtype).variant == variant
+
+
+def test_a_slow_compiler_is_not_given_the_fold_twice():
+    slow = replace(LARGE, compiles_slowly=True)
+    assert l2_plan((1, 1 << 24), [1], slow).variant == "rows-split+merge"
 
 
 def test_row_lengths_share_few_shaders():

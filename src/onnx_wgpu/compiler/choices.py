@@ -23,7 +23,7 @@ from onnx_wgpu.kernels.map import plan_map
 from onnx_wgpu.kernels.operands import Leaf, Storage, Uniform
 
 #: In place of a buffer's number in its step.
-STATUS = -1
+MAILBOX, STATUS = -2, -1
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ class Alternative(NamedTuple):
     guards: tuple[Guard, ...]
     recipes: tuple[Recipe, ...]
     scratch_bytes: tuple[int, ...]
+    uses_mailbox: bool
 
 
 @dataclass(eq=False)
@@ -97,13 +98,14 @@ class Choice:
             raise type(error)(f"{step.origin}: {error}") from None
         numbers = {storage: number for number, storage in enumerate(self.storages)}
         bound = (storage for launch in context.launches for storage, _ in launch.bindings)
-        scratch = [s for s in dict.fromkeys(bound) if s not in numbers and s is not context.status]
-        numbers.update({storage: i for i, storage in enumerate(scratch, len(numbers))})
-        numbers[context.status] = STATUS
+        numbers |= {context.mailbox: MAILBOX, context.status: STATUS}
+        scratch = [storage for storage in dict.fromkeys(bound) if storage not in numbers]
+        numbers.update({storage: i for i, storage in enumerate(scratch, len(self.storages))})
         formulas = witness.formulas
         recipes = tuple(_recipe(launch, numbers, formulas) for launch in context.launches)
         sizes = tuple(slot_of(storage.nbytes, formulas) for storage in scratch)
-        return Alternative(witness.take_guards(formulas), recipes, sizes)
+        posts = any(own == MAILBOX for recipe in recipes for own, _ in recipe.bindings)
+        return Alternative(witness.take_guards(formulas), recipes, sizes, posts)
 
 
 def _canonical(leaf: Leaf) -> Leaf:

@@ -11,7 +11,7 @@ from onnx_wgpu.compiler.choices import Alternative, Choice, Recipe, Target, like
 from onnx_wgpu.compiler.fusion import Fusion
 from onnx_wgpu.compiler.value import Value
 from onnx_wgpu.core.dtypes import Array, DType
-from onnx_wgpu.core.plan import Binding, Constant, Dispatch, Plan, Shader
+from onnx_wgpu.core.plan import MAILBOX, Binding, Constant, Dispatch, Plan, Shader
 from onnx_wgpu.core.symbolic import unguarded
 from onnx_wgpu.core.symbolic.formulas import Formulas, Number
 from onnx_wgpu.core.symbolic.guards import Witness, witness
@@ -68,7 +68,7 @@ class Schedule:
         given = dict.fromkeys([*fed, *constants.values()])
         results = [storage for storage in dict.fromkeys(fusion.outputs) if storage not in given]
         numbers = {storage: number for number, storage in enumerate([*given, *results])}
-        self._first_scratch = len(numbers)
+        self._first_result, self._first_scratch = len(given), len(numbers)
         tenants = _share_scratch([storages for _, storages, _ in steps], numbers)
 
         #: The register of each of the Plan's first inputs. The keys are the rest.
@@ -131,7 +131,7 @@ class Schedule:
 
     def _bound(self, chosen: Mapping[Choice, Alternative], values: Sequence[Any]) -> Plan:
         can_fail = any(recipe.failure for each in chosen.values() for recipe in each.recipes)
-        status = self._first_scratch if can_fail else None
+        uses_mailbox = any(each.uses_mailbox for each in chosen.values())
         scratch = [max([values[slot] for slot in slots]) for slots in self._scratch_bytes]
         first_private = self._first_scratch + len(scratch)
         # Steps run one after another, so they share the buffers for their own scratch.
@@ -139,6 +139,14 @@ class Schedule:
         for alternative in chosen.values():
             for i, slot in enumerate(alternative.scratch_bytes):
                 private[i] = max(private.get(i, 0), values[slot])
+        # The mailbox is the last constant and the status word the last result. The rest move up.
+        mailbox, status = self._first_result, self._first_scratch + uses_mailbox
+        places = [
+            *range(mailbox),
+            *range(mailbox + uses_mailbox, status),
+            *range(status + can_fail, first_private + len(private) + uses_mailbox + can_fail),
+        ]
+        common = [*places[first_private:], mailbox, status]
 
         words = {
             choice: [tuple([values[slot] & _WORD for slot in r.parameters]) for r in each.recipes]
@@ -147,10 +155,7 @@ class Schedule:
         dispatches: list[Dispatch] = []
         failures: dict[int, str] = {}
         for choice, buffers, origin in self._steps:
-            # The status word is the last result, so it moves the scratch up by one.
-            numbers = [*buffers, *range(first_private, first_private + len(private))]
-            if status is not None:
-                numbers = [*(number + (number >= status) for number in numbers), status]
+            numbers = [*[places[number] for number in buffers], *common]
             for recipe, parameters in zip(chosen[choice].recipes, words[choice], strict=True):
                 if recipe.failure:
                     message = recipe.failure.template.format(
@@ -164,13 +169,13 @@ class Schedule:
             input_bytes=tuple([values[slot] for slot in self._input_bytes]),
             constants=tuple(
                 Constant(data.filled(values), data.dtype) if isinstance(data, Table) else data
-                for data in self._constants
+                for data in (*self._constants, *[MAILBOX] * uses_mailbox)
             ),
             result_bytes=(*(values[slot] for slot in self._result_bytes), *[4] * can_fail),
             scratch_bytes=(*scratch, *private.values()),
-            outputs=self._outputs,
+            outputs=tuple([places[number] for number in self._outputs]),
             window_bytes=self._target.capabilities.window_bytes,
-            status=status,
+            status=status if can_fail else None,
             failures=failures,
         )
 

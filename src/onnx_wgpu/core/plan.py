@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from onnx_wgpu.core.dtypes import Array, Bytes, DType, unpack
+from onnx_wgpu.core.dtypes import UINT32, Array, Bytes, DType, unpack
 from onnx_wgpu.core.shapes import Shape, round_up
 
 #: Kernels load and store four elements at a time, and four of the widest take this much.
@@ -74,6 +74,11 @@ class Constant:
     def is_symbolic(self) -> bool:
         """Whether it is a shape, or the like, with formulas among its elements."""
         return self._array.dtype == object
+
+
+#: Where a dispatch's workgroups hand results to one another. Each dispatch leaves it all zero
+#: again, so one buffer serves a whole device.
+MAILBOX = Constant(np.zeros(1 << 14, np.uint32), UINT32)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal, NamedTuple
 from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.dtypes import DType
 from onnx_wgpu.core.hardware import Hardware
-from onnx_wgpu.core.plan import Shader
+from onnx_wgpu.core.plan import MAILBOX, Shader
 from onnx_wgpu.core.symbolic import Text
 from onnx_wgpu.core.tuning import Tuning
 from onnx_wgpu.kernels.operands import Operand, Sink, Storage
@@ -42,6 +42,7 @@ class Context:
     tuning: Tuning = field(default_factory=Tuning)
     launches: list[Launch] = field(default_factory=list)
     status: Storage = field(default_factory=lambda: Storage(4))
+    mailbox: Storage = field(default_factory=lambda: Storage(MAILBOX.nbytes))
 
     @property
     def hardware(self) -> Hardware:

@@ -19,10 +19,17 @@ class CopyTunables:
     thread_bytes: int = tunable(32, 16, 64)
 
 
+def most_held(size: int, busy_threads: int, most: int) -> int:
+    """Items for each thread, out of `size`. More threads come first, until there are enough."""
+    held = most
+    while held > 1 and size < held * busy_threads:
+        held //= 2
+    return held
+
+
 def share_quads(context: Context, variant: str, quads: int, bits: int) -> tuple[int, int, int]:
     """The workgroups, their size, and the quads for each thread."""
     tunables = context.tuning.choose(f"{variant}/{bits}/{size_class(quads)}", CopyTunables())
-    items = clamp(tunables.thread_bytes * 2 // bits, 1, MAX_ITEMS)
-    while items > 1 and quads < items * context.hardware.threads(BUSY_THREADS):
-        items //= 2
+    most = clamp(tunables.thread_bytes * 2 // bits, 1, MAX_ITEMS)
+    items = most_held(quads, context.hardware.threads(BUSY_THREADS), most)
     return ceil_div(quads, tunables.workgroup_size * items), tunables.workgroup_size, items

@@ -45,15 +45,18 @@ class Kernel:
         """Fields of `p`: f32 for a float, else u32. A negative integer wraps, as strides may."""
         self._parameters.update(values)
 
-    def read(self, name: str, operand: Operand, *, encoded: bool = False) -> None:
+    def read(
+        self, name: str, operand: Operand, *, encoded: bool = False, quads: bool = True
+    ) -> None:
         """Gives `name_at(i)`, `name_quad(q)` for elements 4q to 4q + 3, `name_from(i)` for i to
         i + 3, and `name_gather(vec4)`; and the types `name_type` and `name_quad_type`. For an
         expression, `name_evaluate(name_fetch_quad(q))` is the quad in two steps.
 
         Reading out of range is safe, and gives an arbitrary value. Values that go straight to a
-        store may be `encoded`, which saves rounding them twice.
+        store may be `encoded`, which saves rounding them twice. Without `quads`, single elements
+        are quicker to read, and quads slower.
         """
-        leaves = self._leaves(name, operand.leaves)
+        leaves = self._leaves(name, operand.leaves, quads)
         self._reads.append(access.ReadAccess(name, operand.expr, leaves, encoded))
 
     def write(self, name: str, sink: Sink, *, whole_quads: bool, exact: bool = True) -> None:
@@ -70,7 +73,7 @@ class Kernel:
         if whole_quads:
             element = access.quad_element(sink.dtype)
         buffer = self.bind(f"{name}_data", sink.storage, *element, writable=True)
-        leaves = self._leaves(name, sink.leaves)
+        leaves = self._leaves(name, sink.leaves, True)
         self._writes.append(
             access.WriteAccess(name, sink.expr, leaves, sink.takes, buffer, whole_quads, exact)
         )
@@ -178,10 +181,12 @@ class Kernel:
         if len(self._parameters) * 4 > PARAMETER_BYTES:
             raise UnsupportedError("the tensors have too many axes that cannot be merged")
 
-    def _leaves(self, name: str, leaves: tuple[Leaf, ...]) -> tuple[access.LeafAccess, ...]:
-        return tuple(self._leaf(f"{name}_{i}", leaf) for i, leaf in enumerate(leaves))
+    def _leaves(
+        self, name: str, leaves: tuple[Leaf, ...], quads: bool
+    ) -> tuple[access.LeafAccess, ...]:
+        return tuple(self._leaf(f"{name}_{i}", leaf, quads) for i, leaf in enumerate(leaves))
 
-    def _leaf(self, name: str, leaf: Leaf) -> access.LeafAccess:
+    def _leaf(self, name: str, leaf: Leaf, quads: bool) -> access.LeafAccess:
         if isinstance(leaf, Uniform):
             self._uniform(name, leaf.value, leaf.dtype)
             return access.LeafAccess(name, leaf.dtype)
@@ -196,7 +201,8 @@ class Kernel:
             return access.LeafAccess(name, leaf.dtype, None, index)
         key = leaf.storage, leaf.dtype
         if key not in self._tensors:
-            element = access.quad_element(leaf.dtype)
+            by_quads = quads and index.spread == "aligned"
+            element = access.quad_element(leaf.dtype) if by_quads else ("u32", 4)
             self._tensors[key] = self.bind(
                 f"{name}_data", leaf.storage, *element, writable=False, dtype=leaf.dtype
             )

@@ -28,6 +28,12 @@ def _maps() -> Iterator[Entry]:
     for dtype in ("float32", "uint8"):
         inputs = {"input": tensor([67, 131], dtype), "repeats": listed([2, 3])}
         yield entry("Tile", dtype, inputs, {"y": tensor([134, 393], dtype)})
+    inputs = {"input": tensor([1001, 3], "uint8"), "repeats": listed([1, 7])}
+    yield entry("Tile", "short-rows", inputs, {"y": tensor([1001, 21], "uint8")})
+    inputs = {"x": tensor([5, 1001], "float16"), "y_scale": tensor([5], "float16", value=0.02)}
+    yield entry(
+        "QuantizeLinear", "odd-rows", inputs, {"y": tensor([5, 1001], "uint8")}, {"axis": 0}
+    )
     packed = {"x": tensor([33, 96], "int4", min=-8, max=8), "x_scale": tensor([33, 3])}
     blocks = {"axis": 1, "block_size": 32}
     yield entry("DequantizeLinear", "int4-blocks", packed, {"y": tensor([33, 96])}, blocks)
@@ -69,11 +75,14 @@ def _reductions() -> Iterator[Entry]:
     yield reduction("ArgMax", (301, 15), 0, "int8")
     for op, shape, axis in (
         ("Softmax", (1001, 4), 1),
+        ("Softmax", (301, 17), 1),
         ("Softmax", (33, 1001), 1),
         ("LogSoftmax", (301, 36), 0),
         ("LogSoftmax", (3, 70_001), 1),
     ):
         yield entry(op, label(shape), {"x": tensor(shape)}, {"y": tensor(shape)}, {"axis": axis})
+    x = tensor([13, 131], "float16")
+    yield entry("MeanVarianceNormalization", "odd-columns", {"x": x}, {"y": x}, {"axes": [0]})
     x = tensor([33, 384], "float16")
     inputs = {"x": x, "scale": tensor([384], "float16", value=0.5)}
     yield entry("RMSNormalization", "float16", inputs, {"y": x})

@@ -1,16 +1,18 @@
 """Plans a map. A thread owns whole words of the flat output, so no shape is unaligned."""
 
+from dataclasses import dataclass
 from math import prod
 
 from onnx_wgpu.core.dtypes import RAW
 from onnx_wgpu.core.layout import Axis, Layout
 from onnx_wgpu.core.shapes import ceil_div
 from onnx_wgpu.core.symbolic import always_multiple
-from onnx_wgpu.core.tuning import size_class
+from onnx_wgpu.core.tuning import size_class, tunable
 from onnx_wgpu.kernels.access import spread
 from onnx_wgpu.kernels.call import Context
-from onnx_wgpu.kernels.items import CopyTunables
+from onnx_wgpu.kernels.items import CopyTunables, most_held
 from onnx_wgpu.kernels.kernel import Kernel
+from onnx_wgpu.kernels.map.ragged import Ragged, ragged_loads
 from onnx_wgpu.kernels.operands import Load, Operand, Sink, Storage
 from onnx_wgpu.kernels.transpose import plan_transpose
 
@@ -18,6 +20,12 @@ from onnx_wgpu.kernels.transpose import plan_transpose
 FAR_REPEAT_BYTES = 1 << 20
 #: Below this many threads for a multiprocessor, more threads beat more work for each.
 BUSY_THREADS = 2048
+
+
+@dataclass(frozen=True)
+class MapTunables(CopyTunables):
+    #: See `ragged`.
+    variant: str = tunable("auto", "plain", "stepped")
 
 
 def plan_map(context: Context, operand: Operand, storage: Storage) -> None:
@@ -32,26 +40,40 @@ def plan_map(context: Context, operand: Operand, storage: Storage) -> None:
         _plan_runs(context, operand.copy, storage)
         return
     dtype = operand.dtype
-    quads_per_store = max(1, 8 // dtype.bits)
-    stores = ceil_div(operand.size, 4 * quads_per_store)
+    unit = max(4, 32 // dtype.bits)  # The elements of a store: a quad, or a word if that is more.
     streamed = [load.dtype.bits for load in operand.loads if not load.layout.repeats]
-    store_bytes = max(dtype.bits, *streamed, 8) * quads_per_store // 2
-
+    stores, store_bytes = ceil_div(operand.size, unit), max(dtype.bits, *streamed, 8) * unit // 8
     spreads = ",".join(sorted({spread(load.layout) for load in operand.loads}))
     problem = f"map/{dtype.bits}/{store_bytes}/{spreads}/{size_class(stores)}"
-    tunables = context.tuning.choose(problem, CopyTunables())
-    items = max(1, tunables.thread_bytes // store_bytes)
-    busy = context.hardware.threads(BUSY_THREADS) * (1 if operand.copy else 4)
-    while items > 1 and stores < items * busy:
-        items //= 2
+    tunables = context.tuning.choose(problem, MapTunables())
+    ragged = ragged_loads(context, operand, unit, dtype.bits + sum(streamed), tunables.variant)
 
-    kernel = Kernel(context, "map/map", "copy" if operand.copy else "map")
+    name = "copy" if operand.copy else "map"
+    kernel = Kernel(context, *(("map/stepped", f"{name}-stepped") if ragged else ("map/map", name)))
     kernel.read("x", operand, encoded=True)
-    if quads_per_store == 1:
+    if unit == 4:
         kernel.write("y", Sink.plain(storage, dtype, operand.size), whole_quads=True)
     else:
         kernel.bind("y", storage, "u32", 4, writable=True)
-    _launch(kernel, operand, 4 * quads_per_store, tunables.workgroup_size, items)
+    if ragged:
+        _launch_stepped(kernel, operand, ragged)
+    else:
+        busy = context.hardware.threads(BUSY_THREADS) * (1 if operand.copy else 4)
+        items = most_held(stores, busy, max(1, tunables.thread_bytes // store_bytes))
+        _launch(kernel, operand, unit, tunables.workgroup_size, items)
+
+
+def _launch_stepped(kernel: Kernel, operand: Operand, ragged: Ragged) -> None:
+    if ragged.advance is not None:
+        kernel.parameters(advance=ragged.advance)
+    ragged.steps.launch(
+        kernel,
+        operand.size,
+        dtype=operand.dtype,
+        is_plain=operand.expr.op == "arg",
+        ragged=ragged.leaves,
+        moves=ragged.advance is not None,
+    )
 
 
 def _has_ragged_runs(load: Load) -> bool:
@@ -86,8 +108,16 @@ def _launch(kernel: Kernel, operand: Operand, per_store: int, size: int, items: 
         block_groups = ceil_div(block, tile)
         kernel.parameters(copies=copies, block_groups=block_groups)
         groups = ceil_div(groups, copies * block_groups) * copies * block_groups
-    options = {"dtype": operand.dtype, "is_plain": operand.expr.op == "arg"}
-    kernel.launch(groups, size, items=items, repeats=bool(repeat), **options)
+    dtype, is_plain = operand.dtype, operand.expr.op == "arg"
+    kernel.launch(
+        groups,
+        size,
+        count=items,
+        unit=per_store,
+        repeats=bool(repeat),
+        dtype=dtype,
+        is_plain=is_plain,
+    )
 
 
 def _in_parts(layout: Layout, parts: int) -> Layout:

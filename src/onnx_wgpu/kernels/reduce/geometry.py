@@ -46,9 +46,19 @@ class Geometry(NamedTuple):
         """A workgroup's *tile*. Spare threads repeat the arrangement as further teams."""
         return self.workgroup_size // self.team_size
 
-    def place(self, kernel: Kernel, teams: int) -> int:
-        """Give `geometry.wgsl.jinja` its parameters. Returns how many tiles hold all teams."""
-        tiles = ceil_div(teams, self.teams)
+    @staticmethod
+    def side_by_side(workgroup_size: int, teams: int) -> "Geometry":
+        """At least so many teams, as large as they can be. Neighbours are in different teams."""
+        across = ceil_pow2(teams)
+        return Geometry(workgroup_size, 1, across, workgroup_size // across)
+
+    def place(self, kernel: Kernel, teams: int, tile_teams: int | None = None) -> int:
+        """Give `geometry.wgsl.jinja` its parameters. Returns how many tiles hold all teams.
+
+        With `tile_teams`, a tile has only so many, and the shader needs the option `has_spares`.
+        """
+        tile_teams = self.teams if tile_teams is None else tile_teams
+        tiles = ceil_div(teams, tile_teams)
         row = self.along * self.across
         kernel.parameters(
             along_mask=self.along - 1,
@@ -58,7 +68,7 @@ class Geometry(NamedTuple):
             across_bits=self.across.bit_length() - 1,
             layer_shift=(row * self.down).bit_length() - 1,
             team_size=self.team_size,
-            tile_teams=self.teams,
+            tile_teams=tile_teams,
             teams=teams,
             tiles=tiles,
         )
@@ -94,21 +104,21 @@ def spread_out(slices: Slices, geometry: Geometry, hardware: Hardware) -> Geomet
 
 
 def largest_workgroup(capabilities: Capabilities, slices: Slices, reducer: Reducer) -> int:
-    thread_bytes = reducer.state_bytes * (4 if slices.columns else 1)
+    thread_bytes = reducer.state_bytes * slices.team_slices
     fits = floor_pow2(capabilities.workgroup_bytes // thread_bytes)
     return min(fits, floor_pow2(capabilities.workgroup_size), 1024)
 
 
 def _teams_side_by_side(slices: Slices) -> int:
     neighbours = slices.starts.axes[-1].size
-    if slices.columns and slices.access != "quartered":
+    if slices.columns and slices.access in ("aligned", "packed"):
         return ceil_div(neighbours, 4)
     return smallest(neighbours, slices.teams)
 
 
 def _teams_in_a_line(slices: Slices, line_bytes: int) -> int:
     if slices.columns:
-        team_bytes = slices.quad_bytes // (4 if slices.access == "quartered" else 1)
+        team_bytes = slices.dtype.nbytes(4 if slices.access in ("aligned", "packed") else 1)
     elif slices.rows.size == 1:
         return 1
     else:

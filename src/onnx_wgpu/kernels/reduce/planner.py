@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from onnx_wgpu.core.dtypes import DType
 from onnx_wgpu.core.shapes import Shape, ceil_div, ceil_pow2
@@ -10,10 +11,15 @@ from onnx_wgpu.kernels.call import Call, Context
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.operands import Operand, Sink, Storage
 from onnx_wgpu.kernels.reduce.geometry import SMALLEST_WORKGROUP, Geometry
+from onnx_wgpu.kernels.reduce.mail import DISGUISE, can_mail
 from onnx_wgpu.kernels.reduce.reducer import Reducer
 from onnx_wgpu.kernels.reduce.slices import Slices
-from onnx_wgpu.kernels.reduce.strategy import Short, Strategist, Teamwork
+from onnx_wgpu.kernels.reduce.strategy import Short, Strategist
+from onnx_wgpu.kernels.reduce.walk import Walk
 from onnx_wgpu.kernels.scalar import is_long
+
+#: What becomes of the splits' states. There are none, or they meet in the mailbox, or in scratch.
+Splits = Literal["none", "mailed", "stored"]
 
 
 @dataclass(frozen=True)
@@ -48,33 +54,13 @@ class Reduce(Call):
         strategy = Strategist(context, slices, reducer).decide()
         if isinstance(strategy, Short):
             _fold_blocks(context, slices, reducer, strategy, x, y)
-        elif strategy.splits == 1:
-            fold(context, slices, reducer, strategy, x, y)
         else:
-            partials = Partials.of(slices, reducer, strategy.splits)
-            fold(context, slices, reducer, strategy, x, partials)
-            merge(context, slices, reducer, partials, y)
+            reduce(context, reducer, strategy, x, y)
 
 
 def stored_type(x: Operand) -> DType:
     """The type in memory, which a fused cast may hide."""
     return max(x.loads, key=lambda load: load.storage.nbytes).dtype if x.loads else x.dtype
-
-
-def walk(kernel: Kernel, slices: Slices) -> dict[str, object]:
-    """Give `walk.wgsl.jinja` its parameters, and return its options."""
-    kernel.index("slice_start", slices.starts)
-    has_rows = slices.rows.size > 1
-    if has_rows:
-        kernel.index("row_start", slices.rows)
-    kernel.parameters(slices=slices.count, row_length=slices.row_length)
-    kernel.parameters(row_quads=slices.row_quads, quads=slices.quads)
-    return {
-        "columns": slices.columns,
-        "access": slices.access,
-        "has_rows": has_rows,
-        "rotates": slices.access == "packed" and not (has_rows or slices.stores),
-    }
 
 
 def _fold_blocks(
@@ -88,35 +74,45 @@ def _fold_blocks(
     kernel.launch(ceil_div(threads, size), size, reducer=reducer, block=short.block)
 
 
+def reduce(context: Context, reducer: Reducer, walk: Walk, x: Operand, y: Sink | Partials) -> None:
+    """From the elements to results, or to one state for each slice."""
+    if walk.splits == 1:
+        fold(context, reducer, walk, x, y, "none")
+    elif can_mail(context, walk, reducer):
+        fold(context, reducer, walk, x, y, "mailed")
+    else:
+        partials = Partials.of(walk.slices, reducer, walk.splits)
+        fold(context, reducer, walk, x, partials, "stored")
+        merge(context, walk.slices, reducer, partials, y)
+
+
 def fold(
-    context: Context,
-    slices: Slices,
-    reducer: Reducer,
-    teamwork: Teamwork,
-    x: Operand,
-    y: Sink | Partials,
+    context: Context, reducer: Reducer, walk: Walk, x: Operand, y: Sink | Partials, splits: Splits
 ) -> None:
-    """The first pass: from the elements to results, or to the states of the splits."""
-    geometry, splits = teamwork.geometry, teamwork.splits
-    variant = ("columns" if slices.columns else "rows") + ("-split" if splits > 1 else "")
-    kernel = Kernel(context, "reduce/fold", variant)
-    kernel.read("x", x)
+    """The pass over the elements."""
+    suffix = {"none": "", "mailed": "-mailed", "stored": "-split"}[splits]
+    kernel = Kernel(context, walk.template, walk.name + suffix)
+    kernel.read("x", x, quads=not walk.slices.is_strided)
     if isinstance(y, Partials):
         y.bind(kernel, "states", reducer, writable=True)
     else:
-        kernel.write("y", y, whole_quads=slices.columns and slices.access != "quartered")
-    kernel.parameters(split_quads=teamwork.split_quads, splits=splits)
+        kernel.write("y", y, whole_quads=walk.team_slices == 4 and walk.slices.has_whole_results)
+    if splits == "mailed":
+        kernel.bind("mailbox", context.mailbox, "atomic<u32>", 4, writable=True)
+    kernel.parameters(splits=walk.splits)
     kernel.computes(x.size)
     is_brief = context.capabilities.compiles_slowly and x.copy is None
     kernel.launch(
-        geometry.place(kernel, slices.teams) * splits,
-        geometry.workgroup_size,
+        walk.geometry.place(kernel, walk.teams, walk.tile_teams) * walk.splits,
+        walk.geometry.workgroup_size,
+        subgroups=walk.merges_by_subgroups,
         reducer=reducer,
-        unroll=1 if is_brief and is_long(x.expr) else teamwork.unroll,
-        has_whole_loop=not is_brief,
+        unroll=1 if is_brief and is_long(x.expr) else walk.unroll,
+        has_whole_loop=walk.has_whole_loop and not is_brief,
         finishes=isinstance(y, Sink),
-        subgroups=teamwork.merges_by_subgroups,
-        **walk(kernel, slices),
+        splits=splits,
+        disguise=DISGUISE,
+        **walk.connect(kernel),
     )
 
 
@@ -140,6 +136,7 @@ def merge(
         subgroups=True,
         reducer=reducer,
         finishes=isinstance(y, Sink),
-        columns=False,
+        width=1,
+        along_rows=True,
         unroll=next((n for n in (1, 4) if partials.count <= n * team_size), 8),
     )

@@ -10,7 +10,7 @@ Axes of size 1 go, and neighbours of one kind merge. Then the innermost axis dec
 
     a quad feeds one slice         a quad feeds four slices
 
-A *team* is the threads that fold the same quads: those of one slice of rows, or of four of columns.
+A *team* is the threads that fold the same quads: those of one slice, or of four among columns.
 """
 
 from collections.abc import Collection
@@ -23,11 +23,12 @@ from onnx_wgpu.core.shapes import Shape, ceil_div, contiguous_strides
 from onnx_wgpu.core.symbolic import always_at_most, always_multiple
 from onnx_wgpu.core.tuning import size_class
 
-#: Which elements of the innermost axis make a quad.
-#:   aligned    four neighbours, and the axis is a whole number of quads
+#: Which elements make a quad.
+#:   aligned    four neighbours, and the innermost axis is a whole number of quads
 #:   packed     four neighbours, wherever they start
-#:   quartered  a lane for each quarter of the axis: four coalesced accesses, for wide types
-Access = Literal["aligned", "packed", "quartered"]
+#:   quartered  a lane for each quarter of that axis: four coalesced accesses, for wide types
+#:   strided    one place in four rows, so that a team has one slice even among columns
+Access = Literal["aligned", "packed", "quartered", "strided"]
 
 #: A block of at most this many words is reduced within one thread.
 SHORT_BLOCK = 16
@@ -44,6 +45,7 @@ class Slices:
     dtype: DType
     #: Whether the walk also stores. It then avoids quads that two slices share, where it can.
     stores: bool = False
+    is_strided: bool = False
 
     @staticmethod
     def of(shape: Shape, axes: Collection[int], dtype: DType) -> "Slices":
@@ -77,11 +79,40 @@ class Slices:
         return self.row_length == 1 and self.rows.size > 1
 
     @property
+    def walk_name(self) -> str:
+        return "strided" if self.is_strided else "columns" if self.columns else "rows"
+
+    @property
+    def team_slices(self) -> int:
+        return 4 if self.columns and not self.is_strided else 1
+
+    @property
+    def period(self) -> int:
+        """The step of the outermost reduced axis. With each, the same slices come round again."""
+        return self.rows.axes[0].stride if self.rows.size > 1 else 1
+
+    @property
+    def block(self) -> int:
+        """Consecutive elements that hold whole slices: that axis, with all inside it."""
+        return self.period * self.rows.axes[0].size if self.rows.size > 1 else self.row_length
+
+    @property
+    def block_slices(self) -> int:
+        return self.block // self.size
+
+    @property
+    def members(self) -> Layout:
+        """From a position within a slice to its distance from the slice's first element."""
+        return Layout.of([*self.rows.axes, Axis(self.row_length, 1)])
+
+    @property
     def innermost(self) -> int:
         return self.starts.axes[-1].size if self.columns else self.row_length
 
     @property
     def access(self) -> Access:
+        if self.is_strided:
+            return "strided"
         if always_multiple(self.innermost, 4):
             return "aligned"
         if not self.columns and (self.count == 1 or not self.stores):
@@ -90,12 +121,20 @@ class Slices:
 
     @property
     def teams(self) -> int:
-        return ceil_div(self.count, 4) if self.columns else self.count
+        if self.columns and self.access == "packed":
+            return self.count // self.innermost * ceil_div(self.innermost, 4)
+        return ceil_div(self.count, self.team_slices)
+
+    @property
+    def has_whole_results(self) -> bool:
+        """Whether a team's four slices are one quad of the result."""
+        is_one_row = len(self.starts.axes) == 1 and self.access == "packed"
+        return self.columns and (self.access == "aligned" or is_one_row)
 
     @property
     def row_quads(self) -> int:
-        if self.columns:
-            return 1
+        if self.columns or self.is_strided:
+            return self.row_length
         # A packed row is covered by the aligned quads that it touches.
         overhang = 3 if self.access == "packed" and self.count > 1 else 0
         return ceil_div(self.row_length + overhang, 4)
@@ -103,7 +142,7 @@ class Slices:
     @property
     def quads(self) -> int:
         """For each team."""
-        return self.rows.size * self.row_quads
+        return ceil_div(self.rows.size, 4 if self.is_strided else 1) * self.row_quads
 
     @property
     def short_block(self) -> tuple[int, int] | None:

@@ -1,31 +1,28 @@
 """Decides how a reduction's work is divided among threads. There are three cases:
 
-    short                    whole                      split
-    a thread has four        a team has a slice         several teams have a slice, and a
-    slices                                              second dispatch merges their states
+    short                  teams                        periodic
+    a thread has four      a team of threads has a      a workgroup has all the few slices of a
+    whole slices           slice, or four columns       narrow matrix, and reads it as if flat
 
-    [a a b b c c d d]        [a a a a a a a a]          [a a a a] [a a a a] [a a a a]
-    [e e f f g g h h]        [b b b b b b b b]          [b b b b] [b b b b] [b b b b]
+    [a a b b c c d d]      [a a a a a a a a]            [a b c a b c a b]
+    [e e f f g g h h]      [b b b b b b b b]            [c a b c a b c a]
 
-Slices stay whole unless that leaves so much of the device idle that a second dispatch pays.
+The last two may split their slices over several workgroups.
 """
 
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
-from onnx_wgpu.core.shapes import ceil_div, ceil_pow2, clamp, coarse, round_up
-from onnx_wgpu.core.symbolic import largest, smallest
 from onnx_wgpu.kernels.call import Context
-from onnx_wgpu.kernels.reduce.geometry import (
-    Geometry,
-    arrange,
-    largest_team,
-    largest_workgroup,
-    spread_out,
-)
-from onnx_wgpu.kernels.reduce.policy import MAX_THREAD_QUADS, ReduceTunables, thresholds
+from onnx_wgpu.kernels.reduce.geometry import SECTOR_BYTES
+from onnx_wgpu.kernels.reduce.mail import can_mail
+from onnx_wgpu.kernels.reduce.periodic import periodic_walk
+from onnx_wgpu.kernels.reduce.policy import ReduceTunables, Thresholds, thresholds
 from onnx_wgpu.kernels.reduce.reducer import Reducer
 from onnx_wgpu.kernels.reduce.slices import Slices
+from onnx_wgpu.kernels.reduce.teams import TeamPlanner
+from onnx_wgpu.kernels.reduce.walk import Walk
 
 
 class Short(NamedTuple):
@@ -34,135 +31,101 @@ class Short(NamedTuple):
     workgroup_size: int
 
 
-class Teamwork(NamedTuple):
-    """The case "whole" if there is one split, and else "split"."""
-
-    geometry: Geometry
-    splits: int
-    split_quads: int
-    #: Loads that a thread has in flight.
-    unroll: int
-    merges_by_subgroups: bool
-
-
 class Strategist:
     def __init__(self, context: Context, slices: Slices, reducer: Reducer) -> None:
-        self.slices, self.reducer, self.hardware = slices, reducer, context.hardware
+        self.context, self.slices, self.reducer = context, slices, reducer
         problem = f"reduce/{reducer.name}/{slices.problem_class}"
         self.tunables = context.tuning.choose(problem, ReduceTunables())
         self.thresholds = thresholds(context.hardware)
-        self.largest_workgroup = largest_workgroup(context.capabilities, slices, reducer)
-        self.usual_workgroup = min(self.tunables.workgroup_size, self.largest_workgroup)
 
-    def decide(self) -> Short | Teamwork:
-        block = self.slices.short_block
-        if block and self.tunables.variant in ("auto", "short"):
+    def decide(self) -> Short | Walk:
+        slices, variant = self.slices, self.tunables.variant
+        block = slices.short_block
+        if block and (variant == "short" or (variant == "auto" and not self._has_long_rows())):
             return Short(block, min(self.tunables.workgroup_size, 256))
-        return self.teamwork(merges_anyway=False)
+        return self.walk(merges_anyway=False)
 
-    def teamwork(self, *, merges_anyway: bool) -> Teamwork:
+    def walk(self, *, merges_anyway: bool) -> Walk:
         """`merges_anyway` says that a later dispatch of the caller's can merge splits."""
-        whole = self._whole()
-        if self._stays_whole(whole, merges_anyway):
-            geometry, splits = spread_out(self.slices, whole, self.hardware), 1
-        else:
-            geometry, splits = self._split()
-        # Each split is whole rounds of loads, so there may be fewer than were asked for.
-        quads, unroll = self.slices.quads, self._unroll
-        split_quads = round_up(ceil_div(quads, splits), geometry.team_size * unroll)
-        by_subgroups = self.tunables.merging == "subgroups"
-        return Teamwork(geometry, ceil_div(quads, split_quads), split_quads, unroll, by_subgroups)
+        context, tunables = self.context, self.tunables
+        walk = self._walk(tunables, merges_anyway)
+        if walk.splits == 1 or merges_anyway or can_mail(context, walk, self.reducer):
+            return walk
+        for fewer in self._with_fewer_states(walk):
+            other = self._walk(fewer, merges_anyway=False)
+            if other.splits > 1 and can_mail(context, other, self.reducer):
+                return other
+        return walk
 
-    def _whole(self) -> Geometry:
-        """The longest lines and smallest workgroup that fill the device, or else come nearest."""
-        usual, line_bytes = self.usual_workgroup, self.tunables.line_bytes
-        sizes = [size for size in (usual, 512, 1024) if usual <= size <= self.largest_workgroup]
-        lines = [line_bytes, self.thresholds.short_line_bytes]
-        if self._is_small:
-            lines = [line_bytes // 4]
-        options = [self._arranged(size, line) for line in lines for size in sizes]
-        filling = [option for option in options if self._fills_device(option)]
-        return filling[0] if filling else max(options, key=lambda option: option.team_size)
+    def _with_fewer_states(self, walk: Walk) -> Iterator[ReduceTunables]:
+        """Ways to give a collector few enough for the mail: larger workgroups, or smaller tiles."""
+        tunables, limits, nbytes = self.tunables, self.thresholds, self.slices.nbytes
+        size, workgroups = 2 * tunables.workgroup_size, tunables.split_groups // 2
+        if walk.teams <= 2 * walk.tile_teams and nbytes <= limits.large_bytes:
+            yield replace(tunables, workgroup_size=size, split_groups=workgroups)
+        is_wide = walk.slices.is_strided and self.slices.dtype.bits >= 32
+        if is_wide and nbytes <= 2 * limits.small_bytes:
+            yield replace(
+                tunables, variant="split", line_bytes=SECTOR_BYTES, split_groups=workgroups
+            )
 
-    def _split(self) -> tuple[Geometry, int]:
-        """With as many splits as make one wave of workgroups."""
-        slices, size = self.slices, self.usual_workgroup
-        if not (self._is_small or slices.columns):
-            # Rows have half as many loads in flight as columns, so they get twice the threads.
-            size = min(2 * size, self.largest_workgroup)
-        geometry = self._arranged(size, self.thresholds.long_line_bytes)
+    def _walk(self, tunables: ReduceTunables, merges_anyway: bool) -> Walk:
+        context, slices, reducer, variant = (
+            self.context,
+            self.slices,
+            self.reducer,
+            tunables.variant,
+        )
+        strided = with_loads(slices, tunables.loads, self._prefers_strides())
+        teams = TeamPlanner(context, strided, reducer, tunables, merges_anyway).walk()
+        if variant == "periodic" or (variant == "auto" and self._prefers_periods(teams)):
+            return periodic_walk(context, slices, reducer, tunables) or teams
+        return teams
 
-        workgroups = self.hardware.scaled(self.tunables.split_groups)
-        is_wide = slices.dtype.bits >= 32 and slices.access != "quartered"
-        if not is_wide and slices.nbytes >= 8 * self.thresholds.small_bytes:
-            workgroups *= 4  # Narrow or scattered loads need more to keep as many bytes in flight.
-
-        fewest = ceil_div(slices.quads, geometry.team_size * MAX_THREAD_QUADS)
-        # The states of the splits, and of their merge, get 5% of the input plus 1 MiB.
-        states = (slices.nbytes // 20 + (1 << 20)) // (slices.count * self.reducer.state_bytes)
-        most = smallest(self._rounds(geometry), states - 1)
-        return geometry, clamp(workgroups // ceil_div(slices.teams, geometry.teams), fewest, most)
-
-    def _arranged(self, workgroup_size: int, line_bytes: int) -> Geometry:
-        """Teams large enough to fill the device, if each thread keeps a full round of loads.
-
-        A thread takes a little more than its share before the team doubles.
-        """
-        slices, share, unroll = self.slices, self.tunables.items, self._unroll
-        filling = self.thresholds.busy_threads // slices.teams
-        wanted = largest(ceil_div(slices.quads, share + share // 8), filling)
-        wanted = smallest(wanted, ceil_div(slices.quads, unroll + unroll // 4))
-        if not slices.columns and slices.rows.size == 1:
-            wanted = largest(wanted, smallest(self.thresholds.row_threads, slices.quads // unroll))
-        team_size = ceil_pow2(smallest(wanted, largest_team(slices, workgroup_size, line_bytes)))
-        return arrange(slices, workgroup_size, team_size, line_bytes)
-
-    def _stays_whole(self, whole: Geometry, merges_anyway: bool) -> bool:
-        if self._rounds(whole) * self._unroll > MAX_THREAD_QUADS:
-            return False
-        if self.tunables.variant in ("whole", "split"):
-            return self.tunables.variant == "whole"
-        if self._lacks_workgroups(whole) or (merges_anyway and not self._fills_device(whole)):
-            return False
-        merge_us = self.hardware.dispatch_us + self.thresholds.merge_us
-        return self._whole_us(whole) <= self._bus_us + self.thresholds.load_latency_us + merge_us
-
-    def _whole_us(self, whole: Geometry) -> float:
-        """The slowest of the memory bus, a thread's rounds of loads and a workgroup's loads."""
+    def _has_long_rows(self) -> bool:
         slices = self.slices
-        loads = coarse(smallest(whole.teams, slices.teams) * slices.quads, 256)
-        loads *= (1 if slices.access == "aligned" else 2) * max(1, slices.dtype.bits // 32)
-        thread_us = self._rounds(whole) * self.thresholds.load_latency_us
-        workgroup_us = loads / self.thresholds.workgroup_quads_per_us
-        return largest(self._bus_us, largest(thread_us, workgroup_us))
+        is_aligned_row = slices.access == "aligned" and not slices.columns
+        words = slices.size * max(1, slices.dtype.bits // 32)
+        return is_aligned_row and words >= self.thresholds.long_block_row
 
-    def _fills_device(self, geometry: Geometry) -> bool:
-        return geometry.team_size * self.slices.teams >= self.thresholds.busy_threads
+    def _prefers_strides(self) -> bool:
+        slices, limits = self.slices, self.thresholds
+        if has_few_columns(slices, limits):
+            return slices.dtype.bits == 32
+        if not has_ragged_quads(slices, limits):
+            return False
+        if slices.dtype.bits >= 32 or slices.innermost < 4 or slices.nbytes <= limits.small_bytes:
+            return True
+        # A narrow element is worth few instructions, and each further axis takes a division.
+        is_cheap = slices.dtype.bits == 16 and len(slices.rows.axes) == 1
+        return is_cheap and slices.nbytes <= limits.large_bytes
 
-    def _lacks_workgroups(self, geometry: Geometry) -> bool:
-        """To draw the whole bandwidth. Aligned loads do so from half of the multiprocessors."""
-        enough = geometry.teams * self.hardware.multiprocessors
-        enough //= 2 if self.slices.access == "aligned" else 1
-        return not self._is_small and self.slices.teams < enough
+    def _prefers_periods(self, teams: Walk) -> bool:
+        """Its wide loads win where narrow or ragged ones are many, and it has more to merge."""
+        slices, limits = self.slices, self.thresholds
+        if slices.rows.size == 1 or slices.block < limits.periodic_block:
+            return False
+        if slices.nbytes > limits.large_bytes:
+            return teams.splits > 1 or slices.access != "aligned"
+        return teams.splits > 1 and not (teams.slices.is_strided and slices.dtype.bits == 32)
 
-    def _rounds(self, geometry: Geometry) -> int:
-        """Of loads, for a thread on a whole slice."""
-        return ceil_div(self.slices.quads, geometry.team_size * self._unroll)
 
-    @cached_property
-    def _is_small(self) -> bool:
-        return self.slices.nbytes <= self.thresholds.small_bytes
+def has_few_columns(slices: Slices, limits: Thresholds) -> bool:
+    """Whether aligned columns gain more from four times the teams than they lose by small loads."""
+    is_aligned = slices.columns and slices.access == "aligned"
+    return (
+        is_aligned and slices.size >= 16 and limits.tiny_bytes < slices.nbytes <= limits.small_bytes
+    )
 
-    @cached_property
-    def _bus_us(self) -> float:
-        return coarse(self.slices.nbytes, 1 << 20) / self.hardware.bytes_per_us
 
-    @cached_property
-    def _unroll(self) -> int:
-        slices = self.slices
-        if self.tunables.unroll or slices.quads <= 4 or slices.dtype.bits == 64:
-            return self.tunables.unroll or 4
-        if slices.columns:
-            return 8 if slices.access == "aligned" else 4
-        # A small problem is one wave of latency, and longer code only adds to it.
-        return 8 if slices.dtype.bits < 16 and not self._is_small else 4
+def has_ragged_quads(slices: Slices, limits: Thresholds) -> bool:
+    """Whether quads along the innermost axis fit badly, and strided ones have rows enough."""
+    if slices.access == "aligned" or slices.rows.size < 4 or slices.row_length >= limits.ragged_row:
+        return False
+    return slices.rows.size >= limits.strided_rows or slices.nbytes <= limits.small_bytes // 2
+
+
+def with_loads(slices: Slices, loads: str, prefers_strides: bool) -> Slices:
+    """`loads` is the tunable."""
+    is_wanted = loads == "strided" or (loads == "auto" and prefers_strides)
+    return replace(slices, is_strided=is_wanted and slices.rows.size > 1)

@@ -95,7 +95,7 @@ class Select(Call):
         else:
             ranks = node("sort_rank", rank, x.expr)
             ranks = node("bitwise_not", rank, ranks) if self.largest else ranks
-            kernel.read("ranks", x._replace(expr=ranks))
+            kernel.read("ranks", x._replace(expr=ranks), quads=False)
         kernel.parameters(k=self.k, x_width=self.width)
         options = {"words": words, "is_first": not source}
         if isinstance(target, Storage):

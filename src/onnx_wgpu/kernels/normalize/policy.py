@@ -1,0 +1,48 @@
+"""The numbers by which normalizations are planned, beyond those of reductions."""
+
+from dataclasses import dataclass
+
+from onnx_wgpu.core.tuning import tunable
+
+#: How many quads a thread may hold. Each count is a shader of its own.
+HELD_QUADS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16)
+#: For a compiler that is slow, unless the slices are rows of whole quads.
+FEW_HELD_QUADS = (1, 2, 3, 4, 5)
+#: Quads that a workgroup may hold: half of the registers that run it.
+REGISTER_QUADS = 8192
+#: On the reference GPU, two wide passes beat fewer workgroups than this of over LONE_QUADS each.
+FEW_WORKGROUPS = 32
+LONE_QUADS = 4096
+#: Up to this many quads, a row is quickest in one subgroup, which needs no barrier.
+SUBGROUP_QUADS = 192
+#: Elements of a slice that are worth holding if its rows are ragged and short, for 32-bit and for
+#: narrower types. Beyond them, two flat passes beat stores of less than a line.
+RAGGED_SLICE, NARROW_RAGGED_SLICE = 512, 32
+
+#: Ragged rows below this length are 1.2 to 3 times as quick through workgroup memory.
+STAGED_ROW = 100
+#: A workgroup's threads, and the quads that each of them stages. The first that serves is quickest.
+STAGES = ((128, 2), (128, 4), (256, 4))
+
+#: Each thread merges this many splits by itself. More are merged by the whole workgroup.
+FEW_SPLITS = 4
+#: Workgroups that a multiprocessor holds at once.
+WAVE = 2
+#: More columns than this give each workgroup too many states to merge again.
+APPLIED_COLUMNS = 16
+#: Of a pass that merges splits and applies them.
+APPLYING_WORKGROUP = 256
+#: Quads for a thread of the flat pass, if a multiprocessor still gets so many threads.
+FLAT_QUADS, FLAT_THREADS = 4, 512
+
+
+@dataclass(frozen=True)
+class NormalizeTunables:
+    variant: str = tunable("auto", "short", "staged", "resident", "two-pass", "flat")
+    #: See `Access`.
+    loads: str = tunable("auto", "quads", "strided")
+    workgroup_size: int = tunable(128, 64, 256, 512)
+    #: Quads that a thread holds, unless the slice needs more.
+    items: int = tunable(8, 2, 4, 16)
+    #: Neighbouring bytes that a workgroup reads together.
+    line_bytes: int = tunable(128, 64, 256, 512)
