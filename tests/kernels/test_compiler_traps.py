@@ -118,7 +118,7 @@ def test_a_slow_compiler_gets_a_loop_over_many_taps(slow_device):
     assert "tap < p.taps" in sources(slow_device)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((10, 7), 0), ((901, 131), 0), ((301, 1279), 1)])
+@pytest.mark.parametrize(("shape", "axis"), [((10, 131), 0), ((901, 131), 0), ((301, 1279), 1)])
 def test_a_slow_compiler_gets_few_quads_to_hold(slow_device, shape, axis):
     check(slow_device, "LogSoftmax", [random_array(shape, "float16")], {"axis": axis})
     assert "let quad0 " in sources(slow_device)

@@ -10,8 +10,9 @@ from onnx_wgpu.core.shapes import Shape, ceil_div, contiguous_strides
 from onnx_wgpu.kernels import steps
 from onnx_wgpu.kernels.call import Call, Context
 from onnx_wgpu.kernels.kernel import Kernel
+from onnx_wgpu.kernels.normalize.holding import Held
 from onnx_wgpu.kernels.normalize.policy import FEW_SPLITS
-from onnx_wgpu.kernels.normalize.strategy import Flat, Held, Staged, Strategist
+from onnx_wgpu.kernels.normalize.strategy import Flat, Staged, Strategist
 from onnx_wgpu.kernels.operands import Load, Operand, Sink
 from onnx_wgpu.kernels.reduce import planner as reduction
 from onnx_wgpu.kernels.reduce import reducer as reducers
@@ -111,7 +112,7 @@ class Normalize(Call):
         slices, geometry, held, walk = strategy
         variant = "apply" if walk else f"{slices.walk_name}-resident"
         kernel = self._kernel(context, "transform", variant, slices, x)
-        whole_quads = (slices.access == "aligned" or slices.count == 1) and y.dtype.bits >= 8
+        whole_quads = (slices.is_aligned or slices.count == 1) and y.dtype.bits >= 8
         kernel.write("y", y, whole_quads=whole_quads, exact=False)
         if walk:
             partials = reduction.Partials.of(slices, self.reducer, walk.splits)

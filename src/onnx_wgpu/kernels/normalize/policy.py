@@ -11,16 +11,23 @@ FEW_HELD_QUADS = (1, 2, 3, 4, 5)
 #: Quads that a workgroup may hold: half of the registers that run it.
 REGISTER_QUADS = 8192
 #: On the reference GPU, two wide passes beat fewer workgroups than this of over LONE_QUADS each.
-FEW_WORKGROUPS = 32
+FEW_TILES = 32
 LONE_QUADS = 4096
 #: Up to this many quads, a row is quickest in one subgroup, which needs no barrier.
 SUBGROUP_QUADS = 192
+#: Short rows of a wide type are held strided from so many on. Nine are 20% slower so.
+STRIDED_ROWS = 16
+
+#: From this length on, a row's ragged ends are a small part of its stores, whatever its type.
+LONG_ROW = 64
 #: Elements of a slice that are worth holding if its rows are ragged and short, for 32-bit and for
 #: narrower types. Beyond them, two flat passes beat stores of less than a line.
 RAGGED_SLICE, NARROW_RAGGED_SLICE = 512, 32
+#: So many times more where the tensor is slight, and a second dispatch is most of its time.
+SLIGHT_FACTOR = 6
 
-#: Ragged rows below this length are 1.2 to 3 times as quick through workgroup memory.
-STAGED_ROW = 100
+#: Ragged rows from the first length to below the second are up to 3 x as quick when staged.
+STAGED_BLOCK, STAGED_ROW = 5, 100
 #: A workgroup's threads, and the quads that each of them stages. The first that serves is quickest.
 STAGES = ((128, 2), (128, 4), (256, 4))
 

@@ -41,18 +41,23 @@ class Thresholds(NamedTuple):
     busy_threads: int = 100_000
     #: Up to this size only the longest chain of instructions counts, so threads get little to do.
     tiny_bytes: int = 512 << 10
-    #: But only slices of so many quads are split then.
-    tiny_slice_quads: int = 4096
+    #: Up to this size more threads, or one dispatch less, are worth more than tidy accesses.
+    slight_bytes: int = 2 << 20
     #: Up to this size all loads are in flight at once, so short lines waste no bandwidth.
     small_bytes: int = 4 << 20
     #: Above this size, fixed costs matter less than the bytes that are in flight.
     large_bytes: int = 24 << 20
+
     #: Fewer threads than this on a row would each touch a line of their own: 8 quads fill one.
     row_threads: int = 8
     #: For whole slices, if the tunable's lines leave too few threads in a team.
     short_line_bytes: int = 64
     #: Once slices are split anyway, nothing speaks against reading long lines.
     long_line_bytes: int = 512
+    #: Columns from so many rows on have eight loads in flight, and not four.
+    deep_rows: int = 64
+    #: A tiny tensor's slices are split from this length on, and then have two loads in flight.
+    tiny_split_quads: int = 4096
 
     #: What one round of a thread's loads takes, and what a workgroup can load in all.
     load_latency_us: float = 0.7
@@ -72,6 +77,8 @@ class Thresholds(NamedTuple):
     ragged_row: int = 16
     #: Fewer rows than this leave a strided thread too little to load: 4 rows take 1.6 x as long.
     strided_rows: int = 8
+    #: Aligned columns of a small tensor are up to 25% quicker strided, from so many rows on.
+    strided_aligned_rows: int = 16
     #: A smaller block spends more on collecting its lanes than on folding them.
     periodic_block: int = 8192
 
@@ -80,10 +87,9 @@ class Thresholds(NamedTuple):
 def thresholds(hardware: Hardware) -> Thresholds:
     """The reference's, with those that grow with the GPU scaled to this one."""
     reference = Thresholds()
-    growing = "busy_threads", "tiny_bytes", "small_bytes", "large_bytes"
-    return reference._replace(
-        **{name: hardware.scaled(getattr(reference, name)) for name in growing}
-    )
+    growing = "busy_threads", "tiny_bytes", "slight_bytes", "small_bytes", "large_bytes"
+    scaled = {name: hardware.scaled(getattr(reference, name)) for name in growing}
+    return reference._replace(**scaled)
 
 
 def affordable_states(slices: Slices, reducer: Reducer) -> int:

@@ -79,6 +79,15 @@ class Slices:
         return self.row_length == 1 and self.rows.size > 1
 
     @property
+    def is_narrow(self) -> bool:
+        """Whether elements share words."""
+        return self.dtype.bits < 32
+
+    @property
+    def is_aligned(self) -> bool:
+        return self.access == "aligned"
+
+    @property
     def walk_name(self) -> str:
         return "strided" if self.is_strided else "columns" if self.columns else "rows"
 

@@ -18,9 +18,10 @@ from onnx_wgpu.kernels.call import Context
 from onnx_wgpu.kernels.reduce.geometry import SECTOR_BYTES
 from onnx_wgpu.kernels.reduce.mail import can_mail
 from onnx_wgpu.kernels.reduce.periodic import periodic_walk
-from onnx_wgpu.kernels.reduce.policy import ReduceTunables, Thresholds, thresholds
+from onnx_wgpu.kernels.reduce.policy import ReduceTunables, thresholds
 from onnx_wgpu.kernels.reduce.reducer import Reducer
 from onnx_wgpu.kernels.reduce.slices import Slices
+from onnx_wgpu.kernels.reduce.strides import reads_better_strided, with_loads
 from onnx_wgpu.kernels.reduce.teams import TeamPlanner
 from onnx_wgpu.kernels.reduce.walk import Walk
 
@@ -63,69 +64,33 @@ class Strategist:
         size, workgroups = 2 * tunables.workgroup_size, tunables.split_groups // 2
         if walk.teams <= 2 * walk.tile_teams and nbytes <= limits.large_bytes:
             yield replace(tunables, workgroup_size=size, split_groups=workgroups)
-        is_wide = walk.slices.is_strided and self.slices.dtype.bits >= 32
-        if is_wide and nbytes <= 2 * limits.small_bytes:
-            yield replace(
-                tunables, variant="split", line_bytes=SECTOR_BYTES, split_groups=workgroups
-            )
+        # Short lines cost nothing until about twice the loads that are in flight at once.
+        if (
+            walk.slices.is_strided
+            and not self.slices.is_narrow
+            and nbytes <= 2 * limits.small_bytes
+        ):
+            short = replace(tunables, line_bytes=SECTOR_BYTES, split_groups=workgroups)
+            yield replace(short, variant="split")
 
     def _walk(self, tunables: ReduceTunables, merges_anyway: bool) -> Walk:
-        context, slices, reducer, variant = (
-            self.context,
-            self.slices,
-            self.reducer,
-            tunables.variant,
-        )
-        strided = with_loads(slices, tunables.loads, self._prefers_strides())
-        teams = TeamPlanner(context, strided, reducer, tunables, merges_anyway).walk()
+        context, slices, variant = self.context, self.slices, tunables.variant
+        loaded = with_loads(slices, tunables.loads, reads_better_strided(slices, self.thresholds))
+        teams = TeamPlanner(context, loaded, self.reducer, tunables, merges_anyway).walk()
         if variant == "periodic" or (variant == "auto" and self._prefers_periods(teams)):
-            return periodic_walk(context, slices, reducer, tunables) or teams
+            return periodic_walk(context, slices, self.reducer, tunables) or teams
         return teams
 
     def _has_long_rows(self) -> bool:
         slices = self.slices
-        is_aligned_row = slices.access == "aligned" and not slices.columns
         words = slices.size * max(1, slices.dtype.bits // 32)
-        return is_aligned_row and words >= self.thresholds.long_block_row
-
-    def _prefers_strides(self) -> bool:
-        slices, limits = self.slices, self.thresholds
-        if has_few_columns(slices, limits):
-            return slices.dtype.bits == 32
-        if not has_ragged_quads(slices, limits):
-            return False
-        if slices.dtype.bits >= 32 or slices.innermost < 4 or slices.nbytes <= limits.small_bytes:
-            return True
-        # A narrow element is worth few instructions, and each further axis takes a division.
-        is_cheap = slices.dtype.bits == 16 and len(slices.rows.axes) == 1
-        return is_cheap and slices.nbytes <= limits.large_bytes
+        return slices.is_aligned and not slices.columns and words >= self.thresholds.long_block_row
 
     def _prefers_periods(self, teams: Walk) -> bool:
-        """Its wide loads win where narrow or ragged ones are many, and it has more to merge."""
+        """That walk has more to merge, and wins where narrow or ragged loads would be many."""
         slices, limits = self.slices, self.thresholds
         if slices.rows.size == 1 or slices.block < limits.periodic_block:
             return False
         if slices.nbytes > limits.large_bytes:
-            return teams.splits > 1 or slices.access != "aligned"
+            return teams.splits > 1 or not slices.is_aligned
         return teams.splits > 1 and not (teams.slices.is_strided and slices.dtype.bits == 32)
-
-
-def has_few_columns(slices: Slices, limits: Thresholds) -> bool:
-    """Whether aligned columns gain more from four times the teams than they lose by small loads."""
-    is_aligned = slices.columns and slices.access == "aligned"
-    return (
-        is_aligned and slices.size >= 16 and limits.tiny_bytes < slices.nbytes <= limits.small_bytes
-    )
-
-
-def has_ragged_quads(slices: Slices, limits: Thresholds) -> bool:
-    """Whether quads along the innermost axis fit badly, and strided ones have rows enough."""
-    if slices.access == "aligned" or slices.rows.size < 4 or slices.row_length >= limits.ragged_row:
-        return False
-    return slices.rows.size >= limits.strided_rows or slices.nbytes <= limits.small_bytes // 2
-
-
-def with_loads(slices: Slices, loads: str, prefers_strides: bool) -> Slices:
-    """`loads` is the tunable."""
-    is_wanted = loads == "strided" or (loads == "auto" and prefers_strides)
-    return replace(slices, is_strided=is_wanted and slices.rows.size > 1)

@@ -83,7 +83,7 @@ class TeamPlanner:
         else:
             geometry, splits = self._split()
         # Where most threads meet a ragged end, a second loop is only more code to fetch.
-        is_ragged = slices.access == "strided" or (slices.access == "packed" and slices.count > 1)
+        is_ragged = slices.is_strided or (slices.access == "packed" and slices.count > 1)
         is_brief = self._rounds(geometry) <= self.thresholds.brief_rounds * splits
         return Teamwork(
             name=slices.walk_name,
@@ -114,16 +114,14 @@ class TeamPlanner:
         """A multiprocessor holds one strided workgroup of this size, so more mean a second wave."""
         if not self.slices.is_strided or geometry.workgroup_size < 1024:
             return False
-        wave = self.hardware.multiprocessors * 33 // 32  # The count is rounded down.
+        wave = self.hardware.multiprocessors * 33 // 32  # The record's count is rounded down.
         return self._is_small or ceil_div(self.slices.teams, geometry.teams) > wave
 
     def _split(self) -> tuple[Geometry, int]:
         """With as many splits as fill the device."""
         slices = self.slices
-        line_bytes = (
-            self.tunables.line_bytes if slices.is_strided else self.thresholds.long_line_bytes
-        )
-        geometry = self._arranged(self._split_workgroup(), line_bytes)
+        line = self.tunables.line_bytes if slices.is_strided else self.thresholds.long_line_bytes
+        geometry = self._arranged(self._split_workgroup(), line)
         workgroups = self.hardware.scaled(self.tunables.split_groups) * self._waves()
         wanted = workgroups // ceil_div(slices.teams, geometry.teams)
         rounds = self._rounds(geometry)
@@ -149,7 +147,7 @@ class TeamPlanner:
             return 2 if slices.dtype.bits < 16 and not self._is_tiny else 1
         if not self._is_large:
             return 1
-        return 4 if slices.access != "aligned" else 2 if slices.dtype.bits < 32 else 1
+        return (2 if slices.is_narrow else 1) if slices.is_aligned else 4
 
     def _arranged(self, workgroup_size: int, line_bytes: int) -> Geometry:
         """Teams large enough to fill the device, if each thread keeps a full round of loads.
@@ -187,7 +185,7 @@ class TeamPlanner:
         loads *= max(1, slices.dtype.bits // 32)
         # Ragged quads cost twice as much, and so do strided ones that use part of a sector.
         fills_sectors = slices.dtype.nbytes(whole.along * whole.across) >= SECTOR_BYTES
-        if slices.access != "aligned":
+        if not slices.is_aligned:
             loads = loads * (3 if slices.is_strided and fills_sectors else 4) // 2
         thread_us = self._rounds(whole) * self.thresholds.load_latency_us
         workgroup_us = loads / self.thresholds.workgroup_quads_per_us
@@ -196,22 +194,18 @@ class TeamPlanner:
     def _fills_device(self, geometry: Geometry) -> bool:
         # Four wide columns, eight deep, are twice the bytes that other threads have in flight.
         slices = self.slices
-        is_deep = slices.team_slices == 4 and slices.dtype.bits >= 32 and self._unroll == 8
+        is_deep = slices.team_slices == 4 and not slices.is_narrow and self._unroll == 8
         return geometry.team_size * slices.teams * (1 + is_deep) >= self.thresholds.busy_threads
 
     def _lacks_workgroups(self, geometry: Geometry) -> bool:
-        """To draw the whole bandwidth. Coalesced loads do so from half of the multiprocessors."""
-        enough = geometry.teams * self.hardware.multiprocessors // (1 + self._is_coalesced)
+        """To draw the whole bandwidth. Coalesced loads do so from half of the device."""
+        enough = geometry.teams * self.hardware.multiprocessors
+        enough //= 2 if self.slices.access in ("aligned", "strided") else 1
         return not self._is_small and self.slices.teams < enough
 
     def _rounds(self, geometry: Geometry) -> int:
         """Of loads, for a thread on a whole slice."""
         return ceil_div(self.slices.quads, geometry.team_size * self._unroll)
-
-    @property
-    def _is_coalesced(self) -> bool:
-        """Whether each load is one instruction, in which neighbouring threads read neighbours."""
-        return self.slices.access in ("aligned", "strided")
 
     @property
     def _is_tiny(self) -> bool:
@@ -235,11 +229,11 @@ class TeamPlanner:
         if self.tunables.unroll or slices.quads <= 4 or slices.dtype.bits == 64:
             return self.tunables.unroll or 4
         if slices.team_slices == 4:
-            is_wide = slices.access == "aligned" and slices.dtype.bits == 32
-            is_long = slices.quads >= 64 and (slices.access == "aligned" or not self._is_small)
-            return 8 if is_wide or is_long else 4
+            is_wide = slices.is_aligned and slices.dtype.bits == 32
+            is_long = slices.quads >= self.thresholds.deep_rows
+            return 8 if is_wide or (is_long and (slices.is_aligned or not self._is_small)) else 4
         # A small problem is one wave of latency, and longer code only adds to it.
         if not self._is_small:
             return 8 if slices.dtype.bits < 16 else 4
-        is_mailed = slices.quads >= self.thresholds.tiny_slice_quads and not self.merges_anyway
+        is_mailed = slices.quads >= self.thresholds.tiny_split_quads and not self.merges_anyway
         return 2 if is_mailed and self._is_tiny else 4

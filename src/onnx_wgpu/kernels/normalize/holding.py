@@ -1,0 +1,127 @@
+"""How the teams of a normalization hold their quads in registers, in its one pass or its second."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+from onnx_wgpu.core.shapes import ceil_div, ceil_pow2
+from onnx_wgpu.core.symbolic import largest, smallest
+from onnx_wgpu.kernels.call import Context
+from onnx_wgpu.kernels.normalize import policy
+from onnx_wgpu.kernels.reduce.geometry import (
+    Geometry,
+    arrange,
+    largest_team,
+    largest_workgroup,
+    spread_out,
+)
+from onnx_wgpu.kernels.reduce.policy import thresholds
+from onnx_wgpu.kernels.reduce.reducer import Reducer
+from onnx_wgpu.kernels.reduce.slices import Slices
+from onnx_wgpu.kernels.reduce.strides import has_ragged_quads, lacks_teams, with_loads
+from onnx_wgpu.kernels.reduce.walk import Walk
+
+
+class Held(NamedTuple):
+    """The case "applied" if a pass before it finds the statistics, and else "resident"."""
+
+    slices: Slices
+    geometry: Geometry
+    held: int
+    statistics: Walk | None = None
+
+
+class Holder:
+    def __init__(
+        self,
+        context: Context,
+        slices: Slices,
+        reducer: Reducer,
+        tunables: policy.NormalizeTunables,
+        fused: bool,
+    ) -> None:
+        self.slices, self.reducer, self.tunables, self.fused = slices, reducer, tunables, fused
+        self.capabilities, self.hardware = context.capabilities, context.hardware
+        self.thresholds = thresholds(context.hardware)
+        is_plain = slices.is_aligned and not slices.columns
+        self.holds_few = context.capabilities.compiles_slowly and not is_plain
+
+    def resident(self) -> Held | None:
+        """The smallest workgroup that holds whole slices, and the quads that each thread holds."""
+        slices = with_loads(self.slices, self.tunables.loads, self._prefers_strides())
+        widest = largest_workgroup(self.capabilities, slices, self.reducer)
+        usual = min(self.tunables.workgroup_size, widest)
+        # A workgroup grows to this before its threads take more quads than they should.
+        roomy = min(512 if slices.teams < self.hardware.multiprocessors else 256, widest)
+        counts = policy.FEW_HELD_QUADS if self.holds_few else policy.HELD_QUADS
+        wanted = self._wanted_team(slices, counts[-1])
+        is_halved = slices.is_strided and slices.nbytes <= self.thresholds.large_bytes
+        for line_bytes in (self.tunables.line_bytes // (2 if is_halved else 1), 64, 32):
+            for size in (size for size in (64, 128, 256, 512, 1024) if usual <= size <= widest):
+                most = largest_team(slices, size, line_bytes)
+                if wanted > most and size < roomy:
+                    continue
+                team_size = ceil_pow2(smallest(wanted, most))
+                held = next((n for n in counts if n * team_size >= slices.quads), None)
+                geometry = arrange(slices, size, team_size, line_bytes)
+                if held and size * held <= self._workgroup_quads(slices, geometry):
+                    return Held(slices, spread_out(slices, geometry, self.hardware), held)
+        return None
+
+    def applied(self, statistics: Walk) -> Held | None:
+        """None if each of its workgroups would have too many splits to merge."""
+        slices = replace(self.slices, is_strided=statistics.slices.is_strided)
+        widest = largest_workgroup(self.capabilities, slices, self.reducer)
+        size = min(max(self.tunables.workgroup_size, policy.APPLYING_WORKGROUP), widest)
+        wave, quads = policy.WAVE * self.hardware.multiprocessors, slices.teams * slices.quads
+        held = next((n for n in (1, 2, 4) if quads <= n * size * wave), self._items)
+        line_bytes = self.thresholds.long_line_bytes
+        most = largest_team(slices, size, line_bytes)
+        team_size = ceil_pow2(smallest(ceil_div(slices.quads, held), most))
+        affordable = team_size if quads <= held * size * 2 * wave else policy.FEW_SPLITS
+        if statistics.splits > max(affordable, policy.FEW_SPLITS):
+            return None
+        return Held(slices, arrange(slices, size, team_size, line_bytes), held, statistics)
+
+    def _prefers_strides(self) -> bool:
+        """Narrow elements are then stored in pairs, which spares most atomics."""
+        slices, limits = self.slices, self.thresholds
+        if slices.is_narrow:
+            return has_ragged_quads(slices, limits)
+        if not slices.columns:
+            return has_ragged_quads(slices, limits) and slices.rows.size >= policy.STRIDED_ROWS
+        if slices.innermost < 4 and slices.nbytes > limits.small_bytes:
+            return False  # Quartered teams hold such a block in one piece.
+        return has_ragged_quads(slices, limits) or lacks_teams(slices, limits)
+
+    def _wanted_team(self, slices: Slices, most_held: int) -> int:
+        """Many quads to a thread save merging, but a small tensor needs threads more."""
+        items, limits = self._items, self.thresholds
+        is_plenty = slices.team_slices == 4 or (
+            slices.teams * slices.quads >= items * limits.busy_threads
+        )
+        is_one_subgroup = not slices.is_strided and slices.quads <= policy.SUBGROUP_QUADS
+        share = items if is_plenty or is_one_subgroup else min(2, items)
+        wanted = ceil_div(slices.quads, min(share + share // 4, most_held))
+        if slices.columns:
+            return wanted
+        return largest(wanted, smallest(limits.row_threads, slices.quads // 4))
+
+    def _workgroup_quads(self, slices: Slices, geometry: Geometry) -> int:
+        """The most that it should hold."""
+        tiles = ceil_div(slices.teams, geometry.teams)
+        if self.tunables.variant == "resident" or tiles >= self.hardware.scaled(policy.FEW_TILES):
+            return policy.REGISTER_QUADS
+        return policy.LONE_QUADS // (2 if slices.is_strided else 1)
+
+    @cached_property
+    def _items(self) -> int:
+        """Rows are 5 to 23% quicker with half as many, unless a few can each have a subgroup."""
+        slices, items = self.slices, self.tunables.items
+        is_plain = slices.is_aligned and not self.fused
+        if not (slices.columns or (is_plain and slices.count < self.hardware.multiprocessors)):
+            items = max(items // 2, 2)
+        elif slices.columns and slices.is_narrow:
+            # They take half the registers, but if they are ragged, twice the instructions.
+            items = min(2 * items, 16) if slices.is_aligned else max(items // 2, 2)
+        return min(items, 4) if self.holds_few else items

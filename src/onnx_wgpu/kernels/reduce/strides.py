@@ -1,0 +1,42 @@
+"""When a quad should be one place in four rows, and not four neighbours. See `Access`.
+
+Strided loads are a quarter of the size. But they never meet a ragged end of the innermost axis, and
+columns get four times the teams, each with a quarter of the states to merge.
+"""
+
+from dataclasses import replace
+
+from onnx_wgpu.kernels.reduce.policy import Thresholds
+from onnx_wgpu.kernels.reduce.slices import Slices
+
+
+def with_loads(slices: Slices, loads: str, prefers_strides: bool) -> Slices:
+    """`loads` is the tunable."""
+    is_wanted = loads == "strided" or (loads == "auto" and prefers_strides)
+    return replace(slices, is_strided=is_wanted and slices.rows.size > 1)
+
+
+def reads_better_strided(slices: Slices, limits: Thresholds) -> bool:
+    if lacks_teams(slices, limits):
+        return slices.dtype.bits == 32
+    if not has_ragged_quads(slices, limits):
+        return False
+    if not slices.is_narrow or slices.innermost < 4 or slices.nbytes <= limits.small_bytes:
+        return True
+    # A narrow element is worth few instructions, and each further axis takes a division.
+    is_cheap = slices.dtype.bits == 16 and len(slices.rows.axes) == 1
+    return is_cheap and slices.nbytes <= limits.large_bytes
+
+
+def lacks_teams(slices: Slices, limits: Thresholds) -> bool:
+    """Whether aligned columns are too few to fill the device."""
+    if not (slices.columns and slices.is_aligned) or slices.size < limits.strided_aligned_rows:
+        return False
+    return limits.tiny_bytes < slices.nbytes <= limits.small_bytes
+
+
+def has_ragged_quads(slices: Slices, limits: Thresholds) -> bool:
+    """Whether quads along the innermost axis fit badly, and strided ones have rows enough."""
+    if slices.is_aligned or slices.rows.size < 4 or slices.row_length >= limits.ragged_row:
+        return False
+    return slices.rows.size >= limits.strided_rows or slices.nbytes <= limits.slight_bytes
