@@ -9,7 +9,7 @@ from onnx_wgpu.compiler.value import Input, Value, apply
 from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.dtypes import FLOAT16, FLOAT32, INT32, INT64, UINT8
 from onnx_wgpu.core.plan import PARAMETER_BYTES
-from onnx_wgpu.ops.integer_products import matmul_nbits
+from onnx_wgpu.ops.quantized_weights import matmul_nbits
 from onnx_wgpu.ops.matrices import matmul
 
 BASELINE = Capabilities()
@@ -82,4 +82,4 @@ def test_weights_too_large_to_unpack_are_read_packed():
     x, scales = inputs((1, k), (n, k // 32))
     codes = Value((n, k // 32, 16), UINT8, Input(2))
     assert FLOAT32.nbytes(n * k) > BASELINE.buffer_bytes
-    assert steps(matmul_nbits(x, codes, scales, K=k, N=n, block_size=32)) == ["Reduce"]
+    assert steps(matmul_nbits(x, codes, scales, K=k, N=n, block_size=32)) == ["MatVec"]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any, NamedTuple
 
-from onnx_wgpu.compiler.fusion import Step
+from onnx_wgpu.compiler.steps import Step
 from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.errors import Error
 from onnx_wgpu.core.layout import Layout

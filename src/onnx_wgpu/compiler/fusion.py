@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 
 from onnx_wgpu.compiler.sharing import in_order, worth_storing
+from onnx_wgpu.compiler.steps import Step, paired
 from onnx_wgpu.compiler.value import (
     Bits,
     Fill,
@@ -28,7 +28,7 @@ from onnx_wgpu.core.layout import Layout
 from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.core.symbolic import always_at_most, always_equal, largest
 from onnx_wgpu.core.symbolic.guards import origin
-from onnx_wgpu.kernels.call import Call, Reads
+from onnx_wgpu.kernels.call import Reads
 from onnx_wgpu.kernels.operands import Leaf, Load, Operand, Position, Sink, Storage, Uniform
 
 #: Bounds on one fused expression, which keep shaders quick to compile and parameters few.
@@ -39,20 +39,6 @@ MAX_AXES = 24
 MAX_VIEWED_AXES = 48
 #: The longest expression worth evaluating each time a kernel rereads an element.
 MAX_REREAD_NODES = 6
-
-
-@dataclass(eq=False)
-class Step:
-    """A kernel call, or with no call a map of its one input to its one output."""
-
-    call: Call | None
-    inputs: list[Operand]
-    outputs: list[Sink]
-    origin: str
-
-    def loads(self) -> list[Load]:
-        parts: list[Operand | Sink] = [*self.inputs, *self.outputs]
-        return [leaf for part in parts for leaf in part.leaves if isinstance(leaf, Load)]
 
 
 class Fusion:
@@ -76,6 +62,7 @@ class Fusion:
                 self._store(value)
         self.outputs = [self._store(value).loads[0].storage for value in outputs]
         self._fuse_stores()
+        self._pair_calls()
 
     def _operand(self, value: Value) -> Operand:
         source, dtype, size = value.source, value.dtype, value.size
@@ -137,12 +124,13 @@ class Fusion:
             for shape, dtype in invocation.results
         ]
         if call.overwrites:
-            taken = self._store(args[0]).loads[0].storage
-            sinks = [Sink.plain(taken, args[0].dtype, args[0].size)]
+            targets, args = args[: len(sinks)], args[len(sinks) :]
+            sinks = [Sink.plain(self._store(x).loads[0].storage, x.dtype, x.size) for x in targets]
+        written = {sink.storage for sink in sinks}
         for index, argument in enumerate(args):
             operand = self._operands[argument]
             # No dispatch may bind one buffer both to read and to write.
-            clashes = any(load.storage is sinks[0].storage for load in operand.loads)
+            clashes = any(load.storage in written for load in operand.loads)
             if clashes or not _worth_fusing(operand, call.reads(index)):
                 self._store(argument)
         room = self._room(sink.storage.nbytes for sink in sinks) - call.scratch_bindings
@@ -185,10 +173,13 @@ class Fusion:
         bindings = sum(self._capabilities.windows(storage.nbytes) for storage, _ in buffers)
         return bindings <= room and len(leaves) <= MAX_LEAVES and _axes(leaves) <= MAX_AXES
 
+    def _count_reads(self) -> Counter[Storage]:
+        loaded = (load.storage for step in self.steps for load in step.loads())
+        return Counter([*loaded, *self.outputs])
+
     def _fuse_stores(self) -> None:
         """Move each map that is the only reader of a call's result into that call's store."""
-        reads = Counter(load.storage for step in self.steps for load in step.loads())
-        reads.update(self.outputs)
+        reads = self._count_reads()
         producers: dict[Storage, Step] = {}
         absorbed: set[Step] = set()
         for step in self.steps:
@@ -229,6 +220,22 @@ class Fusion:
         step.call, step.inputs, step.outputs = producer.call, producer.inputs, sinks
         step.origin = producer.origin
         return True
+
+    def _pair_calls(self) -> None:
+        """Join two calls where the only reader of one's result is the store of the other."""
+        reads, absorbed = self._count_reads(), set()
+        producers = {step.outputs[0].storage: step for step in self.steps}
+        for step in self.steps:
+            for index, leaf in enumerate(step.outputs[0].leaves):
+                if not isinstance(leaf, Load) or reads[leaf.storage] != 1:
+                    continue
+                other = producers.get(leaf.storage)
+                pair = other and paired(step, index, other)
+                if pair and self._fits(pair.inputs, self._room([pair.outputs[0].storage.nbytes])):
+                    step.call, step.inputs, step.outputs = pair.call, pair.inputs, pair.outputs
+                    absorbed.add(other)
+                    break
+        self.steps = [step for step in self.steps if step not in absorbed]
 
 
 def _is_nan(constant: Constant) -> bool:

@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, Self
 
 from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.dtypes import DType
+from onnx_wgpu.core.expr import Expr
 from onnx_wgpu.core.hardware import Hardware
 from onnx_wgpu.core.plan import Shader
 from onnx_wgpu.core.symbolic import Text
@@ -52,19 +53,33 @@ class Context:
         return Sink.plain(Storage(dtype.nbytes(size)), dtype, size)
 
 
+class Pair(NamedTuple):
+    """Two calls as one. Its inputs are those of the first, those of the second that are not
+    shared, and then the arguments of its `finish` after the two results."""
+
+    call: "Call"
+    #: So many first inputs must be the same for both.
+    shared_inputs: int
+
+
 class Call(ABC):
     """A canonical problem: sizes and choices, but no buffers."""
 
     #: Whether elementwise work on the first output may be fused into its store. If so the planner
     #: writes each element of that output once, through `Kernel.write`, and never reads it.
     fuses_store: ClassVar[bool] = False
-    #: Whether its one output is its first input's buffer, of which it writes only a part.
+    #: Whether its outputs are the buffers of its first arguments, of which it writes only a part.
+    #: The planner's inputs are the other arguments.
     overwrites: ClassVar[bool] = False
     #: Bindings that one of its dispatches needs beyond the inputs and outputs.
     scratch_bindings: ClassVar[int] = 0
 
     def reads(self, index: int) -> Reads:
         return "once"
+
+    def paired(self, other: Self, finish: Expr) -> Pair | None:
+        """A call that does the work of both, if there is one. It stores `finish` of the results."""
+        return None
 
     @abstractmethod
     def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:

@@ -122,5 +122,5 @@ def _writes(caches: Sequence[Cache], presents: Sequence[Value], total: int) -> S
         if present.shape != (1, heads, total, size) or present.dtype is not cache.dtype:
             raise UnsupportedError(f"a cache of {cache} became {present}, and not just longer")
         new = present.narrow(POSITIONS, held, total - held)
-        writes.append(put(cache.buffer, new, places(cache.buffer, new, held)))
+        writes += put([cache.buffer], [new], places(cache.buffer, new, held))
     return writes

@@ -10,7 +10,7 @@ from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.layout import Layout
 from onnx_wgpu.core.shapes import Shape
 from onnx_wgpu.core.symbolic import pinned
-from onnx_wgpu.kernels.attention import Attention, Rows
+from onnx_wgpu.kernels.attention import Attention, Rows, Sizes
 from onnx_wgpu.kernels.attention.planner import MAX_HEAD_SIZE, MAX_KEYS
 from onnx_wgpu.ops.joining import concat
 from onnx_wgpu.ops.matrices import product, swap_last
@@ -98,7 +98,7 @@ def scores_shape(q: Value, k: Value, v: Value) -> Shape:
 
 def attend(q: Value, k: Value, v: Value, scoring: Scoring) -> Value:
     """The float32 result for each head. A query with every key masked gives 0."""
-    sizes_fit = all(n % 4 == 0 and 0 < n <= MAX_HEAD_SIZE for n in (q.shape[3], v.shape[3]))
+    sizes_fit = all(0 < n <= MAX_HEAD_SIZE for n in (q.shape[3], v.shape[3]))
     if sizes_fit and q.shape[1] > 0 and 0 < k.shape[2] <= MAX_KEYS:
         return _in_one_kernel(q, k, v, scoring)
     return attend_in_steps(q, k, v, scoring)[0]
@@ -123,7 +123,7 @@ def _in_one_kernel(q: Value, k: Value, v: Value, scoring: Scoring) -> Value:
     if scoring.sinks:
         inputs.append(scoring.sinks)
     call = Attention(
-        *(batch, heads, queries, k.shape[2], size, v.shape[3]),
+        Sizes(batch, heads, sharing, queries, k.shape[2], size, v.shape[3]),
         scale=scoring.scale_for(q),
         rows=tuple(rows),
         softcap=max(scoring.softcap, 0.0),

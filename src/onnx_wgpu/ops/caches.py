@@ -3,6 +3,8 @@
 Only a buffer's owner may offer it as a `Cache`. A session never does, so Tensors stay immutable.
 """
 
+from collections.abc import Sequence
+
 from onnx_wgpu.compiler.value import Value, invoke
 from onnx_wgpu.core.dtypes import UINT32
 from onnx_wgpu.kernels.put import Put
@@ -39,7 +41,10 @@ def places(target: Value, new: Value, start: Value | int) -> Value:
     return strided_positions(shape, [heads * capacity, capacity, 1]) + first
 
 
-def put(target: Value, new: Value, rows: Value, failure: str | None = None) -> Value:
-    """It takes the target's buffer. Nothing may need what those rows held before."""
-    result = target.shape, target.dtype
-    return invoke(Put(target.shape[-1], failure), [target, new, rows], result)[0]
+def put(
+    targets: Sequence[Value], news: Sequence[Value], rows: Value, failure: str | None = None
+) -> list[Value]:
+    """It takes the buffers of the targets, which are alike. Nothing may need what those rows held
+    before."""
+    results = [(target.shape, target.dtype) for target in targets]
+    return invoke(Put(targets[0].shape[-1], failure), [*targets, *news, rows], *results)

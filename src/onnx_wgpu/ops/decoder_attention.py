@@ -6,6 +6,7 @@ Each row of the batch has a length of its own, which only the GPU knows:
             0                start     length          capacity
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from onnx_wgpu.compiler.tracer import computed_once
@@ -98,7 +99,7 @@ def _group_query_attention(
         cos, sin = (angles_at(cache, positions) for cache in (cos_cache, sin_cache))
         q, k = (_rotated(x, cos, sin, rotary_interleaved) for x in (q, k))
 
-    k, v = _appended(past_key, k, spans), _appended(past_value, v, spans)
+    k, v = _appended((past_key, past_value), (k, v), spans)
     shape = batch, num_heads, queries, spans.total
     scoring = Scoring(
         scale or None,
@@ -167,26 +168,39 @@ def _rotated(x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
     return rotary_embedding(x, cos, sin, interleaved=interleaved, rotary_embedding_dim=features)
 
 
-def _appended(past: Value | None, new: Value, spans: _Spans) -> Value:
-    batch, heads, count, size = new.shape
+def _appended(pasts: Sequence[Value | None], news: Sequence[Value], spans: _Spans) -> list[Value]:
+    """The keys and the values, in one dispatch if their caches are alike."""
+    caches = [_with_room(*pair, spans.total) for pair in zip(pasts, news, strict=True)]
+    kinds = [(cache.shape, cache.buffer.shape, cache.dtype) for cache in caches]
+    if kinds[0] == kinds[1]:
+        return _grown(caches, news, spans)
+    return [_grown([cache], [new], spans)[0] for cache, new in zip(caches, news, strict=True)]
+
+
+def _with_room(past: Value | None, new: Value, total: int) -> Cache:
+    batch, heads, _, size = new.shape
     past = past or full([batch, heads, 0, size], 0, new.dtype)
     if past.rank != 4 or (*past.shape[:2], past.shape[3]) != (batch, heads, size):
         raise InvalidArgumentError(f"the past must be [{batch}, {heads}, position, {size}]")
-    (start, length, total), held = spans, past.shape[2]
-    capacity = held if held >= total else total
-    cache = past if isinstance(past, Cache) and past.can_hold(capacity) else None
-    target = cache.buffer if cache else _copied(past, capacity)
+    capacity = max(past.shape[2], total)
+    if isinstance(past, Cache) and past.can_hold(capacity):
+        return past
+    return Cache(_copied(past, capacity), past.shape[2])
 
+
+def _grown(caches: Sequence[Cache], news: Sequence[Value], spans: _Spans) -> list[Value]:
+    (start, length, total), held, count = spans, caches[0].shape[2], news[0].shape[2]
+    targets = [cache.buffer for cache in caches]
     added = (length - start).astype(UINT32)
-    rows = places(target, new, start)
+    rows = places(targets[0], news[0], start)
     rows = apply("where", coordinates(rows.shape, 2) < added, rows, NOWHERE - 1)
     fits = (start >= 0) & (start <= held) & (length > 0) & (length <= total) & (added <= count)
     failure = Text("a row's length does not fit a past of {} and a total of {}", held, total)
     # Every layer's keys and values go to the same rows.
     rows = apply("where", fits, rows, NOWHERE)
-    rows = computed_once(("rows", start, length), rows, (held, total, target.shape[2]))
-    written = put(target, new, rows, failure)
-    return cache.grow(written, capacity) if cache else written
+    rows = computed_once(("rows", start, length), rows, (held, total, targets[0].shape[2]))
+    written = zip(caches, put(targets, news, rows, failure), strict=True)
+    return [cache.grow(buffer, max(held, total)) for cache, buffer in written]
 
 
 def _copied(past: Value, capacity: int) -> Value:

@@ -1,14 +1,10 @@
 """Products of quantized tensors. Zero points and scales fuse into the kernels' loads and stores."""
 
-from onnx_wgpu.compiler.value import Value, apply, full, reinterpreted
-from onnx_wgpu.core.dtypes import FLOAT32, INT8, INT32, RAW, UINT8
+from onnx_wgpu.compiler.value import Value, apply, full
+from onnx_wgpu.core.dtypes import FLOAT32, INT8, INT32, UINT8
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
-from onnx_wgpu.core.layout import Axis
-from onnx_wgpu.core.shapes import ceil_div
-from onnx_wgpu.core.symbolic import pinned
 from onnx_wgpu.ops.convolution import Sizes, channels_last, convolve, kernel_of, per_filter
-from onnx_wgpu.ops.gathering import gather
-from onnx_wgpu.ops.matrices import product, swap_last
+from onnx_wgpu.ops.matrices import product
 from onnx_wgpu.ops.quantization import dynamic_quantize_linear
 from onnx_wgpu.ops.reductions import widened
 from onnx_wgpu.ops.registry import MICROSOFT, operator
@@ -158,62 +154,3 @@ def qlinear_conv(
     w_scale = w_scale.reshape(()) if w_scale.size == 1 else per_filter(w_scale, y, "w_scale")
     scale = apply("div_exact", x_scale.reshape(()) * w_scale, y_scale.reshape(()))
     return _requantized(y, scale, y_zero_point.reshape(()))
-
-
-@operator("MatMulNBits", domain=MICROSOFT)
-def matmul_nbits(
-    A: Value,
-    B: Value,
-    scales: Value,
-    zero_points: Value | None = None,
-    g_idx: Value | None = None,
-    bias: Value | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
-    weight_prepacked: int = 0,
-) -> Value:
-    """`A @ W.T + bias`, where B packs the `[N, K]` weights W in blocks along K, each with a scale.
-
-    `g_idx` names the block of each position along K, if they are not in order. It computes in
-    float32 whatever the `accuracy_level`.
-    """
-    if bits not in (2, 4, 8):
-        raise UnsupportedError("bits other than 2, 4 and 8 are not supported")
-    if weight_prepacked:
-        raise UnsupportedError("weights that are prepacked for CUDA are not supported")
-    if not A.dtype.is_float or not scales.dtype.is_float or B.dtype is not UINT8:
-        raise InvalidArgumentError("A and scales must be floats, and B must be uint8")
-    if block_size < 1 or block_size * bits % 8 != 0 or min(K, N) < 1:
-        raise InvalidArgumentError("K and N must be positive, and a block must be whole bytes")
-    blocks = ceil_div(K, block_size)
-    pinned(tuple(x.shape for x in (B, scales, zero_points) if x))  # K and N fix them anyway.
-    if B.size == 0:  # The projection was left out.
-        y = full([*A.shape[:-1], N], 0, FLOAT32)
-        return (y + widened(bias) if bias else y).astype(A.dtype)
-    if B.size * 8 != N * blocks * block_size * bits or scales.size != N * blocks:
-        raise InvalidArgumentError(f"B and scales must hold {blocks} blocks for each of {N} rows")
-    if g_idx and (g_idx.rank != 1 or g_idx.size < K or not g_idx.dtype.is_integer):
-        raise InvalidArgumentError(f"g_idx must hold an integer for each of {K} positions")
-
-    depth = K if g_idx else blocks * block_size
-
-    def by_block(values: Value) -> Value:
-        if values.size % N != 0 or values.size // N < blocks:
-            raise InvalidArgumentError(f"zero_points must hold {blocks} values for each row")
-        row = Axis(N, values.size // N)
-        if g_idx:
-            table = values.view_axes([row, Axis(blocks, 1)]).astype(FLOAT32)
-            return gather(table, g_idx.narrow(0, 0, K), axis=1)
-        return values.view_axes([row, Axis(depth, 1, block_size)]).astype(FLOAT32)
-
-    if zero_points and zero_points.dtype is UINT8:
-        zero_points = reinterpreted(zero_points, RAW[bits])
-    codes = reinterpreted(B, RAW[bits]).reshape([N, blocks * block_size]).astype(FLOAT32)
-    codes = codes.narrow(1, 0, K) if g_idx else codes
-    weights = (codes - (by_block(zero_points) if zero_points else 1 << bits - 1)) * by_block(scales)
-    y = product(A, swap_last(weights.narrow(1, 0, K)))
-    return (y + widened(bias) if bias else y).astype(A.dtype)

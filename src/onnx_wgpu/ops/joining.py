@@ -31,7 +31,7 @@ def concat(*inputs: Value, axis: int) -> Value:
     is_appending = len(inputs) == 2 and axis == POSITIONS
     if is_appending and isinstance(past, Cache) and past.can_hold(shape[axis]):
         rows = places(past.buffer, new, past.shape[axis])
-        return past.grow(put(past.buffer, new, rows), shape[axis])
+        return past.grow(put([past.buffer], [new], rows)[0], shape[axis])
     pieces = [x for x in inputs if x.size != 0]
     if len(pieces) < 2:
         return (pieces or inputs)[0].reshape(shape)

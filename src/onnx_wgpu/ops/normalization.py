@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import NamedTuple
 
-from onnx_wgpu.compiler.value import Value, apply, coordinates, invoke
-from onnx_wgpu.core.dtypes import FLOAT32, UINT32, as_dtype
+from onnx_wgpu.compiler.value import Map, Result, Value, apply, coordinates, invoke, unreshaped
+from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT32, as_dtype
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.shapes import normalize_axes, normalize_axis
+from onnx_wgpu.core.symbolic import always_equal
 from onnx_wgpu.kernels.normalize import Normalize
 from onnx_wgpu.kernels.normalize.planner import Transform
 from onnx_wgpu.kernels.reduce import reducer
@@ -119,6 +121,42 @@ def rms_normalization(
     """Divide by the root mean square of the axes from `axis` on, then scale."""
     y = normalized(X, _from_axis(X, axis), "rms", epsilon)
     return (y * widened(scale).broadcast_to(X.shape)).astype(scale.dtype)
+
+
+class RmsNormalization(NamedTuple):
+    """Of the last axis of `x`, with one gain for each place on it."""
+
+    x: Value
+    gain: Value
+    epsilon: float
+
+
+def as_rms_normalization(y: Value) -> RmsNormalization | None:
+    """What `rms_normalization` made this value of, for a kernel that can do that work itself."""
+    if not y.pinned and (whole := unreshaped(y)) is not y:
+        return as_rms_normalization(whole) if always_equal(whole.shape[-1:], y.shape[-1:]) else None
+    (product,) = _operands(y, "cast") or (y,)
+    unit, gain = _operands(product, "mul") or (y, y)
+    if unit is y or unit.pinned or not isinstance(unit.source, Result):
+        return None
+    call, (x, *_) = unit.source.invocation.call, unit.source.invocation.args
+    if not isinstance(call, Normalize) or (call.transform, call.axes) != ("rms", (y.rank - 1,)):
+        return None
+    base, (*outer, step), offset = gain.strided()
+    is_shared = all(
+        always_equal(stride, 0) or always_equal(size, 1)
+        for size, stride in zip(gain.shape, outer, strict=False)
+    )
+    is_rounded_finely = y.dtype in (FLOAT32, FLOAT16, BFLOAT16)
+    if not is_shared or not is_rounded_finely:
+        return None
+    return RmsNormalization(x, base.view(y.shape[-1:], [step], offset), call.epsilon)
+
+
+def _operands(y: Value, op: str) -> tuple[Value, ...] | None:
+    if y.pinned or not isinstance(y.source, Map):
+        return None
+    return y.source.args if y.source.expr.op == op else None
 
 
 @operator("GroupNormalization")

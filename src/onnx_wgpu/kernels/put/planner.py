@@ -16,7 +16,8 @@ WORKGROUP_SIZE = 128
 class Put(Call):
     """`target[positions[i], :] = rows[i, :]`, for rows of `width` and distinct uint32 positions.
 
-    The inputs are the target, the rows and the positions. A position beyond the target is skipped.
+    The arguments are one or more targets of one shape and type, the rows for each, and the
+    positions. A position beyond the targets is skipped.
     """
 
     width: int
@@ -26,16 +27,18 @@ class Put(Call):
     overwrites = True
 
     def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
-        (_, rows, positions), (target,) = inputs, outputs
+        rows, positions, target = inputs[0], inputs[-1], outputs[0]
         in_quads = always_multiple(self.width, 4) and target.dtype.bits >= 8
         each = 4 if in_quads else 1
         kernel = Kernel(context, "put/put", "put-quads" if in_quads else "put-elements")
-        kernel.read("rows", rows)
+        for i, output in enumerate(outputs):
+            kernel.read(f"rows{i}", inputs[i])
+            kernel.write(f"y{i}", output, whole_quads=in_quads)
         kernel.read("positions", positions)
         if self.failure:
             kernel.failure("bad_position", self.failure)
-        kernel.write("y", target, whole_quads=in_quads)
         kernel.parameters(count=rows.size // each, width=self.width // each)
         kernel.parameters(target_rows=target.size // self.width)
         groups = ceil_div(rows.size // each, WORKGROUP_SIZE)
-        kernel.launch(groups, WORKGROUP_SIZE, in_quads=in_quads, can_fail=bool(self.failure))
+        can_fail, targets = bool(self.failure), len(outputs)
+        kernel.launch(groups, WORKGROUP_SIZE, in_quads=in_quads, can_fail=can_fail, targets=targets)

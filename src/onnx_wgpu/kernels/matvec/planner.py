@@ -1,0 +1,152 @@
+"""Plans the product of a few vectors with a quantized matrix.
+
+A *piece* is the codes of one load, all of one block. A *team* of threads takes a few rows, and each
+thread the same piece of all of them, so that they share its part of the vector:
+
+    thread    0     1     2     3  |  0     1   ...
+    row 0   piece piece piece piece|piece piece
+    row 1   piece piece piece piece|piece piece
+            <------- a step ------>
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+from onnx_wgpu.core.dtypes import FLOAT32
+from onnx_wgpu.core.expr import Expr
+from onnx_wgpu.core.shapes import ceil_div, ceil_pow2, clamp
+from onnx_wgpu.core.symbolic import always_equal
+from onnx_wgpu.core.tuning import size_class, tunable
+from onnx_wgpu.kernels.call import Call, Context, Pair, Reads
+from onnx_wgpu.kernels.kernel import Kernel
+from onnx_wgpu.kernels.operands import Operand, Sink
+
+#: Each vector reads the matrix anew, so more of them take the tiled product.
+MAX_VECTORS = 8
+#: Keeps within llvmpipe's limit on loops.
+MAX_DEPTH = 1 << 20
+
+
+@dataclass(frozen=True)
+class MatVecTunables:
+    workgroup_size: int = tunable(128, 64, 256)
+    #: Rows of the matrix for each team.
+    rows: int = tunable(8, 4, 16)
+    #: The most threads along a row.
+    team_size: int = tunable(128, 16, 32, 64, 256)
+    staged: int = tunable(1, 0)
+    exact: int = tunable(1, 0)
+    shuffles: int = tunable(1, 0)
+
+
+class Codes(NamedTuple):
+    """A matrix of `[row, depth]`. Each row is padded to whole blocks, which each have a scale."""
+
+    rows: int
+    depth: int
+    bits: int
+    block_size: int
+    #: How many zero points a row stores. With none, they are the middle code.
+    zeros_per_row: int = 0
+    #: Whether the zero points are codes, and not floats.
+    has_whole_zeros: bool = True
+
+    @property
+    def blocks(self) -> int:
+        return ceil_div(self.depth, self.block_size)
+
+    @property
+    def piece_bytes(self) -> int:
+        return 16 if self.block_size * self.bits % 128 == 0 else 8
+
+    @property
+    def piece_size(self) -> int:
+        return self.piece_bytes * 8 // self.bits
+
+    @property
+    def is_supported(self) -> bool:
+        is_aligned = self.block_size % self.piece_size == 0 and self.depth % 4 == 0
+        return self.bits in (4, 8) and is_aligned and self.depth <= MAX_DEPTH
+
+
+@dataclass(frozen=True)
+class MatVec(Call):
+    """The output is float32 `[vector, row]`.
+
+    The inputs are the vectors; with an `epsilon`, a gain for each depth; and then the matrix: its
+    codes, its scales, and its zero points if it has any.
+    """
+
+    vectors: int
+    codes: Codes
+    #: If given, each vector is divided by the root of its mean square plus this.
+    epsilon: float | None = None
+    #: If given, there are two matrices. See `Pair`.
+    finish: Expr | None = None
+
+    fuses_store = True
+
+    @property
+    def vector_inputs(self) -> int:
+        return 1 if self.epsilon is None else 2
+
+    def reads(self, index: int) -> Reads:
+        if index < self.vector_inputs:
+            return "often"
+        return "stored" if index == self.vector_inputs else "once"
+
+    def paired(self, other: Self, finish: Expr) -> Pair | None:
+        problems = ((call.vectors, call.codes, call.epsilon) for call in (self, other))
+        if other.finish or not always_equal(*problems):
+            return None
+        return Pair(replace(self, finish=finish), self.vector_inputs)
+
+    def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
+        codes = self.codes
+        problem = f"matvec/{codes.bits}/{size_class(codes.rows)}x{size_class(codes.depth)}"
+        tunables = context.tuning.choose(problem, MatVecTunables())
+        pieces = ceil_div(codes.depth, codes.piece_size)
+        matrices = 2 if self.finish else 1
+        size, rows = tunables.workgroup_size, max(tunables.rows // matrices, 4)
+        team_size = clamp(ceil_pow2(pieces), 8, min(tunables.team_size, size))
+        tiles = ceil_div(codes.rows, size // team_size * rows)
+
+        kernel = Kernel(context, "matvec/matvec", "matvec")
+        kernel.read("x", inputs[0])
+        if self.epsilon is not None:
+            kernel.read("gain", inputs[1])
+            kernel.parameters(epsilon=float(self.epsilon))
+        rest, element = iter(inputs[self.vector_inputs :]), f"vec{codes.piece_bytes // 4}<u32>"
+        for i in range(matrices):
+            storage = next(rest).loads[0].storage
+            kernel.bind(f"codes{i}", storage, element, codes.piece_bytes, writable=False)
+            kernel.read(f"scales{i}", next(rest))
+            if codes.zeros_per_row:
+                kernel.read(f"zeros{i}", next(rest))
+        further = list(rest)
+        for i, operand in enumerate(further):
+            kernel.read(f"further{i}", operand)
+        aligned = codes.rows % 4 == 0 or always_equal(self.vectors, 1)
+        kernel.write("y", outputs[0], whole_quads=aligned)
+        block_pieces = codes.block_size // codes.piece_size
+        kernel.parameters(vectors=self.vectors, rows=codes.rows, quads=codes.depth // 4)
+        kernel.parameters(pieces=pieces, blocks=codes.blocks, zeros_per_row=codes.zeros_per_row)
+        kernel.launch(
+            tiles * self.vectors,
+            size,
+            subgroups=bool(tunables.shuffles),
+            bits=codes.bits,
+            piece_words=codes.piece_bytes // 4,
+            block_pieces=block_pieces,
+            team_size=team_size,
+            row_quads=rows // 4,
+            finish=self.finish,
+            finish_types=(FLOAT32, FLOAT32, *(operand.dtype for operand in further)),
+            has_zeros=codes.zeros_per_row > 0,
+            has_whole_zeros=codes.has_whole_zeros,
+            normalizes=self.epsilon is not None,
+            aligned=aligned,
+            staged=tunables.staged,
+            exact=tunables.exact,
+        )
