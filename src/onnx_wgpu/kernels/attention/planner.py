@@ -40,7 +40,7 @@ class AttentionTunables:
     workgroups: int = tunable(512, 1, 128, 256, 1024, 2048)
     most_splits: int = tunable(32, 8, 16, 64)
     late_first: int = tunable(0, 1)
-    is_brief: int = tunable(0, 1)
+    unroll: int = tunable(8, 1, 2, 4)
     row_quads: int = tunable(1, 2)
     stream_size: int = tunable(128, 256)
     stream_tile: int = tunable(32, 64)
@@ -247,7 +247,7 @@ def _tiled(context: Context, sizes: Sizes, tunables: AttentionTunables) -> _Form
     row_quads = tunables.row_quads
     options = {
         "row_quads": row_quads,
-        "is_brief": context.capabilities.compiles_slowly or tunables.is_brief,
+        "unroll": 1 if context.capabilities.compiles_slowly else tunables.unroll,
     }
     return _Form("tiled", 32 * row_quads, 64, WORKGROUP_SIZE, options)
 
