@@ -55,8 +55,17 @@ def test_layers_share_their_positions(written, device):
         list(ow.LanguageModel(written("builder")[1]).generate(PROMPT, max_tokens=2))
     plan = run.call_args_list[-2].args[0]
     own = [each.variant for each in plan.dispatches if each.origin == "GroupQueryAttention"]
-    # The keys are rotated as they are stored, so only the query takes a map.
-    assert own[own.index("attention") + 1 :] == ["put-quads", "put-quads", "map", "attention"]
+    # The keys are rotated as they are stored, and the query as it is loaded.
+    second_layer = own[own.index("attention-merge") + 1 :]
+    assert second_layer == ["put-quads", "attention-streamed", "attention-merge"]
+
+
+def test_the_next_step_starts_before_a_token_is_read(written, model):
+    wanted = reference_tokens(written("builder")[0], PROMPT, 6)
+    with mock.patch.object(model._decoder, "runner", wraps=model._decoder.runner) as runner:
+        steps = [(token, runner.call_count) for token in model.generate(PROMPT, max_tokens=6)]
+    # Neither the first token waits for another step, nor does one follow the last.
+    assert steps == list(zip(wanted, [1, 3, 4, 5, 6, 6], strict=True))
 
 
 @pytest.mark.parametrize("layout", ["builder", "optimum"])

@@ -23,7 +23,7 @@ from onnx_wgpu.gpu.engines import engine_of
 from onnx_wgpu.gpu.failures import cause, refuse_after_fork
 from onnx_wgpu.gpu.memory import USAGE, Allocation, Buffer, Memory, OutOfMemory
 from onnx_wgpu.gpu.pipelines import Pipelines
-from onnx_wgpu.gpu.queue import TRANSFER_BYTES, Piece, Queue
+from onnx_wgpu.gpu.queue import TRANSFER_BYTES, Meanwhile, Piece, Queue
 from onnx_wgpu.gpu.recorder import Recorder
 
 P = ParamSpec("P")
@@ -140,7 +140,9 @@ class Executor:
         return buffer
 
     @exclusive
-    def download(self, ranges: Sequence[tuple[Buffer, int]]) -> list[Bytes]:
+    def download(
+        self, ranges: Sequence[tuple[Buffer, int]], meanwhile: Meanwhile = None
+    ) -> list[Bytes]:
         """The first so many bytes of each buffer. Small ones share one trip."""
         results = []
         trips: list[list[Piece]] = [[]]
@@ -157,7 +159,7 @@ class Executor:
                 trips[-1].append((buffer.allocation.handle, start, piece))
                 room -= piece.size
         if trips[0]:
-            self.queue.read(*trips)
+            self.queue.read(*trips, meanwhile=meanwhile)
         return results
 
     @exclusive

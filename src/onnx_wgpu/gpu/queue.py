@@ -2,7 +2,7 @@
 
 import time
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, zip_longest
@@ -45,6 +45,8 @@ SPIN_SECONDS = 0.002
 
 #: A buffer, an offset in it, and the array for the bytes from there.
 Piece = tuple[Any, int, Bytes]
+#: Called once a read has begun. The read does not wait for the work that it starts.
+Meanwhile = Callable[[], None] | None
 
 _WORK = itemgetter(5)
 _copiers = Workers(min(CORES // 2, 8) - 1)
@@ -147,10 +149,12 @@ class Queue:
             if self._pending_bytes > MAX_PENDING_BYTES:
                 self.synchronize()
 
-    def read(self, *trips: Sequence[Piece]) -> None:
+    def read(self, *trips: Sequence[Piece], meanwhile: Meanwhile = None) -> None:
         """Fill each piece, once all earlier work is done. The GPU fetches one trip while the host
         empties the last."""
         staging = self._fetch(trips[0])
+        if meanwhile:
+            meanwhile()
         for pieces in trips:
             self._touch_while_busy(pieces, staging)
         for pieces, following in zip_longest(trips, trips[1:]):

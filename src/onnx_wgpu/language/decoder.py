@@ -19,7 +19,7 @@ from onnx_wgpu.ops.caches import POSITIONS, Cache, places, put
 from onnx_wgpu.ops.joining import concat
 from onnx_wgpu.runtime.device import Device
 from onnx_wgpu.runtime.runner import Runner
-from onnx_wgpu.runtime.tensor import Tensor, from_host
+from onnx_wgpu.runtime.tensor import Tensor, from_host, to_numpy
 
 #: A prompt runs in pieces of this many tokens, which bounds its scratch.
 PIECE_TOKENS = 512
@@ -38,6 +38,8 @@ class Decoder:
         ]
         #: The tokens whose keys and values the buffers hold.
         self._held: list[int] = []
+        #: A token that follows those, and the logits of a step that was started before it was read.
+        self._ahead: tuple[Tensor, Tensor] | None = None
         self._lock = threading.Lock()
         # Otherwise the start is a size, which the host must know.
         self._numbers = () if wiring.takes_whole_buffers else (1,)
@@ -52,6 +54,10 @@ class Decoder:
         `last` is the last of them, if it is on the device already.
         """
         with self._lock:
+            ahead, self._ahead = self._ahead, None
+            if ahead and ahead[0] is last:
+                self._held.append(tokens[-1])
+                return ahead[1]
             kept = min(_common_length(self._held, tokens), len(tokens) - 1)
             del self._held[kept:]
             self._reserve(len(tokens))
@@ -59,9 +65,25 @@ class Decoder:
                 piece = tokens[start : start + PIECE_TOKENS]
                 is_last_alone = start == len(tokens) - 1
                 ids = last if last is not None and is_last_alone else self._tensor([piece])
-                logits = self.runner([ids, self._tensor(start), *self._buffers], self._numbers)[0]
+                logits = self._run(ids, start)
                 self._held += piece
             return logits
+
+    def read_and_go_on(self, token: Tensor, tokens: list[int]) -> int:
+        """The token that was picked to follow these. Its own step is queued while the host would
+        only wait, so the GPU never idles. If the token is not wanted, that step harms nothing."""
+
+        def go_on() -> None:
+            self._ahead = None
+            self._ahead = token, self._run(token, len(tokens))
+
+        with self._lock:
+            has_room = len(tokens) < self._buffers[0].shape[POSITIONS]
+            (array,) = to_numpy([token], go_on if has_room and self._held == tokens else None)
+        return int(array.item())
+
+    def _run(self, ids: Tensor, start: int) -> Tensor:
+        return self.runner([ids, self._tensor(start), *self._buffers], self._numbers)[0]
 
     def _reserve(self, length: int) -> None:
         if length > self._buffers[0].shape[POSITIONS]:

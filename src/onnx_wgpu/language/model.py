@@ -124,10 +124,13 @@ class LanguageModel:
         ends = stops.union([own] if isinstance(own, int) else own or ())
         room = self._context - len(prompt)
         tokens, last, keys = list(prompt), None, np.random.PCG64(sampling.seed)
-        for _ in range(room if sampling.max_tokens is None else min(sampling.max_tokens, room)):
+        count = room if sampling.max_tokens is None else min(sampling.max_tokens, room)
+        for number in range(count):
             logits = self._decoder.logits(tokens, last)
             last = self._sampler.pick(logits, sampling, tokens, keys.random_raw())
-            token = int(last)
+            # The first token does not wait for the shaders of the second.
+            goes_on = 0 < number < count - 1
+            token = self._decoder.read_and_go_on(last, tokens) if goes_on else int(last)
             self._tokens_made += 1
             if token in ends:
                 return

@@ -17,6 +17,7 @@ from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.pickles import check_version, from_plain, to_plain
 from onnx_wgpu.core.shapes import Shape, check_shape
 from onnx_wgpu.gpu.memory import Buffer
+from onnx_wgpu.gpu.queue import Meanwhile
 from onnx_wgpu.runtime.device import Device, device_or_default
 
 #: Tensors of up to this many elements keep their host copy: they are often axes or shapes.
@@ -222,14 +223,14 @@ def _unconverted(data: Any, dtype: DType | None) -> tuple[Array, DType]:
     return array, dtype or (FLOAT32 if is_python and own.is_float else own)
 
 
-def to_numpy(tensors: Sequence[Tensor]) -> list[Array]:
-    """Host copies of tensors of one device, fetched in one trip."""
+def to_numpy(tensors: Sequence[Tensor], meanwhile: Meanwhile = None) -> list[Array]:
+    """Host copies of tensors of one device, fetched in one trip if any is needed."""
     remote = [tensor for tensor in tensors if tensor._host is None]
     fetched: list[Array] = []
     if remote:
         ranges = [(t.resident(), t.element_type.nbytes(t.size)) for t in remote]
         checks = [check for tensor in remote for check in tensor._checks]
-        fetched = settle(remote[0].device, checks, ranges)
+        fetched = settle(remote[0].device, checks, ranges, meanwhile)
     data = iter(fetched)
     return [
         unpack(next(data), tensor.element_type, tensor.size).reshape(tensor.shape)
@@ -240,11 +241,14 @@ def to_numpy(tensors: Sequence[Tensor]) -> list[Array]:
 
 
 def settle(
-    device: Device, checks: Iterable[Check], ranges: Sequence[tuple[Buffer, int]] = ()
+    device: Device,
+    checks: Iterable[Check],
+    ranges: Sequence[tuple[Buffer, int]] = (),
+    meanwhile: Meanwhile = None,
 ) -> list[Array]:
     """Download `ranges` together with the status words, and raise the first failure."""
     checks = list(dict.fromkeys(checks))
-    fetched = _read_checks(device, checks, ranges)
+    fetched = _read_checks(device, checks, ranges, meanwhile)
     for check in checks:
         if check.failure:
             raise InvalidArgumentError(check.failure)
@@ -265,10 +269,14 @@ def inherited_checks(tensors: Sequence[Tensor]) -> tuple[Check, ...]:
 
 
 def _read_checks(
-    device: Device, checks: Sequence[Check], ranges: Sequence[tuple[Buffer, int]]
+    device: Device,
+    checks: Sequence[Check],
+    ranges: Sequence[tuple[Buffer, int]],
+    meanwhile: Meanwhile = None,
 ) -> list[Array]:
     pending = [(check, buffer) for check in checks if (buffer := check.buffer)]
-    fetched = device.executor.download([*ranges, *[(buffer, 4) for _, buffer in pending]])
+    words = [(buffer, 4) for _, buffer in pending]
+    fetched = device.executor.download([*ranges, *words], meanwhile)
     for (check, _), word in zip(pending, fetched[len(ranges) :], strict=True):
         check.failure = check.failures.get(word.view(np.uint32).item(), "")
         check.buffer = None
