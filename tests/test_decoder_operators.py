@@ -121,6 +121,24 @@ def test_part_of_a_head_turns_by_given_positions(device, kind, interleaved):
     agree(device, named, attributes | {"do_rotary": 1, "rotary_interleaved": interleaved})
 
 
+@pytest.mark.parametrize("kind", ["padded prompts in a buffer", "tokens in a buffer"])
+def test_heads_too_wide_for_the_kernel(device, kind):
+    named, attributes = step(*STEPS[kind], size=264)
+    agree(device, named, attributes | {"local_window_size": 9, "softcap": 1.5, "smooth_softmax": 1})
+
+
+def test_values_of_another_size_than_the_keys(device):
+    named, attributes = step(*STEPS["tokens in a buffer"])
+    (whole,) = expected(GQA, in_order(named), attributes, domain=MICROSOFT)
+
+    def halved(x):
+        return x.reshape(*x.shape[:-1], -1, 16)[..., :8].reshape(*x.shape[:-1], -1)
+
+    named |= {name: halved(named[name]) for name in ("value", "past_value")}
+    actual, _ = run(device, GQA, in_order(named), attributes, domain=MICROSOFT)
+    assert_same(actual, [halved(whole)], **NEAR)
+
+
 def test_padded_pieces_of_prompts(device):
     named, attributes = step(8, [30, 3, 17], 40, new=[8, 3, 0])
     agree(device, named | angles(8), attributes | {"do_rotary": 1, "local_window_size": 12})

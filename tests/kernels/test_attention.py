@@ -18,7 +18,29 @@ def test_attention(any_device, queries, keys, sizes, is_causal, data):
     if data.draw(st.booleans()):
         inputs.append(random_array((2, 1, queries, keys), "float32", 3) > -1)
     ran = check(any_device, "Attention", inputs, {"is_causal": int(is_causal)})
-    assert ("attention" in ran) == (sizes[0] % 4 == 0)
+    assert "attention" in ran
+
+
+@pytest.mark.parametrize("workgroups", [1, 1024])
+@pytest.mark.parametrize(
+    ("variant", "queries", "sizes"),
+    [("streamed", 3, (130, 7)), ("streamed", 1, (24, 256)), ("tiled", 45, (250, 161))],
+)
+def test_wide_and_ragged_heads_with_and_without_splits(device, variant, queries, sizes, workgroups):
+    shapes = (2, 5, queries, sizes[0]), (2, 1, 301, sizes[0]), (2, 1, 301, sizes[1])
+    q, k, v = (random_array(shape, "float32", seed) for seed, shape in enumerate(shapes))
+    inputs = [q, k, v, random_array((5, queries, 301), "float32") > -1, None, None]
+    inputs.append(np.int64([301, 47]))
+    window = {"is_causal": 1, "left_window_size": 200}
+    ran = check(device, "Attention", inputs, window, workgroups=workgroups)
+    assert f"attention-{variant}" in ran
+    assert ("attention-merge" in ran) == (workgroups > 1)
+
+
+def test_more_keys_than_one_workgroup_may_visit(device):
+    q = random_array((1, 1, 9, 8), "float32")
+    k, v = (random_array((1, 1, 33_001, 8), "float32", seed) for seed in (1, 2))
+    assert "attention-merge" in check(device, "Attention", [q, k, v], workgroups=1)
 
 
 def test_heads_side_by_side_are_neither_split_nor_merged_by_a_copy(device):
@@ -27,12 +49,15 @@ def test_heads_side_by_side_are_neither_split_nor_merged_by_a_copy(device):
     assert check(device, "Attention", inputs, attributes, threads=8192) == "attention"
 
 
-@pytest.mark.parametrize("size", [8, 6])
-def test_the_lowest_float_masks_and_a_row_of_it_averages(device, size):
+@pytest.mark.parametrize(
+    ("size", "variant"), [(8, "resident"), (6, "tiled"), (6, "streamed"), (260, "auto")]
+)
+def test_the_lowest_float_masks_and_a_row_of_it_averages(device, size, variant):
     q, k, v = (random_array((1, 1, 5, size), "float32", seed) for seed in range(3))
     mask = np.full((5, 5), np.finfo(np.float32).min, np.float32)
-    mask[0, 2] = 0
-    (y,), _ = run(device, "Attention", [q, k, v, mask])
+    mask[0, 2], mask[2] = 0, -np.inf
+    (y,), _ = run(device, "Attention", [q, k, v, mask], variant=variant)
+    np.testing.assert_array_equal(y[0, 0, 2], 0)
     np.testing.assert_allclose(y[0, 0, :2], [v[0, 0, 2], v[0, 0].mean(0)], atol=1e-6)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from onnx_wgpu.bench.suites.writing import Entry, Json, Shape, entry, label, listed, normal, tensor
+from onnx_wgpu.core.shapes import ceil_div
 
 
 def entries() -> Iterator[Entry]:
@@ -18,6 +19,33 @@ def entries() -> Iterator[Entry]:
         inputs["indices"] = tensor(rows[:2], "int64", min=0, max=8192)
         inputs["scales"] = normal([8192, 64], 2, 0.1)
         yield _entry("GatherBlockQuantized", rows, inputs, block_size=32)
+    for tokens in (1, 509):
+        yield grouped_attention(32, 8, 128, tokens, 3583)
+    yield quantized_product(1, 4096, 4096)
+    yield quantized_product(1, 14336, 4096, dtype="float16", has_zeros=True)
+    yield quantized_product(3, 2048, 8191, bits=8)
+    yield quantized_product(127, 1024, 3071)
+
+
+def quantized_product(
+    m: int, k: int, n: int, bits: int = 4, dtype: str = "float32", *, has_zeros: bool = False
+) -> Entry:
+    inputs = {
+        "a": tensor([m, k], dtype),
+        "b": tensor([n, k // 32, 4 * bits], "uint8", dist="uniformBits"),
+        "scales": tensor([n, k // 32], dtype, dist="uniform", scale=0.02, offset=0.01),
+    }
+    if has_zeros:
+        inputs["zero_points"] = tensor([n, ceil_div(k // 32 * bits, 8)], "uint8", min=0, max=256)
+    traits = [f"{bits}-bit"] * (bits != 4) + [dtype] * (dtype != "float32") + ["zeros"] * has_zeros
+    return entry(
+        "com.microsoft.MatMulNBits",
+        "-".join([label([m, k, n]), *traits]),
+        inputs,
+        {"y": tensor([m, n], dtype)},
+        {"K": k, "N": n, "bits": bits, "block_size": 32},
+        operations=2 * m * k * n if m > 1 else None,
+    )
 
 
 def _entry(op: str, shape: Shape, inputs: dict[str, Json], **attrs: float) -> Entry:

@@ -144,6 +144,7 @@ def _products() -> Iterator[Entry]:
     for batch, heads, queries, keys, causal in (
         (8, 12, 512, 512, 0),
         (2, 12, 1023, 1023, 1),
+        (1, 6, 1500, 1500, 0),
         (8, 32, 1, 2048, 0),
     ):
         q, kv = tensor([batch, heads, queries, 64]), tensor([batch, heads, keys, 64])
@@ -159,20 +160,6 @@ def _quantized_products() -> Iterator[Entry]:
         inputs["a_zero_point"] = tensor([], "uint8")
         y = tensor([m, n], "int32")
         yield entry("MatMulInteger", label([m, k, n]), inputs, {"y": y}, operations=2 * m * k * n)
-    for m, k, n in ((1, 4096, 4096), (127, 1024, 3071)):
-        inputs = {
-            "a": tensor([m, k]),
-            "b": tensor([n, k // 32, 16], "uint8", dist="uniformBits"),
-            "scales": tensor([n, k // 32], dist="uniform", scale=0.02, offset=0.01),
-        }
-        yield entry(
-            "com.microsoft.MatMulNBits",
-            label([m, k, n]),
-            inputs,
-            {"y": tensor([m, n])},
-            {"K": k, "N": n, "bits": 4, "block_size": 32},
-            operations=2 * m * k * n if m > 1 else None,
-        )
 
 
 def _packed_blocks() -> Iterator[Entry]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from onnx_wgpu.bench.suites.decoders import grouped_attention
+from onnx_wgpu.bench.suites.decoders import grouped_attention, quantized_product
 from onnx_wgpu.bench.suites.patterns import (
     bigrams,
     deformation,
@@ -91,6 +91,8 @@ def _products() -> Iterator[Entry]:
         yield entry("MatMul", label([m, k, n]), inputs, {"y": tensor([m, n])})
     inputs = {"a": tensor([33, 65], "uint8"), "b": tensor([65, 37], "int8", min=-64, max=64)}
     yield entry("MatMulInteger", "33x65x37", inputs, {"y": tensor([33, 37], "int32")})
+    yield quantized_product(1, 4352, 37)
+    yield quantized_product(3, 96, 68, 8, "float16", has_zeros=True)
     for queries, keys in ((67, 67), (1, 300)):
         q, kv = tensor([1, 2, queries, 32]), tensor([1, 2, keys, 32])
         name, attrs = f"{queries}-by-{keys}", {"is_causal": int(queries > 1)}

@@ -1,0 +1,164 @@
+"""Times language models, beside ONNX Runtime and llama.cpp.
+
+    python benchmarks/noise_decoders.py FOLDER [--gguf]
+    python benchmarks/decoders.py FOLDER/* [--llama-bench PATH] [--json FILE]
+
+For each model, each contestant gets a new process with empty caches of shaders and templates. The
+first token counts from the start of loading. A speed is the mean over the tokens that follow the
+first, once that kind of generation has run. ONNX Runtime has one cache of full capacity for past
+and present, and picks its tokens on the host. llama.cpp picks none. Tokens are not compared: among
+the logits of noise, the least rounding picks another.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import islice
+from pathlib import Path
+
+import contestants
+import numpy as np
+from models import attempt, hold_cuda_context, new_process
+
+import onnx_wgpu as ow
+from onnx_wgpu.bench.peers.ort_model import open_session
+from onnx_wgpu.cli.output import say
+from onnx_wgpu.core.files import write_atomically
+
+COLUMNS = {
+    "first_s": "First token, s",
+    "greedy": "Tokens a second",
+    "sampled": "With top_k and top_p",
+    "deep": "After the deep prompt",
+}
+
+
+def prompt_of(length):
+    return [3 + i % 100 for i in range(length)]
+
+
+def speed(generate, length, count):
+    for _ in range(2):
+        tokens = generate(prompt_of(length), count + 1)
+        next(tokens)
+        began = time.perf_counter()
+        made = len(list(tokens))
+    return made / (time.perf_counter() - began)
+
+
+def ours(folder):
+    """Ways to generate, by their names."""
+    model = ow.LanguageModel(folder)
+
+    def choosing(**sampling):
+        return lambda prompt, count: model.generate(prompt, max_tokens=count, **sampling)
+
+    return {"greedy": choosing(temperature=0), "sampled": choosing(top_k=50, top_p=0.9, seed=0)}
+
+
+def onnx_runtime(folder, peer, capacity):
+    session = open_session(peer, folder / "model.onnx")
+    place = "webgpu" if peer == "ort-webgpu" else "cpu"
+    pasts = [arg for arg in session.get_inputs() if arg.name.startswith("past")]
+    presents = [arg.name.replace("past_key_values", "present") for arg in pasts]
+    caches = []
+
+    def step(ids, total):
+        binding = session.io_binding()
+        binding.bind_cpu_input("input_ids", np.int64([ids]))
+        binding.bind_cpu_input("attention_mask", np.ones((1, total), np.int64))
+        binding.bind_output("logits")
+        for i, (past, present) in enumerate(zip(pasts, presents, strict=True)):
+            if caches:
+                binding.bind_ortvalue_input(past.name, caches[i])
+                binding.bind_ortvalue_output(present, caches[i])
+            else:  # Only a run can make a value on the GPU.
+                shape = 1, past.shape[1], capacity, past.shape[3]
+                binding.bind_cpu_input(past.name, np.zeros(shape, np.float16))
+                binding.bind_output(present, place)
+        session.run_with_iobinding(binding)
+        logits, *caches[:] = binding.get_outputs()
+        return int(logits.numpy()[0, -1].astype(np.float32).argmax())
+
+    def tokens(prompt):
+        token, total = step(prompt, len(prompt)), len(prompt)
+        while True:
+            yield token
+            total += 1
+            token = step([token], total)
+
+    return {"greedy": lambda prompt, count: islice(tokens(prompt), count)}
+
+
+def measure(contestant, folder, options):
+    began, capacity = time.perf_counter(), max(options.prompt, options.deep) + options.tokens + 1
+    ways = ours(folder) if contestant == "ours" else onnx_runtime(folder, contestant, capacity)
+    next(ways["greedy"](prompt_of(options.prompt), 1))
+    row = {"first_s": time.perf_counter() - began}
+    row |= {name: speed(way, options.prompt, options.tokens) for name, way in ways.items()}
+    if options.deep:
+        row["deep"] = speed(ways["greedy"], options.deep, options.tokens)
+    return row | {"host_bytes": contestants.peak_host_bytes()}
+
+
+def in_own_process(contestant, folder, options):
+    row = {}
+    with new_process() as process, tempfile.TemporaryDirectory() as caches:
+        row["version"] = attempt(row, process, contestants.start, contestant, caches)
+        figures = attempt(row, process, measure, contestant, folder, options)
+    return row | (figures or {})
+
+
+def llama_cpp(folder, options):
+    depths = {"greedy": options.prompt} | ({"deep": options.deep} if options.deep else {})
+    command = [options.llama_bench, "-m", folder / "model.gguf", "-fa", 1, "-ngl", 99, "-p", 0]
+    command += ["-n", options.tokens, "-d", ",".join(map(str, depths.values())), "-o", "json"]
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        return {"error": result.stderr.strip().rpartition("\n")[2]}
+    runs = json.loads(result.stdout)
+    speeds = {name: run["avg_ts"] for name, run in zip(depths, runs, strict=True)}
+    return {"version": runs[0]["build_number"], "backends": runs[0]["backends"], **speeds}
+
+
+def table(rows):
+    lines = [["Model", "Contestant", *COLUMNS.values()], ["---"] * (2 + len(COLUMNS))]
+    for row in rows:
+        cells = [f"{row[name]:.4g}" if name in row else "" for name in COLUMNS]
+        lines.append([row["model"], row["contestant"], row.get("error", cells[0]), *cells[1:]])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("folders", nargs="+", type=Path)
+    names = ["ours", "ort-webgpu", "ort-cpu"]
+    parser.add_argument("--contestants", nargs="+", choices=names, default=names[:2])
+    parser.add_argument("--llama-bench", type=Path, help="llama.cpp's program of that name")
+    parser.add_argument("--prompt", type=int, default=512, help="tokens in the prompt")
+    parser.add_argument("--deep", type=int, default=4000, help="in the deep prompt; 0 for none")
+    parser.add_argument("--tokens", type=int, default=64, help="tokens that are timed")
+    parser.add_argument("--json", type=Path)
+    options = parser.parse_args(arguments)
+
+    rows, holds_context = [], hold_cuda_context()
+    for folder in options.folders:
+        own = {name: in_own_process(name, folder, options) for name in options.contestants}
+        if options.llama_bench:
+            own["llama.cpp"] = llama_cpp(folder, options)
+        rows += [{"model": folder.name, "contestant": name, **row} for name, row in own.items()]
+    say(table(rows))
+    if options.json:
+        results = {"adapter": ow.default_device().name, "holds_cuda_context": holds_context}
+        results |= {name: getattr(options, name) for name in ("prompt", "deep", "tokens")}
+        write_atomically(options.json, json.dumps(results | {"rows": rows}, indent=1).encode())
+    return int(any("error" in row for row in rows if row["contestant"] == "ours"))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,100 @@
+"""MatMulNBits with few rows, and what fuses into it."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from guarded import check, guarded, random_array, run
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import onnx_wgpu as ow
+from onnx_wgpu.ops.registry import MICROSOFT
+
+EXACT = {"exact": True}
+
+
+def whole(shape, dtype, seed):
+    """Small whole numbers make every order of summation exact."""
+    return random_array(shape, "int8", seed, spread=3).astype(dtype)
+
+
+def problem(m, k, n, bits=4, block_size=32, dtype="float32", zeros=None):
+    blocks = -(-k // block_size)
+    points = {
+        None: None,
+        "packed": random_array((n, -(-blocks * bits // 8)), "uint8", 3, 255),
+        "floats": whole((n, blocks), dtype, 4) / 2 + 7,
+    }
+    packed = random_array((n, blocks, block_size * bits // 8), "uint8", 1, 255)
+    inputs = [whole((m, k), dtype, 0), packed, whole((n * blocks,), dtype, 2) / 64, points[zeros]]
+    return inputs, {"K": k, "N": n, "bits": bits, "block_size": block_size}
+
+
+@settings(max_examples=8)
+@given(
+    st.sampled_from([1, 2, 7]),
+    st.sampled_from([20, 96, 580, 4356]),
+    st.sampled_from([1, 37, 68]),
+    st.sampled_from([4, 8]),
+    st.sampled_from([16, 32, 128]),
+    st.sampled_from(["float32", "float16"]),
+    st.sampled_from([None, "packed", "floats"]),
+)
+def test_any_sizes(any_device, m, k, n, bits, block_size, dtype, zeros):
+    inputs, attributes = problem(m, k, n, bits, block_size, dtype, zeros)
+    inputs += [None, whole((n,), dtype, 5)]
+    ran = check(any_device, "MatMulNBits", inputs, attributes, domain=MICROSOFT, tolerance=EXACT)
+    assert ran == "matvec"
+
+
+@pytest.mark.parametrize(("size", "rows", "team_size"), [(64, 16, 16), (256, 4, 128)])
+def test_long_rows_in_any_geometry(device, size, rows, team_size):
+    tunables = {"workgroup_size": size, "rows": rows, "team_size": team_size}
+    inputs, attributes = problem(3, 9004, 71, zeros="packed")
+    check(device, "MatMulNBits", inputs, attributes, domain=MICROSOFT, tolerance=EXACT, **tunables)
+
+
+def test_a_nan_stays_in_its_row_and_its_vector(device):
+    (x, packed, scales, _), attributes = problem(3, 100, 9)
+    x[1, 0] = scales[4 * 5] = np.nan
+    (y,), _ = run(device, "MatMulNBits", [x, packed, scales], attributes, domain=MICROSOFT)
+    np.testing.assert_array_equal(np.isnan(y), np.logical_or.outer([0, 1, 0], np.arange(9) == 5))
+
+
+GATED = """<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>
+    g (float[{m},580] x, float[{gain}] gain, uint8[37,19,16] a, uint8[37,19,16] b, float[703] s,
+       float[703] t, float[37] bias) => (float[{m},37] y{more}) {{
+        unit = RMSNormalization<epsilon=0.5>(x, gain)
+        gate = com.microsoft.MatMulNBits<K=580, N=37, block_size=32>(unit, a, s)
+        up = com.microsoft.MatMulNBits<K=580, N=37, block_size=32>({other}, b, t, "", "", bias)
+        opening = Sigmoid(gate)
+        opened = Mul(gate, opening)
+        y = Mul(opened, up) }}"""
+
+
+@pytest.mark.parametrize(
+    ("change", "dispatches"),
+    [
+        ({}, 1),
+        ({"m": 3}, 1),
+        ({"other": "x"}, 2),
+        ({"more": ", float[1,37] gate"}, 2),
+        ({"m": 3, "gain": "3,580"}, 2),
+    ],
+    ids=["one vector", "three", "two inputs", "the gate is wanted", "a gain for each vector"],
+)
+def test_a_norm_and_a_gate_fuse_where_they_may(device, change, dispatches):
+    text = GATED.format_map({"m": 1, "gain": 580, "other": "unit", "more": ""} | change)
+    model = onnx.parser.parse_model(text).SerializeToString()
+    theirs, ours = onnxruntime.InferenceSession(model), ow.InferenceSession(model, device=device)
+    feeds = {
+        arg.name: random_array(arg.shape, "uint8" if "uint8" in arg.type else "float32", seed, 255)
+        for seed, arg in enumerate(theirs.get_inputs())
+    }
+    feeds["s"], feeds["t"] = feeds["s"] / 100, feeds["t"] / 100
+    with guarded(device):
+        actual = ours.run(None, feeds)
+    assert ours.stats()["dispatches"] == dispatches
+    for got, want in zip(actual, theirs.run(None, feeds), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
