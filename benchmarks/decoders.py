@@ -129,7 +129,7 @@ def table(rows):
     for row in rows:
         cells = [f"{row[name]:.4g}" if name in row else "" for name in COLUMNS]
         lines.append([row["model"], row["contestant"], row.get("error", cells[0]), *cells[1:]])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return [f"| {' | '.join(line)} |" for line in lines]
 
 
 def main(arguments=None):
@@ -152,7 +152,8 @@ def main(arguments=None):
         if options.llama_bench:
             own["llama.cpp"] = llama_cpp(folder, options)
         rows += [{"model": folder.name, "contestant": name, **row} for name, row in own.items()]
-    say(table(rows))
+    for line in table(rows):
+        say(line)
     if options.json:
         results = {"adapter": ow.default_device().name, "holds_cuda_context": holds_context}
         results |= {name: getattr(options, name) for name in ("prompt", "deep", "tokens")}

@@ -101,7 +101,7 @@ class _Form(NamedTuple):
     rows: int
     tile: int
     workgroup_size: int
-    options: dict[str, Hashable]
+    options: dict[str, int]
 
 
 @dataclass(frozen=True)
