@@ -254,5 +254,7 @@ def _tiled(context: Context, sizes: Sizes, tunables: AttentionTunables) -> _Form
 
 def _streamed(context: Context, sizes: Sizes, tunables: AttentionTunables) -> _Form:
     size, tile = tunables.stream_size, tunables.stream_tile
+    widest = ceil_pow2(ceil_div(max(sizes.key_size, sizes.value_size), 4))
+    tile = min(tile, 8 * size // widest)
     columns = max(ceil_pow2(sizes.value_quads), size // tile)
     return _Form("streamed", 4, tile, size, {"tile": tile, "columns": columns})
