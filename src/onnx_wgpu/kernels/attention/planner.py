@@ -172,7 +172,9 @@ class Attention(Call):
         wanted = context.hardware.scaled(tunables.workgroups) // (sizes.key_heads * tiles)
         useful = smallest(ceil_div(sizes.keys, form.tile), tunables.most_splits)
         splits = largest(smallest(wanted, useful), ceil_div(sizes.keys, MAX_VISITED_KEYS))
-        finishes = bool(splits == 1)
+        # A cache grows past one tile at once, and that should not cost another shader.
+        is_short = always_at_most(sizes.keys, form.tile)
+        finishes = is_short or bool(wanted <= 1 and sizes.keys <= MAX_VISITED_KEYS)
         counts = {"key_heads": sizes.key_heads, "rows": sizes.rows, "splits": splits}
         rows = sizes.key_heads * sizes.rows
         parts = Storage(rows * splits * (sizes.value_quads + 1) * 16)
