@@ -69,7 +69,8 @@ def specified(outputs, named):
 
 def agree(device, named, attributes, with_runtime=True, **tolerance):
     inputs, tolerance = in_order(named), tolerance or NEAR
-    actual, _ = run(device, GQA, inputs, attributes, outputs=3, domain=MICROSOFT)
+    # Unrolling is the kernel's tests' concern, and would double the time that these take to compile.
+    actual, _ = run(device, GQA, inputs, attributes, outputs=3, domain=MICROSOFT, unroll=1)
     assert np.isfinite(actual[0]).all()
     wanted = [expected(GQA, inputs, attributes, outputs=3, domain=MICROSOFT)]
     wanted += [theirs(f"{MICROSOFT}.{GQA}", inputs, attributes, 3)] if with_runtime else []

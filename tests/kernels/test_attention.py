@@ -46,7 +46,7 @@ def test_more_keys_than_one_workgroup_may_visit(device):
 def test_heads_side_by_side_are_neither_split_nor_merged_by_a_copy(device):
     inputs = [random_array((3, 130, 128), "float32", seed) for seed in range(3)]
     attributes = {"q_num_heads": 2, "kv_num_heads": 2}
-    assert check(device, "Attention", inputs, attributes, threads=8192) == "attention"
+    assert check(device, "Attention", inputs, attributes, workgroups=1) == "attention-tiled"
 
 
 @pytest.mark.parametrize(

@@ -44,11 +44,13 @@ def problem(m, k, n, bits=4, block_size=32, dtype="float32", zeros=None):
 def test_any_sizes(any_device, m, k, n, bits, block_size, dtype, zeros):
     inputs, attributes = problem(m, k, n, bits, block_size, dtype, zeros)
     inputs += [None, whole((n,), dtype, 5)]
-    ran = check(any_device, "MatMulNBits", inputs, attributes, domain=MICROSOFT, tolerance=EXACT)
+    # These sums are often ties of float16, which lavapipe rounds wrongly at a subgroup size of 16.
+    within = EXACT if dtype == "float32" else {"rtol": 2**-10}
+    ran = check(any_device, "MatMulNBits", inputs, attributes, domain=MICROSOFT, tolerance=within)
     assert ran == "matvec"
 
 
-@pytest.mark.parametrize(("size", "rows", "team_size"), [(64, 16, 16), (256, 4, 128)])
+@pytest.mark.parametrize(("size", "rows", "team_size"), [(64, 8, 16), (256, 1, 128)])
 def test_long_rows_in_any_geometry(device, size, rows, team_size):
     tunables = {"workgroup_size": size, "rows": rows, "team_size": team_size}
     inputs, attributes = problem(3, 9004, 71, zeros="packed")

@@ -36,15 +36,14 @@ class AttentionTunables:
     variant: str = tunable("auto", "resident", "tiled", "streamed")
     #: The resident form shares out the keys until it has this many threads, on the reference GPU.
     threads: int = tunable(8192, 16_384, 32_768, 131_072)
-    #: The others split the keys until there are this many workgroups, on the reference GPU.
-    workgroups: int = tunable(512, 1, 128, 256, 1024, 2048)
-    most_splits: int = tunable(32, 8, 16, 64)
-    late_first: int = tunable(0, 1)
-    unroll: int = tunable(8, 1, 2, 4)
-    row_quads: int = tunable(1, 2)
-    stream_size: int = tunable(128, 256)
-    stream_tile: int = tunable(32, 64)
-    merge_unroll: int = tunable(8, 16)
+    #: The tiled form splits the keys until it has this many workgroups, on the reference GPU.
+    workgroups: int = tunable(1024, 1, 256, 512, 2048)
+    unroll: int = tunable(8, 1, 4)
+    stream_size: int = tunable(256, 128)
+    stream_tile: int = tunable(64, 32, 128)
+    most_splits: int = tunable(16, 8, 32)
+    merge_unroll: int = tunable(16, 4, 8)
+    merge_size: int = tunable(64, 32)
 
 
 class Sizes(NamedTuple):
@@ -101,6 +100,8 @@ class _Form(NamedTuple):
     rows: int
     tile: int
     workgroup_size: int
+    #: The keys are split until there are so many.
+    workgroups: int
     options: dict[str, int]
 
 
@@ -138,7 +139,8 @@ class Attention(Call):
         )
         variant = tunables.variant
         if variant == "auto":
-            variant = "streamed" if sizes.queries <= FEW_QUERIES else "resident"
+            variant = "resident" if max(sizes.key_size, sizes.value_size) <= 32 else "tiled"
+            variant = "streamed" if sizes.queries <= FEW_QUERIES else variant
         if variant == "resident" and sizes.can_be_resident:
             self._plan_resident(context, tunables, inputs, outputs[0])
         else:
@@ -155,8 +157,7 @@ class Attention(Call):
         tiles = ceil_div(sizes.queries, WORKGROUP_SIZE // members)
         kernel = Kernel(context, "attention/attention", "attention")
         options = self._read_keys(kernel, inputs) | self._write_result(kernel, inputs, y)
-        kernel.parameters(members=members, tiles=tiles, layers=sizes.layers)
-        options["late_first"] = tunables.late_first
+        kernel.parameters(members=members, tiles=tiles)
         kernel.launch(sizes.layers * tiles, WORKGROUP_SIZE, subgroups=False, **options)
 
     def _plan_splits(
@@ -169,12 +170,11 @@ class Attention(Call):
     ) -> None:
         sizes = self.sizes
         tiles = ceil_div(sizes.rows, form.rows)
-        wanted = context.hardware.scaled(tunables.workgroups) // (sizes.key_heads * tiles)
-        useful = smallest(ceil_div(sizes.keys, form.tile), tunables.most_splits)
+        wanted = form.workgroups // (sizes.key_heads * tiles)
+        most = clamp(sizes.keys // 256, tunables.most_splits, 64)
+        useful = smallest(ceil_div(sizes.keys, form.tile), most)
         splits = largest(smallest(wanted, useful), ceil_div(sizes.keys, MAX_VISITED_KEYS))
-        # A cache grows past one tile at once, and that should not cost another shader.
-        is_short = always_at_most(sizes.keys, form.tile)
-        finishes = is_short or bool(wanted <= 1 and sizes.keys <= MAX_VISITED_KEYS)
+        finishes = bool(wanted <= 1 and sizes.keys <= MAX_VISITED_KEYS)
         counts = {"key_heads": sizes.key_heads, "rows": sizes.rows, "splits": splits}
         rows = sizes.key_heads * sizes.rows
         parts = Storage(rows * splits * (sizes.value_quads + 1) * 16)
@@ -196,8 +196,10 @@ class Attention(Call):
         kernel.bind("parts", parts, "vec4<f32>", 16, writable=False)
         options = self._write_result(kernel, inputs, y)
         kernel.parameters(sharing=sizes.sharing, heads=sizes.heads, **counts)
-        groups = ceil_div(rows * sizes.value_quads, 64)
-        kernel.launch(groups, 64, subgroups=False, unroll=tunables.merge_unroll, **options)
+        groups = ceil_div(rows * sizes.value_quads, tunables.merge_size)
+        kernel.launch(
+            groups, tunables.merge_size, subgroups=False, at_once=tunables.merge_unroll, **options
+        )
 
     def _read_keys(self, kernel: Kernel, inputs: Sequence[Operand]) -> dict[str, Hashable]:
         """Gives a kernel what it needs to weigh the values, and returns the options for that."""
@@ -246,17 +248,20 @@ class Attention(Call):
 
 
 def _tiled(context: Context, sizes: Sizes, tunables: AttentionTunables) -> _Form:
-    row_quads = tunables.row_quads
-    options = {
-        "row_quads": row_quads,
-        "unroll": 1 if context.capabilities.compiles_slowly else tunables.unroll,
-    }
-    return _Form("tiled", 32 * row_quads, 64, WORKGROUP_SIZE, options)
+    rows, tile = 32, 64
+    unroll = 1 if context.capabilities.compiles_slowly else tunables.unroll
+    # A merge takes as long as a tile.
+    wanted = context.hardware.scaled(tunables.workgroups) if sizes.keys > 2 * tile else 1
+    return _Form("tiled", rows, tile, WORKGROUP_SIZE, wanted, {"unroll": unroll})
 
 
 def _streamed(context: Context, sizes: Sizes, tunables: AttentionTunables) -> _Form:
-    size, tile = tunables.stream_size, tunables.stream_tile
+    has_room = context.capabilities.workgroup_bytes >= 20 << 10
+    size = tunables.stream_size if has_room else WORKGROUP_SIZE
     widest = ceil_pow2(ceil_div(max(sizes.key_size, sizes.value_size), 4))
-    tile = min(tile, 8 * size // widest)
+    tile = min(tunables.stream_tile, size // 2, 8 * size // widest)
     columns = max(ceil_pow2(sizes.value_quads), size // tile)
-    return _Form("streamed", 4, tile, size, {"tile": tile, "columns": columns})
+    # A cache soon grows past two tiles, and that should not cost another shader.
+    is_short = always_at_most(sizes.keys, 2 * tile)
+    wanted = 1 if is_short else context.hardware.scaled(tunables.workgroups // 4)
+    return _Form("streamed", 4, tile, size, wanted, {"tile": tile, "columns": columns})

@@ -30,13 +30,13 @@ MAX_DEPTH = 1 << 20
 
 @dataclass(frozen=True)
 class MatVecTunables:
-    workgroup_size: int = tunable(128, 64, 256)
+    workgroup_size: int = tunable(256, 64, 128)
     #: Rows of the matrix for each team.
-    rows: int = tunable(8, 4, 16)
+    rows: int = tunable(4, 1, 2, 8)
     #: The most threads along a row.
     team_size: int = tunable(128, 16, 32, 64, 256)
     staged: int = tunable(1, 0)
-    exact: int = tunable(1, 0)
+    items: int = tunable(1, 2)
     shuffles: int = tunable(1, 0)
 
 
@@ -108,7 +108,7 @@ class MatVec(Call):
         tunables = context.tuning.choose(problem, MatVecTunables())
         pieces = ceil_div(codes.depth, codes.piece_size)
         matrices = 2 if self.finish else 1
-        size, rows = tunables.workgroup_size, max(tunables.rows // matrices, 4)
+        size, rows = tunables.workgroup_size, max(tunables.rows // matrices, 1)
         team_size = clamp(ceil_pow2(pieces), 8, min(tunables.team_size, size))
         tiles = ceil_div(codes.rows, size // team_size * rows)
 
@@ -127,8 +127,7 @@ class MatVec(Call):
         further = list(rest)
         for i, operand in enumerate(further):
             kernel.read(f"further{i}", operand)
-        aligned = codes.rows % 4 == 0 or always_equal(self.vectors, 1)
-        kernel.write("y", outputs[0], whole_quads=aligned)
+        kernel.write("y", outputs[0], whole_quads=False)
         block_pieces = codes.block_size // codes.piece_size
         kernel.parameters(vectors=self.vectors, rows=codes.rows, quads=codes.depth // 4)
         kernel.parameters(pieces=pieces, blocks=codes.blocks, zeros_per_row=codes.zeros_per_row)
@@ -140,13 +139,13 @@ class MatVec(Call):
             piece_words=codes.piece_bytes // 4,
             block_pieces=block_pieces,
             team_size=team_size,
-            row_quads=rows // 4,
+            rows=rows,
             finish=self.finish,
             finish_types=(FLOAT32, FLOAT32, *(operand.dtype for operand in further)),
             has_zeros=codes.zeros_per_row > 0,
             has_whole_zeros=codes.has_whole_zeros,
             normalizes=self.epsilon is not None,
-            aligned=aligned,
+            is_ragged=codes.depth % codes.piece_size != 0,
             staged=tunables.staged,
-            exact=tunables.exact,
+            items=tunables.items if pieces > team_size else 1,
         )
