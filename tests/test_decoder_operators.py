@@ -69,7 +69,7 @@ def specified(outputs, named):
 
 def agree(device, named, attributes, with_runtime=True, **tolerance):
     inputs, tolerance = in_order(named), tolerance or NEAR
-    # Unrolling is the kernel's tests' concern, and would double the time that these take to compile.
+    # The kernel's own tests cover unrolling, which would double the time of these.
     actual, _ = run(device, GQA, inputs, attributes, outputs=3, domain=MICROSOFT, unroll=1)
     assert np.isfinite(actual[0]).all()
     wanted = [expected(GQA, inputs, attributes, outputs=3, domain=MICROSOFT)]

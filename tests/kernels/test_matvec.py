@@ -44,17 +44,15 @@ def problem(m, k, n, bits=4, block_size=32, dtype="float32", zeros=None):
 def test_any_sizes(any_device, m, k, n, bits, block_size, dtype, zeros):
     inputs, attributes = problem(m, k, n, bits, block_size, dtype, zeros)
     inputs += [None, whole((n,), dtype, 5)]
-    # These sums are often ties of float16, which lavapipe rounds wrongly at a subgroup size of 16.
-    within = EXACT if dtype == "float32" else {"rtol": 2**-10}
-    ran = check(any_device, "MatMulNBits", inputs, attributes, domain=MICROSOFT, tolerance=within)
+    ran = check(any_device, "MatMulNBits", inputs, attributes, domain=MICROSOFT, tolerance=EXACT)
     assert ran == "matvec"
 
 
-@pytest.mark.parametrize(("size", "rows", "team_size"), [(64, 8, 16), (256, 1, 128)])
-def test_long_rows_in_any_geometry(device, size, rows, team_size):
-    tunables = {"workgroup_size": size, "rows": rows, "team_size": team_size}
-    inputs, attributes = problem(3, 9004, 71, zeros="packed")
-    check(device, "MatMulNBits", inputs, attributes, domain=MICROSOFT, tolerance=EXACT, **tunables)
+@pytest.mark.parametrize(("n", "threads"), [(71, 1), (1031, 49_152), (1601, 49_152), (3, 98_304)])
+def test_long_rows_with_every_team(device, n, threads):
+    inputs, attributes = problem(2, 4356, n, zeros="packed")
+    options = {"domain": MICROSOFT, "tolerance": EXACT, "threads": threads}
+    assert check(device, "MatMulNBits", inputs, attributes, **options) == "matvec"
 
 
 def test_a_nan_stays_in_its_row_and_its_vector(device):

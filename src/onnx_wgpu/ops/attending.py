@@ -11,7 +11,7 @@ from onnx_wgpu.core.layout import Layout
 from onnx_wgpu.core.shapes import Shape
 from onnx_wgpu.core.symbolic import pinned
 from onnx_wgpu.kernels.attention import Attention, Rows, Sizes
-from onnx_wgpu.kernels.attention.planner import MAX_HEAD_SIZE, MAX_KEYS
+from onnx_wgpu.kernels.attention.forms import MAX_HEAD_SIZE, MAX_KEYS
 from onnx_wgpu.ops.joining import concat
 from onnx_wgpu.ops.matrices import product, swap_last
 from onnx_wgpu.ops.normalization import normalized

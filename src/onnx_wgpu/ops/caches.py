@@ -41,10 +41,8 @@ def places(target: Value, new: Value, start: Value | int) -> Value:
     return strided_positions(shape, [heads * capacity, capacity, 1]) + first
 
 
-def put(
-    targets: Sequence[Value], news: Sequence[Value], rows: Value, failure: str | None = None
-) -> list[Value]:
+def put(targets: Sequence[Value], news: Sequence[Value], rows: Value) -> list[Value]:
     """It takes the buffers of the targets, which are alike. Nothing may need what those rows held
     before."""
     results = [(target.shape, target.dtype) for target in targets]
-    return invoke(Put(targets[0].shape[-1], failure), [*targets, *news, rows], *results)
+    return invoke(Put(targets[0].shape[-1]), [*targets, *news, rows], *results)

@@ -7,6 +7,7 @@ Each row of the batch has a length of its own, which only the GPU knows:
 """
 
 from collections.abc import Sequence
+from math import prod
 from typing import NamedTuple
 
 from onnx_wgpu.compiler.tracer import computed_once
@@ -19,6 +20,7 @@ from onnx_wgpu.kernels.gather.planner import NOWHERE
 from onnx_wgpu.ops.attending import Scoring, Window, attend, merged_heads, scores_shape, split_heads
 from onnx_wgpu.ops.caches import Cache, places, put
 from onnx_wgpu.ops.normalization import rms_normalization
+from onnx_wgpu.ops.positions import take
 from onnx_wgpu.ops.reductions import widened
 from onnx_wgpu.ops.registry import MICROSOFT, operator
 from onnx_wgpu.ops.rotary import angles_at, counted_from, rotary_embedding
@@ -196,10 +198,11 @@ def _grown(caches: Sequence[Cache], news: Sequence[Value], spans: _Spans) -> lis
     rows = apply("where", coordinates(rows.shape, 2) < added, rows, NOWHERE - 1)
     fits = (start >= 0) & (start <= held) & (length > 0) & (length <= total) & (added <= count)
     failure = Text("a row's length does not fit a past of {} and a total of {}", held, total)
-    # Every layer's keys and values go to the same rows.
-    rows = apply("where", fits, rows, NOWHERE)
+    # Every layer's keys and values go to the same rows, so one dispatch finds and checks them.
+    known, skipped = coordinates([prod(targets[0].shape[:3])], 0), full((), NOWHERE, UINT32)
+    rows = take(known, apply("where", fits, rows, NOWHERE), (), fallback=skipped, failure=failure)
     rows = computed_once(("rows", start, length), rows, (held, total, targets[0].shape[2]))
-    written = zip(caches, put(targets, news, rows, failure), strict=True)
+    written = zip(caches, put(targets, news, rows), strict=True)
     return [cache.grow(buffer, max(held, total)) for cache, buffer in written]
 
 

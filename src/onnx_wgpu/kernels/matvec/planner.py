@@ -22,22 +22,28 @@ from onnx_wgpu.kernels.call import Call, Context, Pair, Reads
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.operands import Operand, Sink
 
-#: Each vector reads the matrix anew, so more of them take the tiled product.
+WORKGROUP_SIZE = 256
+#: Each vector reads the matrix anew, so more of them take the tiled product. On an H100 with a
+#: matrix of 4096 by 4096, eight take 40 us here, and nine 63 us there.
 MAX_VECTORS = 8
 #: Keeps within llvmpipe's limit on loops.
-MAX_DEPTH = 1 << 20
+MAX_DEPTH = 1 << 18
+#: A team's threads and rows, from the most work for a thread to the least. On an H100, in us:
+#:
+#:     rows by depth    32, 4    64, 4    64, 2    64, 1
+#:     128256 by 2048    74.8     86.9    100.5    152.0
+#:     4096 by 4096       9.8      9.0      8.3      9.5
+#:     2048 by 2048       6.3      5.3      5.0      4.8
+TEAMS = (32, 4), (64, 4), (64, 2), (64, 1), (128, 1)
 
 
 @dataclass(frozen=True)
 class MatVecTunables:
-    workgroup_size: int = tunable(256, 64, 128)
-    #: Rows of the matrix for each team.
-    rows: int = tunable(4, 1, 2, 8)
-    #: The most threads along a row.
-    team_size: int = tunable(128, 16, 32, 64, 256)
-    staged: int = tunable(1, 0)
-    items: int = tunable(1, 2)
-    shuffles: int = tunable(1, 0)
+    #: It takes the first team that gives this many threads, on the reference GPU.
+    threads: int = tunable(98_304, 1, 49_152, 196_608, 393_216)
+    hidden: int = tunable(0, 1, 2)
+    team: int = tunable(0, 16, 32, 64, 128)
+    rows: int = tunable(0, 1, 2, 4, 8)
 
 
 class Codes(NamedTuple):
@@ -63,6 +69,10 @@ class Codes(NamedTuple):
     @property
     def piece_size(self) -> int:
         return self.piece_bytes * 8 // self.bits
+
+    @property
+    def pieces(self) -> int:
+        return ceil_div(self.depth, self.piece_size)
 
     @property
     def is_supported(self) -> bool:
@@ -106,11 +116,13 @@ class MatVec(Call):
         codes = self.codes
         problem = f"matvec/{codes.bits}/{size_class(codes.rows)}x{size_class(codes.depth)}"
         tunables = context.tuning.choose(problem, MatVecTunables())
-        pieces = ceil_div(codes.depth, codes.piece_size)
         matrices = 2 if self.finish else 1
-        size, rows = tunables.workgroup_size, max(tunables.rows // matrices, 1)
-        team_size = clamp(ceil_pow2(pieces), 8, min(tunables.team_size, size))
-        tiles = ceil_div(codes.rows, size // team_size * rows)
+        threads = context.hardware.scaled(tunables.threads)
+        team_size, team_rows = _team(matrices * codes.rows, codes.pieces, threads)
+        if tunables.team:
+            team_size, team_rows = tunables.team, tunables.rows
+        team_rows = ceil_div(team_rows, matrices)
+        tiles = ceil_div(codes.rows, WORKGROUP_SIZE // team_size * team_rows)
 
         kernel = Kernel(context, "matvec/matvec", "matvec")
         kernel.read("x", inputs[0])
@@ -128,24 +140,27 @@ class MatVec(Call):
         for i, operand in enumerate(further):
             kernel.read(f"further{i}", operand)
         kernel.write("y", outputs[0], whole_quads=False)
-        block_pieces = codes.block_size // codes.piece_size
         kernel.parameters(vectors=self.vectors, rows=codes.rows, quads=codes.depth // 4)
-        kernel.parameters(pieces=pieces, blocks=codes.blocks, zeros_per_row=codes.zeros_per_row)
+        kernel.parameters(pieces=codes.pieces, blocks=codes.blocks)
+        kernel.parameters(zeros_per_row=codes.zeros_per_row, code_mask=2**codes.bits - 1, one=1.0)
         kernel.launch(
             tiles * self.vectors,
-            size,
-            subgroups=bool(tunables.shuffles),
+            WORKGROUP_SIZE,
+            team_size=team_size,
+            team_rows=team_rows,
             bits=codes.bits,
             piece_words=codes.piece_bytes // 4,
-            block_pieces=block_pieces,
-            team_size=team_size,
-            rows=rows,
-            finish=self.finish,
-            finish_types=(FLOAT32, FLOAT32, *(operand.dtype for operand in further)),
+            block_pieces=codes.block_size // codes.piece_size,
             has_zeros=codes.zeros_per_row > 0,
             has_whole_zeros=codes.has_whole_zeros,
             normalizes=self.epsilon is not None,
-            is_ragged=codes.depth % codes.piece_size != 0,
-            staged=tunables.staged,
-            items=tunables.items if pieces > team_size else 1,
+            finish=self.finish,
+            finish_types=(FLOAT32, FLOAT32, *(operand.dtype for operand in further)),
+            hidden=tunables.hidden,
         )
+
+
+def _team(rows: int, pieces: int, threads: int) -> tuple[int, int]:
+    """Few rows would leave the GPU idle, so more threads share each one's depth."""
+    teams = [(clamp(ceil_pow2(pieces), 8, size), each) for size, each in TEAMS]
+    return next(((size, each) for size, each in teams if rows * size >= threads * each), teams[-1])

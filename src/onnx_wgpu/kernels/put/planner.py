@@ -21,8 +21,6 @@ class Put(Call):
     """
 
     width: int
-    #: If given, the error that a position of NOWHERE raises.
-    failure: str | None = None
 
     overwrites = True
 
@@ -35,10 +33,7 @@ class Put(Call):
             kernel.read(f"rows{i}", inputs[i])
             kernel.write(f"y{i}", output, whole_quads=in_quads)
         kernel.read("positions", positions)
-        if self.failure:
-            kernel.failure("bad_position", self.failure)
         kernel.parameters(count=rows.size // each, width=self.width // each)
         kernel.parameters(target_rows=target.size // self.width)
         groups = ceil_div(rows.size // each, WORKGROUP_SIZE)
-        can_fail, targets = bool(self.failure), len(outputs)
-        kernel.launch(groups, WORKGROUP_SIZE, in_quads=in_quads, can_fail=can_fail, targets=targets)
+        kernel.launch(groups, WORKGROUP_SIZE, in_quads=in_quads, targets=len(outputs))

@@ -1,0 +1,150 @@
+"""The three forms of attention, and which one a problem takes. Times are an H100's.
+
+    resident   A thread holds one narrow query and its output, and visits a share of the keys.
+    tiled      Two tiled products, with no whole head in any thread.
+    streamed   For few queries, whose time goes into reading the keys and the values.
+
+In the last two a *row* is a query of any of the heads that share a key head, so those share its
+loads. They split the keys over workgroups to fill the GPU, and a second dispatch merges the splits.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from onnx_wgpu.core.capabilities import Capabilities
+from onnx_wgpu.core.shapes import ceil_div, ceil_pow2, clamp
+from onnx_wgpu.core.symbolic import always_at_most, largest, smallest
+from onnx_wgpu.core.tuning import tunable
+
+WORKGROUP_SIZE = 128
+MAX_HEAD_SIZE = 256
+#: The bounds of a window pass through a float.
+MAX_KEYS = 1 << 24
+#: For one workgroup, which keeps within llvmpipe's limit on loops.
+MAX_VISITED_KEYS = 1 << 15
+#: Up to here, a query and its output fit in a thread's registers together.
+MAX_RESIDENT_SIZE = 64
+#: From this head size on, tiles were quicker at every length tried: 267 us for 349 at 8x12x512,
+#: and 10.0 for 10.2 at 1x12x16. With heads of 40 they took 57 for 40.
+LEAST_TILED_SIZE = 64
+#: For 32 heads of 128 and 2,000 keys, four queries stream in 29 us and eight in 44. Tiles take 31.
+FEW_QUERIES = 4
+#: The merge has so many splits in flight. More of them only pay with many keys for each.
+MERGED_AT_ONCE = 16
+KEYS_FOR_A_FURTHER_SPLIT = 256
+MAX_SPLITS = 64
+#: A streamed workgroup of twice the size needs this much. It takes 93 us for 98 at 8x32x1x2048.
+WIDE_STREAM_BYTES = 20 << 10
+
+
+@dataclass(frozen=True)
+class AttentionTunables:
+    variant: str = tunable("auto", "resident", "tiled", "streamed")
+    #: The resident form shares out the keys until it has this many threads, on the reference GPU.
+    threads: int = tunable(8192, 16_384, 32_768, 131_072)
+    #: The keys are split until there are so many tiled workgroups, or a quarter as many streamed
+    #: ones. 8 causal heads of 256 at 1,024 take 284 us unsplit, 205 so, and 240 with twice that.
+    workgroups: int = tunable(1024, 1, 256, 512, 2048)
+    #: Eighths of the tiled products' loops that unroll. 8x12x512 takes 267 us, 298 and 322.
+    unroll: int = tunable(8, 4, 1)
+
+
+class Sizes(NamedTuple):
+    batch: int
+    heads: int
+    #: How many heads of queries share one of keys and values.
+    sharing: int
+    queries: int
+    keys: int
+    key_size: int
+    value_size: int
+
+    @property
+    def layers(self) -> int:
+        return self.batch * self.heads
+
+    @property
+    def key_heads(self) -> int:
+        return self.batch * (self.heads // self.sharing)
+
+    @property
+    def rows(self) -> int:
+        """Of one key head."""
+        return self.queries * self.sharing
+
+    @property
+    def value_quads(self) -> int:
+        return ceil_div(int(self.value_size), 4)
+
+    @property
+    def widest(self) -> int:
+        return max(int(self.key_size), int(self.value_size))
+
+
+class Resident(NamedTuple):
+    #: Threads that share a query's keys.
+    members: int
+
+
+class Split(NamedTuple):
+    """The tiled or the streamed form."""
+
+    name: str
+    workgroup_size: int
+    #: Workgroups along the rows of one key head, and along the keys.
+    tiles: int
+    splits: int
+    merges: bool
+    options: dict[str, int]
+
+
+def choose_form(
+    sizes: Sizes, tunables: AttentionTunables, capabilities: Capabilities
+) -> Resident | Split:
+    variant = tunables.variant
+    if variant == "auto" and sizes.queries <= FEW_QUERIES and sizes.queries < sizes.keys:
+        variant = "streamed"
+    elif variant == "auto":
+        variant = "resident" if sizes.widest < LEAST_TILED_SIZE else "tiled"
+    if variant == "streamed":
+        return _streamed(sizes, tunables, capabilities)
+    is_in_quads = sizes.key_size % 4 == 0 and sizes.value_size % 4 == 0
+    fits = is_in_quads and sizes.widest <= MAX_RESIDENT_SIZE
+    if variant == "resident" and fits and sizes.keys <= MAX_VISITED_KEYS:
+        return _resident(sizes, tunables, capabilities)
+    return _tiled(sizes, tunables, capabilities)
+
+
+def _resident(sizes: Sizes, tunables: AttentionTunables, capabilities: Capabilities) -> Resident:
+    threads = capabilities.hardware.scaled(tunables.threads)
+    wanted = smallest(threads // (sizes.layers * sizes.queries), ceil_div(sizes.keys, 2))
+    return Resident(ceil_pow2(clamp(wanted, 1, 32)))
+
+
+def _tiled(sizes: Sizes, tunables: AttentionTunables, capabilities: Capabilities) -> Split:
+    rows, tile = 32, 64
+    # A merge takes as long as a tile.
+    wanted = capabilities.hardware.scaled(tunables.workgroups) if sizes.keys > 2 * tile else 1
+    options = {"unroll": 1 if capabilities.compiles_slowly else tunables.unroll}
+    return Split("tiled", WORKGROUP_SIZE, *_divide(sizes, rows, tile, wanted), options)
+
+
+def _streamed(sizes: Sizes, tunables: AttentionTunables, capabilities: Capabilities) -> Split:
+    size = WORKGROUP_SIZE * (2 if capabilities.workgroup_bytes >= WIDE_STREAM_BYTES else 1)
+    # A thread holds at most eight quads of a tile's keys, and as many of its values.
+    rows, tile = 4, min(64, 8 * size // ceil_pow2(ceil_div(sizes.widest, 4)))
+    # A cache soon grows past two tiles, and that should not cost another shader.
+    is_short = always_at_most(sizes.keys, 2 * tile)
+    wanted = 1 if is_short else capabilities.hardware.scaled(tunables.workgroups // 4)
+    options = {"tile": tile, "columns": max(ceil_pow2(sizes.value_quads), size // tile)}
+    return Split("streamed", size, *_divide(sizes, rows, tile, wanted), options)
+
+
+def _divide(sizes: Sizes, rows: int, tile: int, workgroups: int) -> tuple[int, int, bool]:
+    """The tiles, the splits, and whether those need a merge."""
+    tiles = ceil_div(sizes.rows, rows)
+    wanted = workgroups // (sizes.key_heads * tiles)
+    most = clamp(sizes.keys // KEYS_FOR_A_FURTHER_SPLIT, MERGED_AT_ONCE, MAX_SPLITS)
+    useful = smallest(ceil_div(sizes.keys, tile), most)
+    splits = largest(smallest(wanted, useful), ceil_div(sizes.keys, MAX_VISITED_KEYS))
+    return tiles, splits, bool(wanted > 1 or sizes.keys > MAX_VISITED_KEYS)
