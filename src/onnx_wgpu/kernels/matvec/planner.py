@@ -34,6 +34,8 @@ MAX_DEPTH = 1 << 18
 #:     128256 by 2048    74.8     86.9    100.5    152.0
 #:     4096 by 4096       9.8      9.0      8.3      9.5
 #:     2048 by 2048       6.3      5.3      5.0      4.8
+#:
+#: Those teams added up through subgroups. That was no quicker than through workgroup memory.
 TEAMS = (32, 4), (64, 4), (64, 2), (64, 1), (128, 1)
 
 
@@ -41,9 +43,6 @@ TEAMS = (32, 4), (64, 4), (64, 2), (64, 1), (128, 1)
 class MatVecTunables:
     #: It takes the first team that gives this many threads, on the reference GPU.
     threads: int = tunable(98_304, 1, 49_152, 196_608, 393_216)
-    hidden: int = tunable(0, 1, 2)
-    team: int = tunable(0, 16, 32, 64, 128)
-    rows: int = tunable(0, 1, 2, 4, 8)
 
 
 class Codes(NamedTuple):
@@ -119,8 +118,6 @@ class MatVec(Call):
         matrices = 2 if self.finish else 1
         threads = context.hardware.scaled(tunables.threads)
         team_size, team_rows = _team(matrices * codes.rows, codes.pieces, threads)
-        if tunables.team:
-            team_size, team_rows = tunables.team, tunables.rows
         team_rows = ceil_div(team_rows, matrices)
         tiles = ceil_div(codes.rows, WORKGROUP_SIZE // team_size * team_rows)
 
@@ -142,7 +139,7 @@ class MatVec(Call):
         kernel.write("y", outputs[0], whole_quads=False)
         kernel.parameters(vectors=self.vectors, rows=codes.rows, quads=codes.depth // 4)
         kernel.parameters(pieces=codes.pieces, blocks=codes.blocks)
-        kernel.parameters(zeros_per_row=codes.zeros_per_row, code_mask=2**codes.bits - 1, one=1.0)
+        kernel.parameters(zeros_per_row=codes.zeros_per_row)
         kernel.launch(
             tiles * self.vectors,
             WORKGROUP_SIZE,
@@ -156,7 +153,6 @@ class MatVec(Call):
             normalizes=self.epsilon is not None,
             finish=self.finish,
             finish_types=(FLOAT32, FLOAT32, *(operand.dtype for operand in further)),
-            hidden=tunables.hidden,
         )
 
 
