@@ -69,7 +69,8 @@ def specified(outputs, named):
 
 def agree(device, named, attributes, with_runtime=True, **tolerance):
     inputs, tolerance = in_order(named), tolerance or NEAR
-    actual, _ = run(device, GQA, inputs, attributes, outputs=3, domain=MICROSOFT)
+    # The kernel's own tests cover unrolling, which would double the time of these.
+    actual, _ = run(device, GQA, inputs, attributes, outputs=3, domain=MICROSOFT, unroll=1)
     assert np.isfinite(actual[0]).all()
     wanted = [expected(GQA, inputs, attributes, outputs=3, domain=MICROSOFT)]
     wanted += [theirs(f"{MICROSOFT}.{GQA}", inputs, attributes, 3)] if with_runtime else []
@@ -119,6 +120,24 @@ def test_part_of_a_head_turns_by_given_positions(device, kind, interleaved):
     positions = np.random.default_rng(0).integers(0, 300, named["query"].shape[:2])
     named |= {**angles(8), "position_ids": positions}
     agree(device, named, attributes | {"do_rotary": 1, "rotary_interleaved": interleaved})
+
+
+@pytest.mark.parametrize("kind", ["padded prompts in a buffer", "tokens in a buffer"])
+def test_heads_too_wide_for_the_kernel(device, kind):
+    named, attributes = step(*STEPS[kind], size=264)
+    agree(device, named, attributes | {"local_window_size": 9, "softcap": 1.5, "smooth_softmax": 1})
+
+
+def test_values_of_another_size_than_the_keys(device):
+    named, attributes = step(*STEPS["tokens in a buffer"])
+    (whole,) = expected(GQA, in_order(named), attributes, domain=MICROSOFT)
+
+    def halved(x):
+        return x.reshape(*x.shape[:-1], -1, 16)[..., :8].reshape(*x.shape[:-1], -1)
+
+    named |= {name: halved(named[name]) for name in ("value", "past_value")}
+    actual, _ = run(device, GQA, in_order(named), attributes, domain=MICROSOFT)
+    assert_same(actual, [halved(whole)], **NEAR)
 
 
 def test_padded_pieces_of_prompts(device):

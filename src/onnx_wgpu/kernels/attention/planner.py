@@ -1,31 +1,28 @@
-"""Plans attention. A thread holds one query and its output, and visits a share of the keys."""
+"""Plans attention: one dispatch in the form that `forms.py` chooses, and perhaps a merge."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from onnx_wgpu.core.layout import Layout
-from onnx_wgpu.core.shapes import ceil_div, ceil_pow2, clamp
-from onnx_wgpu.core.symbolic import (
-    always_multiple,
-    smallest,
+from onnx_wgpu.core.shapes import ceil_div
+from onnx_wgpu.core.symbolic import always_at_most, always_multiple
+from onnx_wgpu.core.tuning import size_class
+from onnx_wgpu.kernels.attention.forms import (
+    FEW_QUERIES,
+    MERGED_AT_ONCE,
+    WORKGROUP_SIZE,
+    AttentionTunables,
+    Resident,
+    Sizes,
+    Split,
+    choose_form,
 )
-from onnx_wgpu.core.tuning import size_class, tunable
 from onnx_wgpu.kernels.call import Call, Context, Reads
 from onnx_wgpu.kernels.kernel import Kernel
-from onnx_wgpu.kernels.operands import Operand, Sink
+from onnx_wgpu.kernels.operands import Operand, Sink, Storage
 
-WORKGROUP_SIZE = 128
-#: A query and its output must fit in a thread's registers together.
-MAX_HEAD_SIZE = 64
-#: Keeps within llvmpipe's limit on loops.
-MAX_KEYS = 1 << 15
-
-
-@dataclass(frozen=True)
-class AttentionTunables:
-    #: The keys are shared out until there are this many threads, on the reference GPU.
-    threads: int = tunable(8192, 16_384, 32_768, 131_072)
+MERGE_WORKGROUP_SIZE = 64
 
 
 class Rows(NamedTuple):
@@ -51,12 +48,7 @@ class Attention(Call):
     - the sinks, a score for each head.
     """
 
-    batch: int
-    heads: int
-    queries: int
-    keys: int
-    key_size: int
-    value_size: int
+    sizes: Sizes
     scale: float
     rows: tuple[Rows, ...]
     softcap: float = 0.0
@@ -69,19 +61,62 @@ class Attention(Call):
     fuses_store = True
 
     def reads(self, index: int) -> Reads:
+        if index == 0 and always_at_most(self.sizes.queries, FEW_QUERIES):
+            return "once"
         return "often" if index < len(self.rows) else "once"
 
     def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
-        layers = self.batch * self.heads
-        sizes = (layers, self.queries, self.keys, self.key_size)
-        problem = "attention/" + "x".join(str(size_class(size)) for size in sizes)
+        sizes = self.sizes
+        classes = map(size_class, (sizes.layers, sizes.queries, sizes.keys, sizes.key_size))
+        problem = "attention/" + "x".join(map(str, classes))
         tunables = context.tuning.choose(problem, AttentionTunables())
-        threads = context.hardware.scaled(tunables.threads)
-        wanted = smallest(threads // (layers * self.queries), ceil_div(self.keys, 2))
-        members = ceil_pow2(clamp(wanted, 1, 32))
-        tiles = ceil_div(self.queries, WORKGROUP_SIZE // members)
+        form = choose_form(sizes, tunables, context.capabilities)
+        if isinstance(form, Resident):
+            self._launch_resident(context, form, inputs, outputs[0])
+        else:
+            self._launch_splits(context, form, inputs, outputs[0])
 
-        kernel = Kernel(context, "attention/attention", "attention")
+    def _launch_resident(
+        self, context: Context, form: Resident, inputs: Sequence[Operand], y: Sink
+    ) -> None:
+        tiles = ceil_div(self.sizes.queries, WORKGROUP_SIZE // form.members)
+        kernel = Kernel(context, "attention/resident", "attention")
+        self._read_heads(kernel, inputs)
+        self._write_result(kernel, inputs, y)
+        kernel.parameters(members=form.members, tiles=tiles)
+        kernel.launch(self.sizes.layers * tiles, WORKGROUP_SIZE, subgroups=False, **self._options)
+
+    def _launch_splits(
+        self, context: Context, form: Split, inputs: Sequence[Operand], y: Sink
+    ) -> None:
+        sizes, splits = self.sizes, form.splits
+        counts = {"key_heads": sizes.key_heads, "sharing": sizes.sharing, "rows": sizes.rows}
+        rows = sizes.key_heads * sizes.rows
+        parts = Storage(rows * splits * (sizes.value_quads + 1) * 16)
+
+        kernel = Kernel(context, f"attention/{form.name}", f"attention-{form.name}")
+        self._read_heads(kernel, inputs)
+        if form.merges:
+            kernel.bind("parts", parts, "vec4<f32>", 16, writable=True)
+        else:
+            self._write_result(kernel, inputs, y)
+        kernel.parameters(tiles=form.tiles, splits=splits, **counts)
+        options = self._options | form.options | {"finishes": not form.merges}
+        groups = sizes.key_heads * form.tiles * splits
+        kernel.launch(groups, form.workgroup_size, subgroups=False, **options)
+        if not form.merges:
+            return
+
+        kernel = Kernel(context, "attention/merge", "attention-merge")
+        kernel.bind("parts", parts, "vec4<f32>", 16, writable=False)
+        self._write_result(kernel, inputs, y)
+        kernel.parameters(splits=splits, **counts)
+        options = self._options | {"at_once": MERGED_AT_ONCE}
+        groups = ceil_div(rows * sizes.value_quads, MERGE_WORKGROUP_SIZE)
+        kernel.launch(groups, MERGE_WORKGROUP_SIZE, subgroups=False, **options)
+
+    def _read_heads(self, kernel: Kernel, inputs: Sequence[Operand]) -> None:
+        sizes = self.sizes
         for name, operand, rows in zip(("q", "k", "v", "bias"), inputs, self.rows, strict=False):
             kernel.read(name, operand)
             kernel.index(f"{name}_start", rows.starts)
@@ -91,23 +126,29 @@ class Attention(Call):
         if self.reach:
             kernel.read("bounds", inputs[len(self.rows)])
             kernel.parameters(back=self.reach[0], ahead=self.reach[1])
-        if self.has_sinks:
-            kernel.read("sinks", inputs[-1])
         if self.softcap:
             kernel.parameters(softcap=float(self.softcap))
-        kernel.write("y", outputs[0], whole_quads=True)
-        kernel.parameters(heads=self.heads, queries=self.queries, keys=self.keys)
-        kernel.parameters(scale=float(self.scale), members=members, tiles=tiles)
-        kernel.computes(layers * self.queries * self.keys * (self.key_size + self.value_size))
-        kernel.launch(
-            layers * tiles,
-            WORKGROUP_SIZE,
-            key_quads=int(self.key_size) // 4,
-            value_quads=int(self.value_size) // 4,
-            aligned=tuple(rows.has_aligned_quads for rows in self.rows[:3]),
-            drops_nan=self.drops_nan,
-            has_softcap=bool(self.softcap),
-            has_bias=len(self.rows) == 4,
-            has_window=bool(self.reach),
-            has_sinks=self.has_sinks,
-        )
+        kernel.parameters(heads=sizes.heads, keys=sizes.keys, scale=float(self.scale))
+        pairs = sizes.layers * sizes.queries * sizes.keys
+        kernel.computes(pairs * (sizes.key_size + sizes.value_size))
+
+    def _write_result(self, kernel: Kernel, inputs: Sequence[Operand], y: Sink) -> None:
+        if self.has_sinks:
+            kernel.read("sinks", inputs[-1])
+        kernel.write("y", y, whole_quads=self.sizes.value_size % 4 == 0)
+        kernel.parameters(heads=self.sizes.heads, queries=self.sizes.queries)
+
+    @property
+    def _options(self) -> dict[str, Hashable]:
+        return {
+            "key_size": self.sizes.key_size,
+            "key_quads": ceil_div(int(self.sizes.key_size), 4),
+            "value_size": self.sizes.value_size,
+            "value_quads": self.sizes.value_quads,
+            "aligned": tuple(rows.has_aligned_quads for rows in self.rows[:3]),
+            "has_softcap": bool(self.softcap),
+            "has_bias": len(self.rows) == 4,
+            "has_window": bool(self.reach),
+            "has_sinks": self.has_sinks,
+            "drops_nan": self.drops_nan,
+        }
