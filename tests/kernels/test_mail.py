@@ -21,7 +21,7 @@ PROBLEMS = [
     ("ReduceL2", (3, 20_001), {"variant": "split"}),
     ("ReduceLogSumExp", (1, 9001, 7), {"variant": "split", "loads": "strided"}),
     ("ReduceSum", (2, 9001, 6), {"variant": "split", "loads": "quads"}),
-    ("ReduceL2", (3, 9001, 5), {"variant": "periodic"}),
+    ("ReduceLogSumExp", (3, 9001, 5), {"variant": "periodic"}),
 ]
 
 

@@ -63,7 +63,7 @@ def test_log_sum_exp_does_not_overflow(device, problem, variant):
         *(((9000, n), [0], "split", "quads", "columns-mailed") for n in (2, 8)),
         ((9000, 131), [0], "split", "quads", "columns-split+merge"),
         ((1000, 5, 3), [0, 2], "split", "quads", "rows-mailed"),
-        ((70, 3, 30, 6), [0, 2], "split", "quads", "columns-mailed"),
+        ((70, 3, 12, 6), [0, 2], "split", "quads", "columns-mailed"),
         *(((3, n, 131), [1], "whole", "strided", "strided") for n in (3, 64, 67)),
         ((67, 130, 3), [0, 2], "whole", "auto", "strided"),
         ((9001, 7), [0], "split", "auto", "strided-mailed"),

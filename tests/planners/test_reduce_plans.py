@@ -12,7 +12,7 @@ from onnx_wgpu.compiler.choices import Target
 from onnx_wgpu.compiler.tracer import fixed_plan
 from onnx_wgpu.compiler.value import Input, Value, constant
 from onnx_wgpu.core.capabilities import Capabilities
-from onnx_wgpu.core.dtypes import FLOAT16, FLOAT32
+from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from onnx_wgpu.core.errors import UnsupportedError
 from onnx_wgpu.kernels.reduce.slices import Slices
 from onnx_wgpu.ops.normalization import mean_variance_normalization
@@ -66,6 +66,13 @@ def test_each_class_of_shape_gets_its_variant(shape, axes, variant):
 )
 def test_each_class_of_normalization_gets_its_variant(shape, axes, dtype, variant):
     assert mvn_plan(shape, axes, dtype=dtype).variant == variant
+
+
+def test_states_that_fill_workgroup_memory_leave_no_room_for_the_mail():
+    """wgpu does not check that limit, and Dawn and browsers do."""
+    roomy = replace(Capabilities(), workgroup_bytes=(16 << 10) + 32)
+    assert l2_plan((1 << 16, 2), [0], roomy, BFLOAT16).variant == "periodic-mailed"
+    assert l2_plan((1 << 16, 2), [0], Capabilities(), BFLOAT16).variant == "periodic-split+merge"
 
 
 def test_a_slow_compiler_is_not_given_the_fold_twice():

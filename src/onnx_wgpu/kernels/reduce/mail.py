@@ -17,14 +17,17 @@ from onnx_wgpu.kernels.reduce.walk import Walk
 
 #: What the words are XORed with: a NaN that no arithmetic gives.
 DISGUISE = 0x7F9D_3A64
+#: Workgroup memory for its two flags, as WebGPU counts it.
+FLAG_BYTES = 32
 
 
 def can_mail(context: Context, walk: Walk, reducer: Reducer) -> bool:
     """Whether the splits' states fit in the mailbox, and are few enough to be worth it."""
-    limits = thresholds(context.hardware)
+    capabilities, limits = context.capabilities, thresholds(context.hardware)
     words = walk.splits * walk.tile_teams * walk.team_slices * reducer.state_bytes // 4
     return (
-        not context.capabilities.compiles_slowly  # The shader has the fold twice.
+        not capabilities.compiles_slowly  # The shader has the fold twice.
+        and walk.shared_states * reducer.state_bytes + FLAG_BYTES <= capabilities.workgroup_bytes
         and words <= limits.mailed_words
         and walk.splits <= limits.mailed_rounds * walk.geometry.team_size
         and ceil_div(walk.teams, walk.tile_teams) * (1 + words) <= MAILBOX.size

@@ -27,6 +27,10 @@ class Periodic(Walk):
 
     template = "reduce/periodic"
 
+    @property
+    def shared_states(self) -> int:
+        return 4 * self.geometry.workgroup_size
+
     def connect(self, kernel: Kernel) -> Options:
         slices, step = self.slices, 4 * self.step_quads
         kernel.index("slice_start", slices.starts)

@@ -31,6 +31,11 @@ class Walk(ABC):
 
     template: ClassVar[str]
 
+    @property
+    def shared_states(self) -> int:
+        """In workgroup memory."""
+        return self.geometry.workgroup_size * self.team_slices
+
     @abstractmethod
     def connect(self, kernel: Kernel) -> Options:
         """Give the template its parameters, and return its options."""
