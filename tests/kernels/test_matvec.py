@@ -1,5 +1,7 @@
 """MatMulNBits with few rows, and what fuses into it."""
 
+import re
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -9,6 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import onnx_wgpu as ow
+from onnx_wgpu.core.capabilities import Capabilities
+from onnx_wgpu.core.dtypes import FLOAT32
+from onnx_wgpu.kernels.call import Context
+from onnx_wgpu.kernels.matvec.planner import Codes, MatVec
+from onnx_wgpu.kernels.operands import Operand, Storage
 from onnx_wgpu.ops.registry import MICROSOFT
 
 EXACT = {"exact": True}
@@ -98,3 +105,16 @@ def test_a_norm_and_a_gate_fuse_where_they_may(device, change, dispatches):
     assert ours.stats()["dispatches"] == dispatches
     for got, want in zip(actual, theirs.run(None, feeds), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
+
+
+def test_a_team_stages_no_more_than_workgroup_memory_holds():
+    """wgpu does not check that limit, and Dawn and browsers do."""
+
+    def team_size(workgroup_bytes):
+        codes = Codes(rows=3, depth=8192, bits=4, block_size=32)
+        inputs = [Operand.stored(Storage(1 << 16), FLOAT32, 1 << 14) for _ in range(3)]
+        context = Context(Capabilities(workgroup_bytes=workgroup_bytes))
+        MatVec(1, codes).plan(context, inputs, [context.scratch(FLOAT32, 3)])
+        return int(re.search(r"TEAM_SIZE = (\d+)", context.launches[0].shader.source)[1])
+
+    assert (team_size(16 << 10), team_size(32 << 10)) == (64, 128)

@@ -37,6 +37,8 @@ MAX_DEPTH = 1 << 18
 #:
 #: Those teams added up through subgroups. That was no quicker than through workgroup memory.
 TEAMS = (32, 4), (64, 4), (64, 2), (64, 1), (128, 1)
+#: Workgroup memory for each thread's sums: at most four products, and the squares.
+SUMS_BYTES = 5 * 4 * WORKGROUP_SIZE
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,8 @@ class MatVec(Call):
         tunables = context.tuning.choose(problem, MatVecTunables())
         matrices = 2 if self.finish else 1
         threads = context.hardware.scaled(tunables.threads)
-        team_size, team_rows = _team(matrices * codes.rows, codes.pieces, threads)
+        staged = (context.capabilities.workgroup_bytes - SUMS_BYTES) // (4 * codes.piece_size)
+        team_size, team_rows = _team(matrices * codes.rows, codes.pieces, threads, staged)
         team_rows = ceil_div(team_rows, matrices)
         tiles = ceil_div(codes.rows, WORKGROUP_SIZE // team_size * team_rows)
 
@@ -156,7 +159,10 @@ class MatVec(Call):
         )
 
 
-def _team(rows: int, pieces: int, threads: int) -> tuple[int, int]:
-    """Few rows would leave the GPU idle, so more threads share each one's depth."""
-    teams = [(clamp(ceil_pow2(pieces), 8, size), each) for size, each in TEAMS]
+def _team(rows: int, pieces: int, threads: int, staged: int) -> tuple[int, int]:
+    """Few rows would leave the GPU idle, so more threads share each one's depth.
+
+    Workgroup memory has room for the vector's part of `staged` pieces.
+    """
+    teams = [(clamp(ceil_pow2(pieces), 8, size), each) for size, each in TEAMS if size <= staged]
     return next(((size, each) for size, each in teams if rows * size >= threads * each), teams[-1])
