@@ -46,6 +46,7 @@ def _large_means() -> Iterator[Entry]:
     for name, shape, fill in (
         ("large-mean", [5, 1001], {"dist": "normal", "offset": 1e6}),
         ("large-mean-long", [2, 70_001], {"dist": "normal", "offset": 1e6}),
+        ("large-mean-mailed", [3, 200_001], {"dist": "normal", "offset": 1e6}),
         ("constant", [5, 1001], {"value": 12345.678}),
     ):
         inputs, y = {"x": tensor(shape, **fill)}, tensor(shape)

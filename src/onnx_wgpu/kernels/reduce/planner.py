@@ -102,8 +102,14 @@ def fold(
     kernel.parameters(splits=walk.splits)
     kernel.computes(x.size)
     is_brief = context.capabilities.compiles_slowly and x.copy is None
+    tiles = walk.geometry.place(kernel, walk.teams, walk.tile_teams)
+    options = walk.connect(kernel)
+    if splits == "mailed" and reducer.name == "moments":
+        # In a shader that has the fold twice, NVIDIA's driver 580 gives their `merge_subgroup` a
+        # pivot from an empty lane, and a large mean loses its digits. Shuffles merge them rightly.
+        options["along_rows"] = False
     kernel.launch(
-        walk.geometry.place(kernel, walk.teams, walk.tile_teams) * walk.splits,
+        tiles * walk.splits,
         walk.geometry.workgroup_size,
         subgroups=walk.merges_by_subgroups,
         reducer=reducer,
@@ -112,7 +118,7 @@ def fold(
         finishes=isinstance(y, Sink),
         splits=splits,
         disguise=DISGUISE,
-        **walk.connect(kernel),
+        **options,
     )
 
 
