@@ -281,3 +281,12 @@ def test_a_narrow_classifier_is_traced_once_for_all_batches():
         (y,) = session.run(None, {"x": noise(batch, 20)})
         np.testing.assert_allclose(y, noise(batch, 20) @ weights, 1e-5, 1e-5)
     assert session.stats()["traces"] == 1
+
+
+def test_a_few_rows_that_grow_keep_their_shader():
+    session = ow.InferenceSession(parse("g(float[12, n] x) => (float[12, n] y) { y = Softmax(x) }"))
+    for length in range(2, 300, 7):
+        x = noise(12, length)
+        (y,) = session.run(None, {"x": x})
+        np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
+    assert session.stats()["shaders"] == 1

@@ -35,6 +35,11 @@ def always_multiple(size: Any, factor: Any) -> bool:
     return always_equal(size % factor, 0)
 
 
+def may_vary(size: Any) -> bool:
+    """Whether what is being planned should serve other values of it too, with the same shader."""
+    return type(size) is Size and not witness.get().is_exact
+
+
 def unguarded(number: Any) -> Any:
     """This run's value, for a choice that can change no result."""
     return witness.get().value(number.terms) if isinstance(number, Symbolic) else number

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from onnx_wgpu.core.shapes import ceil_div, ceil_pow2
-from onnx_wgpu.core.symbolic import largest, smallest
+from onnx_wgpu.core.symbolic import largest, may_vary, smallest
 from onnx_wgpu.kernels.call import Context
 from onnx_wgpu.kernels.normalize import policy
 from onnx_wgpu.kernels.reduce.geometry import (
@@ -46,6 +46,11 @@ class Holder:
         is_plain = slices.is_aligned and not slices.columns
         self.holds_few = context.capabilities.compiles_slowly and not is_plain
 
+    @cached_property
+    def wants_few_shaders(self) -> bool:
+        """A tiny tensor whose slices grow, as a decoder's scores do, never wins back a compile."""
+        return may_vary(self.slices.size) and self.slices.nbytes <= self.thresholds.tiny_bytes
+
     def resident(self) -> Held | None:
         """The smallest workgroup that holds whole slices, and the quads that each thread holds."""
         slices = with_loads(self.slices, self.tunables.loads, self._prefers_strides())
@@ -54,6 +59,8 @@ class Holder:
         # A workgroup grows to this before its threads take more quads than they should.
         roomy = min(512 if slices.teams < self.hardware.multiprocessors else 256, widest)
         counts = policy.FEW_HELD_QUADS if self.holds_few else policy.HELD_QUADS
+        if self.wants_few_shaders:
+            counts = tuple(n for n in counts if n in policy.COARSE_HELD_QUADS)
         wanted = self._wanted_team(slices, counts[-1])
         is_halved = slices.is_strided and slices.nbytes <= self.thresholds.large_bytes
         for line_bytes in (self.tunables.line_bytes // (2 if is_halved else 1), 64, 32):

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from onnx_wgpu.core.tuning import tunable
 
 #: How many quads a thread may hold. Each count is a shader of its own.
-HELD_QUADS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16)
+HELD_QUADS: tuple[int, ...] = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16)
 #: For a compiler that is slow, unless the slices are rows of whole quads.
 FEW_HELD_QUADS = (1, 2, 3, 4, 5)
+#: Where a shader should serve many lengths.
+COARSE_HELD_QUADS = (5, 10, 16)
 #: Quads that a workgroup may hold: half of the registers that run it.
 REGISTER_QUADS = 8192
 #: On the reference GPU, two wide passes beat fewer workgroups than this of over LONE_QUADS each.

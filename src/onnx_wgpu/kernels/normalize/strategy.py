@@ -68,7 +68,7 @@ class Strategist:
 
     def _shares_quads(self) -> bool:
         slices = self.slices
-        if slices.is_aligned or slices.block < policy.STAGED_BLOCK:
+        if slices.is_aligned or self.holder.wants_few_shaders or slices.block < policy.STAGED_BLOCK:
             return False
         if slices.rows.size == 1:
             return slices.row_length < policy.STAGED_ROW and slices.count > 1

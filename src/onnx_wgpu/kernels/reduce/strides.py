@@ -6,6 +6,7 @@ columns get four times the teams, each with a quarter of the states to merge.
 
 from dataclasses import replace
 
+from onnx_wgpu.core.symbolic import may_vary
 from onnx_wgpu.kernels.reduce.policy import Thresholds
 from onnx_wgpu.kernels.reduce.slices import Slices
 
@@ -30,9 +31,10 @@ def reads_better_strided(slices: Slices, limits: Thresholds) -> bool:
 
 def lacks_teams(slices: Slices, limits: Thresholds) -> bool:
     """Whether aligned columns are too few to fill the device."""
-    if not (slices.columns and slices.is_aligned) or slices.size < limits.strided_aligned_rows:
-        return False
-    return limits.tiny_bytes < slices.nbytes <= limits.small_bytes
+    if not (slices.columns and slices.is_aligned) or may_vary(slices.size):
+        return False  # What a few sizes gain would not pay for their shader.
+    is_long = slices.size >= limits.strided_aligned_rows
+    return is_long and limits.tiny_bytes < slices.nbytes <= limits.small_bytes
 
 
 def has_ragged_quads(slices: Slices, limits: Thresholds) -> bool:
