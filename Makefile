@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Extra arguments, as in: make bench ARGS="--op ReduceL2 --json results.json"
 ARGS ?=
 
-.PHONY: bench test test-browser test-minilm test-sizes test-models test-ray lint wheel vulkan
+.PHONY: bench test test-browser test-minilm test-sizes test-models test-ray lint module wheel vulkan
 
 bench: $(VENV)/.installed vulkan
 	$(BIN)/onnx-wgpu bench $(ARGS)
@@ -79,6 +79,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# After a change in src/onnx_wgpu/export/web/source. It needs Node.js.
+module:
+	$(PYTHON) scripts/build_module.py
 
 # Builds the wheel, and runs cases and a model from it outside the checkout.
 wheel: $(VENV)/.installed vulkan

@@ -1,5 +1,6 @@
 """The arguments that pick cases or a model's inputs, which several commands share."""
 
+from collections.abc import Container, Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -58,9 +59,13 @@ def feeds_for(
     inputs = session.get_inputs()
     given = read_feeds(files or (), inputs)
     feeds = complete_feeds(inputs, given, sizes or (), defaults)
+    note_made_up(feeds, given)
+    return feeds
+
+
+def note_made_up(feeds: Iterable[str], given: Container[str]) -> None:
     if made_up := [name for name in feeds if name not in given]:
         complain(f"random values stand in for {', '.join(made_up)}", "note")
-    return feeds
 
 
 def select(

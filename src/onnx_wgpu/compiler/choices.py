@@ -35,6 +35,8 @@ class Target:
     #: Whether a step takes the best kernel for its very sizes, such as one that needs them aligned.
     #: If not, it takes the one that serves every size, and so compiles fewer shaders.
     is_exact: bool = False
+    #: Whether a loop's trips are traced one by one, since whoever runs the Program cannot repeat.
+    unrolls_loops: bool = False
 
 
 class Message(NamedTuple):

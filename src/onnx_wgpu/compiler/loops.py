@@ -37,7 +37,8 @@ def repeated(
     if limit is not None and limit <= 0:
         return [*carried, *_empty_stacks(body, carried, captured)]
     running = tracer.get()
-    if running is None or not all(map(is_tensor, [*carried, *captured])):
+    are_tensors = all(map(is_tensor, [*carried, *captured]))
+    if running is None or running.target.unrolls_loops or not are_tensors:
         return _unrolled(body, limit, carried, captured)
     # Weights stay constants in the body, where they fold and repack as anywhere else.
     fixed = {i: x for i, x in enumerate(captured) if _is_plain_constant(x)}

@@ -39,7 +39,7 @@ class Table(NamedTuple):
         return np.array(numbers, self.dtype.numpy).reshape(self.slots.shape)
 
 
-class _Placed(NamedTuple):
+class Placed(NamedTuple):
     """A step: its Choice, and the number in the Plan of each of its buffers."""
 
     choice: Choice
@@ -48,7 +48,10 @@ class _Placed(NamedTuple):
 
 
 class Schedule:
-    """Make it under a Witness that does not learn. Its methods are for one thread at a time."""
+    """Make it under a Witness that does not learn. Its methods are for one thread at a time.
+
+    Its buffers are numbered: arguments, keys, constants, results, and then scratch.
+    """
 
     def __init__(self, outputs: Sequence[Value], target: Target, formulas: Formulas) -> None:
         self._target, self._facts, self.formulas = target, witness.get().facts, formulas
@@ -58,7 +61,7 @@ class Schedule:
         for step in fusion.steps:
             key, storages = likeness(step)
             steps.append((shared.setdefault(key, Choice(step, storages)), storages, step.origin))
-        self._choices = list(shared.values())
+        self.choices = list(shared.values())
 
         used = {*fusion.outputs, *(storage for _, storages, _ in steps for storage in storages)}
         inputs = {register: s for register, s in fusion.inputs.items() if s in used}
@@ -73,15 +76,15 @@ class Schedule:
 
         #: The register of each of the Plan's first inputs. The keys are the rest.
         self.arguments, self.keys = tuple(inputs), tuple(keys)
-        self._steps = [_Placed(choice, [numbers[s] for s in own], at) for choice, own, at in steps]
-        self._outputs = tuple(numbers[storage] for storage in fusion.outputs)
-        self._constants = [
+        self.steps = [Placed(choice, [numbers[s] for s in own], at) for choice, own, at in steps]
+        self.outputs = tuple(numbers[storage] for storage in fusion.outputs)
+        self.constants = [
             Table.of(data.array, data.dtype, formulas) if data.is_symbolic else data
             for data in constants
         ]
-        self._input_bytes = [slot_of(storage.nbytes, formulas) for storage in fed]
-        self._result_bytes = [slot_of(storage.nbytes, formulas) for storage in results]
-        self._scratch_bytes = [{slot_of(s.nbytes, formulas) for s in each} for each in tenants]
+        self.input_bytes = [slot_of(storage.nbytes, formulas) for storage in fed]
+        self.result_bytes = [slot_of(storage.nbytes, formulas) for storage in results]
+        self.scratch_bytes = [{slot_of(s.nbytes, formulas) for s in each} for each in tenants]
         self._own_records = len(formulas.records)
 
     def plan(
@@ -89,50 +92,56 @@ class Schedule:
     ) -> tuple[Plan, list[Any]]:
         """The Plan for these symbols, and the formulas' values. New shaders are announced early."""
         if len(self.formulas.records) > self._own_records + MAX_ADDED_RECORDS:
-            for choice in self._choices:
+            for choice in self.choices:
                 choice.alternatives = []
             self.formulas = self.formulas.first(self._own_records)
         values: list[Any] = []
-        chosen = dict(zip(self._choices, self.choose(symbols, values, announce), strict=True))
+        chosen = dict(zip(self.choices, self.choose(symbols, values, announce), strict=True))
         return self._bound(chosen, values), values
 
     @property
     def alternatives(self) -> int:
-        return sum(len(choice.alternatives) for choice in self._choices)
+        return sum(len(choice.alternatives) for choice in self.choices)
+
+    @property
+    def buffer_slots(self) -> set[int]:
+        """The bytes of all tensors that are not constants."""
+        return set().union(self.input_bytes, self.result_bytes, *self.scratch_bytes)
 
     def sketch(self) -> "Schedule":
         """A copy in which another thread may plan."""
         other = copy(self)
-        other._constants = []
+        other.constants = []
         other._facts, other.formulas = (
             self._facts.copy(),
             self.formulas.first(len(self.formulas.records)),
         )
-        other._choices = [replace(c, alternatives=list(c.alternatives)) for c in self._choices]
+        other.choices = [replace(c, alternatives=list(c.alternatives)) for c in self.choices]
         return other
 
     def choose(
         self, symbols: Sequence[Number], values: list[Any], announce: Callable[[Shader], object]
     ) -> Iterator[Alternative]:
         """Each Choice's alternative, planned if it is missing. It fills `values` as it goes."""
-        target, formulas = self._target, self.formulas
-        is_tuned = bool(target.tuning.overrides)
-        for choice in self._choices:
+        formulas = self.formulas
+        for choice in self.choices:
             alternative = choice.find(formulas.evaluate(symbols, values))
             if alternative is None:
-                seen = Witness(
-                    self._facts, symbols, False, target.is_exact, is_tuned, formulas, values
-                )
-                alternative = choice.plan(target, seen)
+                alternative = choice.plan(self._target, self.witness(symbols, values))
                 for recipe in alternative.recipes:
                     announce(recipe.shader)
             yield alternative
         formulas.evaluate(symbols, values)
 
+    def witness(self, symbols: Sequence[Number], values: list[Any]) -> Witness:
+        """What an alternative for these symbols is planned under."""
+        is_exact, is_tuned = self._target.is_exact, bool(self._target.tuning.overrides)
+        return Witness(self._facts, symbols, False, is_exact, is_tuned, self.formulas, values)
+
     def _bound(self, chosen: Mapping[Choice, Alternative], values: Sequence[Any]) -> Plan:
         can_fail = any(recipe.failure for each in chosen.values() for recipe in each.recipes)
         uses_mailbox = any(each.uses_mailbox for each in chosen.values())
-        scratch = [max([values[slot] for slot in slots]) for slots in self._scratch_bytes]
+        scratch = [max([values[slot] for slot in slots]) for slots in self.scratch_bytes]
         first_private = self._first_scratch + len(scratch)
         # Steps run one after another, so they share the buffers for their own scratch.
         private: dict[int, int] = {}
@@ -154,7 +163,7 @@ class Schedule:
         }
         dispatches: list[Dispatch] = []
         failures: dict[int, str] = {}
-        for choice, buffers, origin in self._steps:
+        for choice, buffers, origin in self.steps:
             numbers = [*[places[number] for number in buffers], *common]
             for recipe, parameters in zip(chosen[choice].recipes, words[choice], strict=True):
                 if recipe.failure:
@@ -166,14 +175,14 @@ class Schedule:
                 dispatches += _dispatches(recipe, parameters, numbers, values, origin)
         return Plan(
             dispatches=tuple(dispatches),
-            input_bytes=tuple([values[slot] for slot in self._input_bytes]),
+            input_bytes=tuple([values[slot] for slot in self.input_bytes]),
             constants=tuple(
                 Constant(data.filled(values), data.dtype) if isinstance(data, Table) else data
-                for data in (*self._constants, *[MAILBOX] * uses_mailbox)
+                for data in (*self.constants, *[MAILBOX] * uses_mailbox)
             ),
-            result_bytes=(*(values[slot] for slot in self._result_bytes), *[4] * can_fail),
+            result_bytes=(*(values[slot] for slot in self.result_bytes), *[4] * can_fail),
             scratch_bytes=(*scratch, *private.values()),
-            outputs=tuple([places[number] for number in self._outputs]),
+            outputs=tuple([places[number] for number in self.outputs]),
             window_bytes=self._target.capabilities.window_bytes,
             status=status if can_fail else None,
             failures=failures,

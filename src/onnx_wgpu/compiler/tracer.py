@@ -74,7 +74,18 @@ def trace(
     run: Run,
 ) -> None:
     """Finish a run for which the Program lacks a stage."""
-    seen = Witness(Facts(), run.symbols, learns=True)
+    trace_under(Witness(Facts(), run.symbols, learns=True), function, declared, given, target, run)
+
+
+def trace_under(
+    seen: Witness,
+    function: Function,
+    declared: Sequence[Argument],
+    given: Sequence[Given],
+    target: Target,
+    run: Run,
+) -> None:
+    """If the function fails, the witness has the guards that led there."""
     Context().run(seen.watch, Tracer(seen, target, run).call, function, declared, given)
 
 
@@ -98,7 +109,8 @@ def fixed_plan(outputs: Sequence[Value], target: Target) -> tuple[Plan, tuple[in
 def fresh_key(seed: float | None) -> Value:
     """A key that no other call, and no other run, gets."""
     running = tracer.get()
-    return Value((), UINT64, Key(next(running.key_numbers) if running else 0, seed))
+    number = next(running.key_numbers) if running else 0
+    return Value((), UINT64, Key(number, seed, origin.get()))
 
 
 def computed_once(key: Hashable, value: Value, sizes: Shape = ()) -> Value:
@@ -124,7 +136,7 @@ def in_use(values: Iterable[Value | None]) -> Iterator[None]:
 
 class Tracer:
     def __init__(self, witness: Witness, target: Target, run: Run) -> None:
-        self._witness, self._target, self._run = witness, target, run
+        self._witness, self.target, self._run = witness, target, run
         self._symbols = Symbols(witness)
         self._cuts = self._feeds = self._registers = 0
         self.key_numbers = count()
@@ -227,7 +239,7 @@ class Tracer:
             return
         # Fusion and the planners get the facts as they are now, and add none for later stages.
         seen = Witness(self._witness.facts.copy(), self._run.symbols)
-        schedule, results = seen.watch(_scheduled, values, self._target)
+        schedule, results = seen.watch(_scheduled, values, self.target)
         guards += seen.take_guards(conditions)
         names = tuple(self._symbols.names)
         self._run.advance(Stage(conditions, guards, schedule, results, then, names))

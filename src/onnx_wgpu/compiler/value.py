@@ -55,6 +55,7 @@ class Key(NamedTuple):
     #: Its place among those of the trace. Stages that share a key get the same one.
     number: int
     seed: float | None
+    origin: str
 
 
 class Fill(NamedTuple):

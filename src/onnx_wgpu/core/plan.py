@@ -88,6 +88,8 @@ class Shader:
     name: str
     source: str = field(repr=False)
     writable: tuple[bool, ...]
+    #: Lines that say what it loads and stores, and what each binding is.
+    legend: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def uses_subgroups(self) -> bool:

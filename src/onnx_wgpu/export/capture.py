@@ -1,18 +1,18 @@
 """Plans a model or a case for a browser, and records what Python computes for it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
-from onnx_wgpu.compiler.choices import Target
 from onnx_wgpu.compiler.program import Function
-from onnx_wgpu.compiler.sharing import in_order
-from onnx_wgpu.compiler.tracer import fixed_plan, rehearse
-from onnx_wgpu.compiler.value import Input, Key, Value, constant
+from onnx_wgpu.compiler.tracer import rehearse
+from onnx_wgpu.compiler.value import Input, Value, constant, full
 from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.dtypes import Array, as_dtype
-from onnx_wgpu.core.errors import UnsupportedError
-from onnx_wgpu.core.plan import Plan
-from onnx_wgpu.core.symbolic.guards import origin
+from onnx_wgpu.core.errors import InvalidArgumentError
+from onnx_wgpu.export.exploring import Explored, Feed, explore
 from onnx_wgpu.graph.session import InferenceSession, runner_for
 from onnx_wgpu.runtime.device import default_device
 from onnx_wgpu.runtime.runner import run_once
@@ -22,20 +22,38 @@ from onnx_wgpu.runtime.tensor import asarray, to_numpy
 @dataclass(frozen=True)
 class Capture:
     name: str
-    plan: Plan
-    #: The names of the plan's input buffers, in order. An input that nothing reads has none.
-    bound: tuple[str, ...]
+    programs: Mapping[str, Explored]
+    #: What plan.json says of the model, beside its Programs.
+    description: Mapping[str, Any]
+    #: What the test page feeds, and what it should get.
     inputs: Mapping[str, Array]
     outputs: Mapping[str, Array]
+    #: Files that a page may want too, such as a tokenizer's.
+    companions: Sequence[Path] = ()
+
+
+@dataclass(frozen=True)
+class Variation:
+    """How the feeds of a page may differ from the sample's."""
+
+    ranges: Mapping[str, range] = field(default_factory=dict)
+    #: By input, for each axis its size or the name of its range. The default is the sample's shape.
+    axes: Mapping[str, tuple[int | str, ...]] = field(default_factory=dict)
+    #: The inputs that keep the sample's values, and are not fed.
+    fixed: Sequence[str] = ()
 
 
 def capture_model(
-    name: str, session: InferenceSession, feeds: Mapping[str, Array], capabilities: Capabilities
+    name: str,
+    session: InferenceSession,
+    feeds: Mapping[str, Array],
+    capabilities: Capabilities,
+    variation: Variation | None = None,
 ) -> Capture:
     runner, tensors = runner_for(session, feeds)
-    inputs = dict(zip(tensors, to_numpy(list(tensors.values())), strict=True))
-    outputs = [argument.name for argument in session.get_outputs()]
-    return _capture(name, runner.function, inputs, outputs, capabilities)
+    sample = dict(zip(tensors, to_numpy(list(tensors.values())), strict=True))
+    outputs = {arg.name: arg.shape for arg in session.get_outputs()}
+    return _capture(name, runner.function, sample, outputs, capabilities, variation or Variation())
 
 
 def capture_operator(
@@ -47,61 +65,94 @@ def capture_operator(
 ) -> Capture:
     """Inputs that decide shapes, such as Tile's repeats, are fixed at these values. An output
     with no name is left out."""
-    fixed = _read_on_host(operator, arrays)
-    inputs = {key: array for key, array in arrays.items() if key not in fixed}
 
     def function(*values: Value) -> list[Value]:
-        fed = dict(zip(inputs, values, strict=True))
-        results = operator(*(fed.get(key) or constant(arrays[key]) for key in arrays))
-        return [value for value, key in zip(results, outputs, strict=True) if key]
+        return [value for value, key in zip(operator(*values), outputs, strict=True) if key]
 
-    return _capture(name, function, inputs, list(filter(None, outputs)), capabilities)
-
-
-def _placeholders(arrays: Mapping[str, Array]) -> list[Value]:
-    return [Value(x.shape, as_dtype(x.dtype), Input(i)) for i, x in enumerate(arrays.values())]
+    named: dict[str, Sequence[Any]] = {key: () for key in outputs if key}
+    variation = Variation(fixed=_read_on_host(operator, arrays))
+    return _capture(name, function, arrays, named, capabilities, variation)
 
 
-def _refuse(value: Value) -> Array:
-    raise UnsupportedError(
-        f"{origin.get()} needs the data of a tensor to go on, so it cannot be exported: "
-        "an export has fixed shapes and no branches"
-    )
+def _read_on_host(function: Function, arrays: Mapping[str, Array]) -> list[str]:
+    names, read = list(arrays), []
 
-
-def _read_on_host(function: Function, arrays: Mapping[str, Array]) -> set[str]:
-    names, read = list(arrays), set()
+    class Computed(Exception):
+        """An operator reads its inputs before it reads anything that it has computed."""
 
     def note(value: Value) -> Array:
         if not isinstance(value.source, Input):
-            return _refuse(value)
-        read.add(names[value.source.register])
-        return arrays[names[value.source.register]]
+            raise Computed
+        read.append(names[value.source.register])
+        return arrays[read[-1]]
 
-    rehearse(lambda: function(*_placeholders(arrays)), note)
+    values = [Value(x.shape, as_dtype(x.dtype), Input(i)) for i, x in enumerate(arrays.values())]
+    with suppress(Computed):
+        rehearse(lambda: function(*values), note)
     return read
 
 
 def _capture(
     name: str,
     function: Function,
-    inputs: Mapping[str, Array],
-    output_names: Sequence[str],
+    sample: Mapping[str, Array],
+    declared_outputs: Mapping[str, Sequence[Any]],
     capabilities: Capabilities,
+    variation: Variation,
 ) -> Capture:
-    values = rehearse(lambda: function(*_placeholders(inputs)), _refuse)
-    if key := next((value for value in in_order(values) if isinstance(value.source, Key)), None):
-        raise UnsupportedError(f"{key.origin} draws random numbers, so it cannot be exported")
-    plan, registers = fixed_plan(values, Target(capabilities))
-    weights = [data.nbytes for data in plan.constants]
-    largest = max([0, *plan.input_bytes, *weights, *plan.result_bytes, *plan.scratch_bytes])
-    if largest > capabilities.buffer_bytes:
-        raise UnsupportedError(
-            f"a tensor takes {largest} bytes, and WebGPU's default limit is "
-            f"{capabilities.buffer_bytes}; export smaller inputs"
+    every = [Feed(k, as_dtype(x.dtype), variation.axes.get(k, x.shape)) for k, x in sample.items()]
+    feeds = [feed for feed in every if feed.name not in variation.fixed]
+    ranges = {a: variation.ranges[a] for feed in feeds for a in feed.axes if isinstance(a, str)}
+
+    def with_fixed(*values: Value) -> Sequence[Value]:
+        fed = dict(zip(feeds, values, strict=True))
+        sizes = {a: n for feed, x in fed.items() for a, n in zip(feed.axes, x.shape, strict=True)}
+        return function(
+            *(fed.get(feed) or _fixed(feed, sample[feed.name], sizes) for feed in every)
         )
-    device = default_device()
-    traced = run_once(function, [asarray(x, device=device) for x in inputs.values()], device)
-    outputs = dict(zip(output_names, to_numpy(traced.outputs), strict=True))
-    names = list(inputs)
-    return Capture(name, plan, tuple(names[register] for register in registers), inputs, outputs)
+
+    device, inputs = default_device(), {feed.name: sample[feed.name] for feed in feeds}
+    traced = run_once(with_fixed, [asarray(x, device=device) for x in inputs.values()], device)
+    outputs = dict(zip(declared_outputs, to_numpy(traced.outputs), strict=True))
+    explored = explore(with_fixed, feeds, ranges, capabilities)
+    description = {
+        "sizes": {axis: [own[0], own[-1]] for axis, own in ranges.items()},
+        "inputs": [{"name": x.name, "dtype": x.dtype.name, "shape": x.axes} for x in feeds],
+        "outputs": [
+            {
+                "name": key,
+                "dtype": y.dtype.name,
+                "shape": _shape(explored, i, declared_outputs[key]),
+            }
+            for i, (key, y) in enumerate(outputs.items())
+        ],
+    }
+    return Capture(name, {"main": explored}, description, inputs, outputs)
+
+
+def _fixed(feed: Feed, array: Array, sizes: Mapping[int | str, int]) -> Value:
+    """One value may fill a tensor whose sizes are those of other inputs."""
+    if feed.axes == array.shape:
+        return constant(array)
+    if (array != array.flat[0]).any() or any(type(a) is str and a not in sizes for a in feed.axes):
+        raise InvalidArgumentError(
+            f"the size of {feed.name!r} varies, so it can only be fixed at one number, and only if "
+            "its axes are those of other inputs"
+        )
+    shape = [sizes[axis] if isinstance(axis, str) else axis for axis in feed.axes]
+    return full(shape, array.flat[0].item(), feed.dtype)
+
+
+def _shape(explored: Explored, output: int, declared: Sequence[Any]) -> list[int | str | None]:
+    """For each axis its size if that never varies, or else what the model calls it."""
+    shapes = [
+        [stage.schedule.formulas.records[slot] for slot in stage.results[output].shape]
+        for stage in explored.first.all_stages()
+        if stage.then is None
+    ]
+    names = (name if isinstance(name, str) else None for name in declared)
+    shape = []
+    for first, *others in zip(*shapes, strict=False):
+        name, is_constant = next(names, None), first[0] == "number" and set(others) <= {first}
+        shape.append(first[1] if is_constant else name)
+    return shape

@@ -9,6 +9,7 @@ from onnx_wgpu.core.dtypes import DType
 from onnx_wgpu.core.plan import Shader
 from onnx_wgpu.kernels import access, scalar
 from onnx_wgpu.kernels.aliases import without_aliases
+from onnx_wgpu.kernels.legend import legend
 from onnx_wgpu.kernels.templates import TEMPLATES
 
 
@@ -79,7 +80,9 @@ def render(
     used = [pair for pair in interface.parameters if pair[0] in mentioned] or [("groups", False)]
     fields = "".join(f"  {name}: {'f32' if is_float else 'u32'},\n" for name, is_float in used)
     source = f"struct Parameters {{\n{fields}}}\n\n{source}"
-    return Shader(template, scalar.link(source), tuple(writable)), tuple(name for name, _ in used)
+    lines = tuple(legend(interface.buffers, interface.reads, interface.writes))
+    shader = Shader(template, scalar.link(source), tuple(writable), lines)
+    return shader, tuple(name for name, _ in used)
 
 
 def _without_unused_functions(source: str) -> str:

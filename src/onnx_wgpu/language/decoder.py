@@ -45,7 +45,7 @@ class Decoder:
         self._numbers = () if wiring.takes_whole_buffers else (1,)
         declared = [Argument("ids", (1, "tokens")), Argument("start", ())]
         declared += [Argument(s.past, (1, s.heads, "capacity", s.size)) for s in wiring.caches]
-        self.runner = Runner(partial(_step, wiring), device, declared)
+        self.runner = Runner(partial(step, wiring), device, declared)
         self._extender = Runner(_extended, device)
 
     def logits(self, tokens: list[int], last: Tensor | None = None) -> Tensor:
@@ -106,7 +106,7 @@ def _extended(buffer: Value, capacity: Value) -> list[Value]:
     return [concat(buffer, room, axis=POSITIONS)]
 
 
-def _step(wiring: Wiring, ids: Value, start: Value, *buffers: Value) -> list[Value]:
+def step(wiring: Wiring, ids: Value, start: Value, *buffers: Value) -> list[Value]:
     """The last position's logits, and then the writes to the cache."""
     count, is_whole = ids.shape[1], wiring.takes_whole_buffers
     held = buffers[0].shape[POSITIONS] if is_whole else start.item()

@@ -9,12 +9,12 @@ import numpy as np
 
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.graph.session import InferenceSession, graph_of
-from onnx_wgpu.language.config import read_config
+from onnx_wgpu.language.config import Config, read_config
 from onnx_wgpu.language.decoder import Decoder
 from onnx_wgpu.language.sampling import Sampler, Sampling
 from onnx_wgpu.language.sources import find_model
 from onnx_wgpu.language.text import Texts, until
-from onnx_wgpu.language.wiring import wire
+from onnx_wgpu.language.wiring import Wiring, wire
 from onnx_wgpu.runtime.device import Device, device_or_default
 
 Stop = str | int | Sequence[str | int] | None
@@ -45,7 +45,7 @@ class LanguageModel:
         self._context = _checked_context(context, config.context)
         session = InferenceSession(path, device=device)
         device = device_or_default(device)
-        wiring = wire(graph_of(session), session.get_inputs(), config)
+        self._wiring = wiring = wire(graph_of(session), session.get_inputs(), config)
         self._decoder, self._sampler = Decoder(wiring, self._context, device), Sampler(device)
         self._texts = Texts(path.absolute())
         self._tokens_made = 0
@@ -141,6 +141,11 @@ class LanguageModel:
 def tokens_made(model: LanguageModel) -> int:
     """So far, for the command that reports a speed."""
     return model._tokens_made
+
+
+def parts_of(model: LanguageModel) -> tuple[Wiring, Config, Sampling, int]:
+    """For an export: also how it samples when it is told nothing, and its context."""
+    return model._wiring, model._config, model._sampling(*[None] * 6), model._context
 
 
 def _checked_context(asked: int | None, own: int | None) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
 from onnx_wgpu.compiler.program import Argument
-from onnx_wgpu.compiler.value import Value, apply, from_sizes
+from onnx_wgpu.compiler.value import Value, apply, coordinates, from_sizes
 from onnx_wgpu.core.dtypes import BOOL, FLOAT32, INT32, UINT64
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.ops.cumulative import running
@@ -52,7 +52,7 @@ class Sampling(BaseModel):
             raise InvalidArgumentError(message) from None
 
 
-class _Recipe(NamedTuple):
+class Recipe(NamedTuple):
     """Which steps run. Their numbers are inputs, so changing one costs nothing."""
 
     penalizes: bool
@@ -60,12 +60,14 @@ class _Recipe(NamedTuple):
     #: How many of the best tokens are sorted out first, or 0.
     candidates: int
     has_nucleus: bool
+    #: Whether a fourth control says how many of the candidates stay.
+    trims: bool = False
 
 
 class Sampler:
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._runners: BoundedCache[_Recipe, Runner] = BoundedCache(MAX_RECIPES)
+        self._runners: BoundedCache[Recipe, Runner] = BoundedCache(MAX_RECIPES)
 
     def pick(self, logits: Tensor, sampling: Sampling, seen: Sequence[int], key: int) -> Tensor:
         """int32 `[row, 1]`, for logits of `[row, token]`. The `key` decides the draw."""
@@ -73,11 +75,11 @@ class Sampler:
         draws = sampling.temperature >= LEAST_TEMPERATURE and sampling.top_k != 1
         has_nucleus = draws and sampling.top_p < 1
         candidates = sampling.top_k if draws and 0 < sampling.top_k < width else width * has_nucleus
-        recipe = _Recipe(sampling.repetition_penalty != 1, draws, candidates, has_nucleus)
+        recipe = Recipe(sampling.repetition_penalty != 1, draws, candidates, has_nucleus)
         runner = self._runners.get(recipe)
         if runner is None:
             declared = [Argument(axes=(None, width)), Argument(axes=(3,)), Argument(), Argument()]
-            self._runners.put(recipe, runner := Runner(partial(_pick, recipe), device, declared))
+            self._runners.put(recipe, runner := Runner(partial(pick, recipe), device, declared))
 
         controls = np.array([sampling.repetition_penalty, sampling.temperature, sampling.top_p])
         is_seen = np.zeros(width if recipe.penalizes else 0, bool)
@@ -88,7 +90,7 @@ class Sampler:
         return runner([logits, *(from_host(x, dtype, device) for x, dtype in arrays)])[0]
 
 
-def _pick(recipe: _Recipe, logits: Value, controls: Value, seen: Value, key: Value) -> list[Value]:
+def pick(recipe: Recipe, logits: Value, controls: Value, seen: Value, key: Value) -> list[Value]:
     penalty, temperature, top_p = (controls.view([], [], i) for i in range(3))
     scores, tokens = widened(logits), None
     if recipe.penalizes:
@@ -96,6 +98,9 @@ def _pick(recipe: _Recipe, logits: Value, controls: Value, seen: Value, key: Val
         scores = apply("where", seen, lowered, scores)
     if recipe.candidates:
         scores, tokens = topk(scores, from_sizes([recipe.candidates]), index_dtype=INT32.numpy)
+    if recipe.trims:
+        places = coordinates(scores.shape, 1).astype(FLOAT32)
+        scores = apply("where", places < controls.view([], [], 3), scores, -inf)
     if recipe.has_nucleus:
         # A token stays unless those before it exceed top_p, so the best always does.
         before = running(softmax(scores / temperature), 1, "add", 0, exclusive=True)

@@ -29,6 +29,14 @@ def library(name: str) -> Any:
         raise UnsupportedError(f"this needs {name}: pip install 'onnx-wgpu[llm]'") from None
 
 
+def is_language_model(source: str) -> bool:
+    """Whether it is a folder with a model's config, or else looks like a name on the hub."""
+    folder = Path(source)
+    if folder.exists():
+        return any((folder / name).is_file() for name in ("genai_config.json", "config.json"))
+    return bool(_HUB_NAME.fullmatch(source)) and folder.suffix.lower() not in (".json", ".txt")
+
+
 def find_model(source: str | os.PathLike[str], file: str | None) -> Path:
     if not isinstance(source, str | os.PathLike) or not isinstance(file, str | None):
         raise InvalidArgumentError("the source is a folder or a name on the hub, and file a name")

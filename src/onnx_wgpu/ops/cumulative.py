@@ -3,6 +3,7 @@
 from math import inf, prod
 
 from onnx_wgpu.compiler.value import Value, invoke
+from onnx_wgpu.core.errors import DeviceError
 from onnx_wgpu.core.expr import Scalar
 from onnx_wgpu.core.shapes import normalize_axis
 from onnx_wgpu.kernels.scan import Scan
@@ -19,6 +20,14 @@ def running(
     inner = prod(x.shape[axis + 1 :])
     call = Scan(x.shape[axis], inner, op, neutral, bool(exclusive), bool(reverse))
     return invoke(call, [x], (x.shape, x.dtype))[0]
+
+
+def last_count(counts: Value, most: int) -> int:
+    """Reads the end of a running count. Its bound spares an export the sizes that cannot occur."""
+    count: int = counts.narrow(0, counts.size - 1, 1).item()
+    if count > most:
+        raise DeviceError("the GPU counted more items than there are")
+    return count
 
 
 @operator("CumSum")

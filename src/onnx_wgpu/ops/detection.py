@@ -13,7 +13,7 @@ from onnx_wgpu.kernels.gather import NOWHERE
 from onnx_wgpu.kernels.regions import Pooling, PoolRegions
 from onnx_wgpu.kernels.sort import Sort
 from onnx_wgpu.kernels.suppress import PASSED_OVER, ListKept, Suppress
-from onnx_wgpu.ops.cumulative import running
+from onnx_wgpu.ops.cumulative import last_count, running
 from onnx_wgpu.ops.reductions import index_type, widened
 from onnx_wgpu.ops.registry import operator
 
@@ -60,7 +60,7 @@ def non_max_suppression(
     kept, counts = invoke(call, [boxes, keys], ((rows, limit), UINT32), ((rows,), UINT32))
     ends = counts if rows == 1 else running(counts, 0, "add", 0)
     with in_use([kept, ends]):
-        count = ends.narrow(0, rows - 1, 1).item()
+        count = last_count(ends, rows * limit)
     return invoke(ListKept(classes, limit), [kept, ends], ((count, 3), UINT32))[0].astype(dtype)
 
 

@@ -10,7 +10,7 @@ from onnx_wgpu.core.dtypes import BOOL, UINT32, UINT64
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.shapes import ceil_div, normalize_axis
 from onnx_wgpu.kernels.scatter import LastUpdates
-from onnx_wgpu.ops.cumulative import running
+from onnx_wgpu.ops.cumulative import last_count, running
 from onnx_wgpu.ops.gathering import gather
 from onnx_wgpu.ops.positions import strided_positions, take
 from onnx_wgpu.ops.reductions import index_type, refuse_float64
@@ -43,7 +43,7 @@ def unique(
 
     order, groups = (part.reshape([length]) for part in _grouped(_slice_ranks(x, axis)))
     with in_use([x, order, groups]):
-        count = groups.narrow(0, length - 1, 1).item()
+        count = last_count(groups, length)
     (ends,) = invoke(LastUpdates(), [groups - 1], ((count,), UINT32))
     starts = take(ends, coordinates([count], 0) - 1, (), fallback=full((), 0, UINT32))
     firsts, inverse, counts = take(order, starts, ()), _put(groups, order) - 1, ends - starts

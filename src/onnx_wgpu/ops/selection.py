@@ -12,7 +12,7 @@ from onnx_wgpu.core.shapes import contiguous_strides, normalize_axis
 from onnx_wgpu.kernels.scatter import LastUpdates
 from onnx_wgpu.kernels.select import MOST_SELECTED, Select
 from onnx_wgpu.kernels.sort import Sort, key_words, rank_type
-from onnx_wgpu.ops.cumulative import running
+from onnx_wgpu.ops.cumulative import last_count, running
 from onnx_wgpu.ops.gathering import gather
 from onnx_wgpu.ops.joining import concat
 from onnx_wgpu.ops.positions import strided_positions, take
@@ -104,7 +104,7 @@ def _true_positions(mask: Value) -> Value:
     mask = mask.reshape([mask.size])
     counts = running(mask.astype(UINT32), 0, "add", 0)
     with in_use([counts]):
-        count = counts.narrow(0, mask.size - 1, 1).item()
+        count = last_count(counts, mask.size)
     # The others aim just past the end, where nothing is written.
     targets = apply("where", mask, counts - 1, count)
     (numbers,) = invoke(LastUpdates(), [targets], ((count,), UINT32))

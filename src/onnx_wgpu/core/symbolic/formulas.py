@@ -7,7 +7,7 @@ formulas are evaluated before it is known which of them are needed.
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -86,6 +86,31 @@ class Formulas:
             else:
                 append(OPERATIONS[op](values[a], values[b]))
         return values
+
+    def needed(self, slots: Iterable[int], known: Container[int] = ()) -> list[int]:
+        """These slots and all that they are computed from, in order, but for the known ones."""
+        found, pending = set(), list(slots)
+        while pending:
+            if (slot := pending.pop()) not in found and slot not in known:
+                found.add(slot)
+                op, *operands = self.records[slot]
+                pending += () if op in ("number", "symbol") else operands
+        return sorted(found)
+
+    def adopt(
+        self, other: "Formulas", slots: Iterable[int], symbols: Mapping[int, int] = {}
+    ) -> dict[int, int]:
+        """Copies those of the other's formulas, with symbols replaced. Returns their new slots."""
+        moved: dict[int, int] = {}
+        for slot in other.needed(slots):
+            op, a, b = other.records[slot]
+            if op == "number":
+                moved[slot] = self.number(a)
+            elif op == "symbol":
+                moved[slot] = self._record(op, symbols.get(a, a), 0)
+            else:
+                moved[slot] = self._record(op, moved[a], moved[b])
+        return moved
 
     def spelled(self, slot: int, names: Sequence[str], depth: int = 6) -> str:
         op, a, b = self.records[slot]

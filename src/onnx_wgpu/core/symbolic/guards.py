@@ -50,6 +50,8 @@ class Witness:
     is_tuned: bool = False
     formulas: Formulas = field(default_factory=Formulas)
     values: list[Any] = field(default_factory=list)
+    #: Whether formatting a number pins it. It need not where the text is only an error's message.
+    pins_text: bool = True
     _conditions: dict[Polynomial, tuple[Bounds, tuple[str, str]]] = field(default_factory=dict)
 
     def watch(self, function: Callable[..., T], *args: Any) -> T:

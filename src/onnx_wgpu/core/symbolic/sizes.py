@@ -142,10 +142,13 @@ class Symbolic:
         return float(self.pin())
 
     def __repr__(self) -> str:
-        return repr(self.pin())
+        return repr(self._shown())
 
     def __format__(self, spec: str) -> str:
-        return format(self.pin(), spec)
+        return format(self._shown(), spec)
+
+    def _shown(self) -> Any:
+        return self.pin() if (seen := witness.get()).pins_text else seen.value(self.terms)
 
     def __neg__(self) -> Any:
         return self * -1

@@ -7,35 +7,96 @@ export type Data =
   | Int8Array | Int16Array | Int32Array | BigInt64Array
   | Uint8Array | Uint16Array | Uint32Array | BigUint64Array;
 
-export interface Tensor {
+/** WebGPU's own types where your project has them, so that this file needs none. */
+type Global<Name extends string> =
+  typeof globalThis extends Record<Name, { prototype: infer Type }> ? Type : object;
+export type Buffer = Global<"GPUBuffer">;
+export type Device = Global<"GPUDevice">;
+
+export interface Tensor<Held = Data> {
   dtype: string;
   shape: number[];
-  data: Data;
+  /** The shape, under onnxruntime-web's name for it. */
+  dims?: number[];
+  data: Held;
 }
 
-export interface Argument {
+/**
+ * Row-major data. It needs no shape if that is fixed, or follows from the other feeds and its
+ * length. A GPUBuffer is one of `model.device`, with the usage COPY_SRC.
+ */
+export type Feed =
+  | Data | Buffer
+  | { data: Data | Buffer; shape?: readonly number[]; dims?: readonly number[] };
+
+/** In an export with ranges, an axis that varies is its name, or null if it has none. */
+export interface Argument<Axis = number> {
   name: string;
   dtype: string;
-  shape: number[];
+  shape: Axis[];
 }
 
-export interface Model {
+export interface GenerateOptions {
+  /** By default it goes on to the model's end token, or to the end of the context. */
+  maxTokens?: number;
+  /** 0 takes the best token. */
+  temperature?: number;
+  /** Draws from so many best tokens; 0 is all. */
+  topK?: number;
+  /** Draws from the best tokens that together have this share of the odds. */
+  topP?: number;
+  repetitionPenalty?: number;
+  /** The same seed repeats the same tokens on one GPU. */
+  seed?: number;
+  /** The answer ends before the first of these ids. */
+  stop?: number | Iterable<number>;
+  signal?: AbortSignal;
+}
+
+export interface Model<Axis = number> {
   readonly name: string;
-  readonly inputs: Argument[];
-  readonly outputs: Argument[];
-  /** Each feed is row-major data of the exported shape. Do not change it until the run is done. */
-  run(feeds: Record<string, Data | { data: Data; shape?: number[] }>): Promise<Record<string, Tensor>>;
+  readonly inputs: Argument<Axis>[];
+  readonly outputs: Argument<Axis>[];
+  /** The least and the greatest size of each axis that was exported with a range. */
+  readonly sizes: Record<string, [number, number]>;
+  /** For a language model, the most tokens of a prompt and its answer together. */
+  readonly context?: number;
+  readonly device: Device;
+  /** Do not change a feed until the run is done. */
+  run(feeds: Record<string, Feed>, options?: { onDevice?: false }): Promise<Record<string, Tensor>>;
+  /** All outputs, or those that are named, come as new GPUBuffers, which are yours to destroy. */
+  run(feeds: Record<string, Feed>, options: { onDevice: true }): Promise<Record<string, Tensor<Buffer>>>;
+  run(feeds: Record<string, Feed>, options: { onDevice: string[] }): Promise<Record<string, Tensor<Data | Buffer>>>;
+  /** The ids that a language model makes after these. */
+  generate(ids: Iterable<number | bigint>, options?: GenerateOptions): AsyncGenerator<number, void>;
   /** Frees its GPU memory. */
   destroy(): void;
+}
+
+/** In bytes of weights and shaders. */
+export interface Progress {
+  loaded: number;
+  total: number;
+  /** The part that did not come from the cache. */
+  downloaded: number;
 }
 
 export interface Options {
   /** A GPUDevice of your own. By default the model opens one. */
   device?: object;
+  /** The folder that has the weights, if they are not beside plan.json. */
+  weights?: string | URL;
+  onProgress?: (progress: Progress) => void;
+  signal?: AbortSignal;
+  /** Whether files are kept for the next visit. By default they are. */
+  cache?: boolean;
 }
 
-/** Loads the export in the folder at `url`: by default, the one beside this module. */
-export function load(url?: string | URL, options?: Options): Promise<Model>;
+/**
+ * Loads the export in the folder at `url`: by default, the one beside this module. To read the
+ * shapes of an export with ranges, give `number | string | null` for Axis.
+ */
+export function load<Axis = number>(url?: string | URL, options?: Options): Promise<Model<Axis>>;
 
 /** The typed array that holds a tensor of this type. */
 export function arrayTypeOf(dtype: string): new (buffer: ArrayBuffer) => Data;

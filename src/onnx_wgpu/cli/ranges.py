@@ -1,0 +1,113 @@
+"""The arguments of `export` that say how a page's feeds may vary: ranges of sizes, and --fix."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from math import isqrt
+from pathlib import Path
+
+import numpy as np
+
+from onnx_wgpu.bench.feeds import axes_of, free_axes, read_feeds, terms
+from onnx_wgpu.core.dtypes import FLOAT32, Array
+from onnx_wgpu.core.errors import InvalidArgumentError
+from onnx_wgpu.core.shapes import MAX_ELEMENTS, Shape
+from onnx_wgpu.export.capture import Variation
+from onnx_wgpu.graph.signature import NodeArg, check_names
+
+_RANGE = re.compile(r"(\d{1,11})\.\.(\d{1,11})")
+
+
+def read_ranges(inputs: Sequence[NodeArg], sizes: Sequence[str]) -> dict[str, range]:
+    """By axis, from AXIS=LOW..HIGH and INPUT=NxLOW..HIGH."""
+    named, ranges = free_axes(inputs), {}
+    for text in sizes:
+        name, _, spelled = text.rpartition("=")
+        parts = spelled.split("x")
+        for position, part in enumerate(parts):
+            if ".." in part:
+                own = name if name in named and len(parts) == 1 else f"{name}.{position}"
+                ranges[named.get(own, own)] = _range(text, part)
+    return ranges
+
+
+def _range(text: str, part: str) -> range:
+    ends = _RANGE.fullmatch(part)
+    if not ends or not int(ends[1]) <= int(ends[2]) <= MAX_ELEMENTS:
+        raise InvalidArgumentError(
+            f"--size {text!r} is not like length=1..512, with the least first"
+        )
+    return range(int(ends[1]), int(ends[2]) + 1)
+
+
+def sample_sizes(sizes: Sequence[str]) -> Iterator[list[str]]:
+    """The same arguments with one size of each range: its middle, and if that fails its ends."""
+    yield [_RANGE.sub(lambda ends: str(isqrt(int(ends[1]) * int(ends[2]))), text) for text in sizes]
+    if any(map(_RANGE.search, sizes)):
+        yield [_RANGE.sub(r"\2", text) for text in sizes]
+        yield [_RANGE.sub(r"\1", text) for text in sizes]
+
+
+def read_fixed(inputs: Sequence[NodeArg], arguments: Sequence[str]) -> dict[str, Array]:
+    """Each is NAME=VALUE, where the value is JSON or a .npy file."""
+    declared, fixed = {arg.name: arg for arg in inputs}, {}
+    for text in arguments:
+        name, _, value = text.partition("=")
+        check_names("input", [name], list(declared))
+        if Path(value).suffix.lower() == ".npy":
+            fixed |= read_feeds([text], inputs)
+            continue
+        dtype = declared[name].element_type or FLOAT32
+        try:
+            given = np.array(json.loads(value))
+            fixed[name] = np.array(given.tolist(), dtype.numpy)
+            if given.dtype.kind not in "biuf" or not (
+                dtype.is_float or (fixed[name] == given).all()
+            ):
+                raise ValueError
+        except (ValueError, TypeError, OverflowError):
+            raise InvalidArgumentError(
+                f"--fix {text!r}: give {dtype} numbers, as in 16000, true or [1, 2], or a .npy file"
+            ) from None
+    return fixed
+
+
+def variation(
+    inputs: Sequence[NodeArg],
+    feeds: Mapping[str, Array],
+    ranges: Mapping[str, range],
+    fixed: Sequence[str],
+) -> Variation:
+    """An axis that has no range keeps the sample's size."""
+    shapes = {arg.name: _named(arg, feeds[arg.name].shape) for arg in inputs}
+    sizes = {axis: size for shape in shapes.values() for axis, size in shape}
+    if unknown := [axis for axis in ranges if axis not in sizes]:
+        raise InvalidArgumentError(f"--size gives a range to {unknown[0]}, whose size is fixed")
+    every = dict(ranges)
+    for axis, size in sizes.items():
+        if (
+            isinstance(axis, str)
+            and axis not in ranges
+            and not ranges.keys().isdisjoint(terms(axis))
+        ):
+            every[axis] = _sum(axis, ranges, sizes)
+        if axis in every and size not in every[axis]:
+            raise InvalidArgumentError(f"the given input has {axis}={size}, which is out of range")
+    axes = {
+        name: tuple(axis if axis in every else size for axis, size in shape)
+        for name, shape in shapes.items()
+    }
+    return Variation(every, axes, fixed)
+
+
+def _named(arg: NodeArg, shape: Shape) -> list[tuple[int | str, int]]:
+    names = axes_of(arg) if arg.rank is not None else [f"{arg.name}.{i}" for i in range(len(shape))]
+    return list(zip(names, shape, strict=False))
+
+
+def _sum(axis: str, ranges: Mapping[str, range], sizes: Mapping[int | str, int]) -> range:
+    rest = sizes[axis] - sum(sizes[term] for term in terms(axis) if term in ranges)
+    low, high = (
+        sum(ranges[term][end] for term in terms(axis) if term in ranges) for end in (0, -1)
+    )
+    return range(rest + low, rest + high + 1)

@@ -1,0 +1,112 @@
+"""Plans a language model for a browser: its step, and the ways to pick a token."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from onnx_wgpu.compiler.value import Value
+from onnx_wgpu.core.capabilities import Capabilities
+from onnx_wgpu.core.dtypes import BOOL, FLOAT32, INT32, UINT64
+from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
+from onnx_wgpu.core.plan import Constant
+from onnx_wgpu.export.capture import Capture
+from onnx_wgpu.export.exploring import Explored, Feed, explore
+from onnx_wgpu.kernels.select import MOST_SELECTED
+from onnx_wgpu.language.config import beside
+from onnx_wgpu.language.decoder import FIRST_CAPACITY, step
+from onnx_wgpu.language.model import LanguageModel, parts_of
+from onnx_wgpu.language.sampling import Recipe, pick
+from onnx_wgpu.language.sources import find_model
+from onnx_wgpu.language.wiring import Wiring
+from onnx_wgpu.ops.caches import POSITIONS
+
+#: Unless it is asked for. Each doubling adds shaders, and a visitor's GPU has little memory.
+USUAL_CONTEXT = 4096
+#: A prompt runs in pieces of this many tokens, each of which is one submit on a laptop's GPU.
+PIECE_TOKENS = 128
+#: What the test page continues, and for how many tokens.
+SAMPLE_PROMPT, SAMPLE_TOKENS = [1, 15, 7], 4
+TOKENIZER_FILES = "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"
+
+
+def capture_language_model(
+    source: str, file: str | None, context: int | None, capabilities: Capabilities
+) -> Capture:
+    path = find_model(source, file)
+    model = LanguageModel(path, context=context)
+    wiring, config, defaults, most = parts_of(model)
+    context = context or min(most, USUAL_CONTEXT)
+    ranges = {
+        "tokens": range(1, min(PIECE_TOKENS, context) + 1),
+        "capacity": range(min(FIRST_CAPACITY, context), context + 1),
+    }
+    feeds = [Feed("ids", INT32, (1, "tokens")), Feed("start", INT32, ())]
+    feeds += [Feed(x.past, x.dtype, (1, x.heads, "capacity", x.size)) for x in wiring.caches]
+    prompt = SAMPLE_PROMPT[: context - 1]
+    count = min(SAMPLE_TOKENS, context - len(prompt))
+    tokens = list(model.generate(prompt, max_tokens=count, temperature=0))
+
+    steps = explore(partial(_step, wiring), feeds, ranges, capabilities)
+    for note in steps.notes:
+        raise UnsupportedError(f"{note}; export it with a smaller --context")
+    logits = _logits(steps)
+    language = {
+        "context": context,
+        "vocabulary": config.vocabulary,
+        "logits": logits.axes[1],
+        "ends": [config.ends] if isinstance(config.ends, int) else config.ends or [],
+        "samples": bool(config.samples),
+        "defaults": {
+            "temperature": defaults.temperature,
+            "topK": defaults.top_k,
+            "topP": defaults.top_p,
+            "repetitionPenalty": defaults.repetition_penalty,
+        },
+        "pieceTokens": ranges["tokens"][-1],
+        "firstCapacity": ranges["capacity"][0],
+        "few": MOST_SELECTED,
+        "caches": [
+            {"dtype": x.dtype.name, "heads": x.heads, "size": x.size} for x in wiring.caches
+        ],
+    }
+    return Capture(
+        Path(source).absolute().name,
+        {"step": steps, **_samplers(logits, capabilities)},
+        {"sizes": {}, "inputs": [], "outputs": [], "language": language},
+        {"prompt": np.array(prompt, np.int32)},
+        {"tokens": np.array(tokens, np.int32)},
+        list(filter(None, (beside(path, name) for name in TOKENIZER_FILES))),
+    )
+
+
+def _step(wiring: Wiring, ids: Value, start: Value, *buffers: Value) -> list[Value]:
+    if not wiring.takes_whole_buffers:
+        start = Value((), INT32, Constant(start.read(), INT32))
+        if not 0 <= start.item() <= buffers[0].shape[POSITIONS] - ids.shape[1]:
+            raise InvalidArgumentError("the tokens do not fit in the cache")
+    return step(wiring, ids, start, *buffers)
+
+
+def _logits(steps: Explored) -> Feed:
+    """Some models have more of them than their vocabulary."""
+    last = next(stage for stage in steps.first.all_stages() if stage.then is None)
+    shape, dtype, _ = last.results[0]
+    return Feed("logits", dtype, (1, last.schedule.formulas.records[shape[1]][1]))
+
+
+def _samplers(logits: Feed, capabilities: Capabilities) -> dict[str, Explored]:
+    """Each takes any penalty, and those with candidates any top_k up to that and any top_p."""
+    width = int(logits.axes[1])
+    feeds = [logits, Feed("controls", FLOAT32, (4,)), Feed("seen", BOOL, (width,))]
+    feeds.append(Feed("key", UINT64, ()))
+    recipes = {
+        "best": Recipe(True, False, 0, False),
+        "any": Recipe(True, True, 0, False),
+        "few": Recipe(True, True, min(MOST_SELECTED, width), True, trims=True),
+        "many": Recipe(True, True, width, True, trims=True),
+    }
+    return {
+        name: explore(partial(pick, recipe), feeds, {}, capabilities)
+        for name, recipe in recipes.items()
+    }

@@ -1,0 +1,135 @@
+// Generates with a language model. Its cache stays on the GPU, and one id comes back for each token.
+
+import { quoted } from "./feeds.js";
+import { createBuffer } from "./runner.js";
+import { bytesOf } from "./tensors.js";
+
+const isCount = (n) => Number.isSafeInteger(n) && n >= 0;
+const SETTINGS = {
+  maxTokens: [isCount, "a whole number"],
+  temperature: [(n) => n >= 0 && n <= 1e6, "0 or more"],
+  topK: [isCount, "a whole number"],
+  topP: [(n) => n > 0 && n <= 1, "above 0 and at most 1"],
+  repetitionPenalty: [(n) => n >= 1e-6 && n <= 1e6, "above 0"],
+  seed: [isCount, "a whole number"],
+};
+// Below this the best token is taken, as a draw all but surely would.
+const LEAST_TEMPERATURE = 1e-6;
+const idsOf = (ids) => Array.from(ids ?? [], (id) => (typeof id === "bigint" ? Number(id) : id));
+const int32 = (shape, numbers) => ({ dtype: "int32", shape, data: Int32Array.from(numbers) });
+
+export class Decoder {
+  #runner;
+  #model;
+  #caches = [];
+  #capacity = 0;
+  // The tokens whose keys and values the caches hold, and the logits after the last of them.
+  #held = [];
+  #logits;
+
+  constructor(runner, model) {
+    this.#runner = runner;
+    this.#model = model;
+  }
+
+  generate(ids, { stop, signal, ...given }, turn) {
+    const { context, vocabulary, defaults, samples, ends } = this.#model, tokens = idsOf(ids);
+    if (typeof ids === "string" || !tokens.length) throw new TypeError("the prompt must be a list of ids, and not empty");
+    const bad = tokens.findIndex((id) => !isCount(id) || id >= vocabulary);
+    if (bad >= 0) throw new RangeError(`the id ${tokens[bad]} is not among ${vocabulary}`);
+    if (tokens.length >= context) {
+      throw new RangeError(`the prompt has ${tokens.length} tokens, which leaves no room in a context of ${context}`);
+    }
+    const settings = { ...defaults, maxTokens: context, seed: Math.floor(Math.random() * 2 ** 53) };
+    if (!samples && (given.topK ?? given.topP) !== undefined) settings.temperature = 1;
+    for (const [name, value] of Object.entries(given)) {
+      if (!Object.hasOwn(SETTINGS, name)) throw new TypeError(`generate has no option ${quoted(name)}`);
+      const [isValid, wanted] = SETTINGS[name];
+      if (value === undefined) continue;
+      if (typeof value !== "number" || !isValid(value)) throw new RangeError(`${name} must be ${wanted}, not ${value}`);
+      settings[name] = value;
+    }
+    const stops = [...ends, ...idsOf(typeof stop === "object" ? stop : [stop ?? -1])];
+    if (!stops.every(Number.isInteger)) throw new TypeError("stop takes ids");
+    return this.#tokens(tokens, settings, stops, signal, turn);
+  }
+
+  release() {
+    for (const { data } of this.#caches.splice(0)) data.destroy();
+    this.#capacity = 0;
+    this.#held = [];
+  }
+
+  // It keeps no state but its own tokens, so it may be dropped, or take turns with others.
+  async *#tokens(tokens, settings, stops, signal, turn) {
+    const { logits: width, few, context } = this.#model, { temperature, topK, topP, repetitionPenalty } = settings;
+    const kept = topK || width, end = Math.min(context, tokens.length + settings.maxTokens);
+    const sampler = temperature < LEAST_TEMPERATURE || kept === 1 ? "best"
+      : kept <= few ? "few" : kept < width || topP < 1 ? "many" : "any";
+    // A running sum may round to above 1.
+    const controls = Float32Array.of(repetitionPenalty, temperature, topP < 1 ? topP : 2, kept);
+    const seen = new Uint8Array(width), key = BigUint64Array.of(BigInt(settings.seed) * 0x9e3779b97f4a7c15n);
+    const inputs = [
+      { dtype: "float32", shape: [4], data: controls },
+      { dtype: "bool", shape: [width], data: seen },
+      { dtype: "uint64", shape: [], data: key },
+    ];
+    for (const id of tokens) seen[id] = 1;
+    for (; tokens.length < end; key[0]++) {
+      const id = await turn(() => this.#next(tokens, sampler, inputs, tokens.length + 1 < end, signal));
+      if (stops.includes(id)) return;
+      tokens.push(id);
+      seen[id] = 1;
+      yield id;
+    }
+  }
+
+  async #next(tokens, sampler, inputs, goesOn, signal) {
+    const runner = this.#runner;
+    signal?.throwIfAborted();
+    await this.#catchUp(tokens, signal);
+    const [token] = await runner.run(sampler, [this.#logits, ...inputs]);
+    // The token's own step is queued while it is read. If it is not wanted, that harms nothing.
+    const isAhead = goesOn && tokens.length < this.#capacity;
+    const [[[id]]] = await Promise.all([runner.download([token]), isAhead && this.#step(token)]);
+    if (isAhead) this.#held.push(id);
+    return id;
+  }
+
+  async #catchUp(tokens, signal) {
+    const held = this.#held, { pieceTokens } = this.#model;
+    let same = 0;
+    while (same < tokens.length && held[same] === tokens[same]) same++;
+    if (same === tokens.length && same === held.length) return;
+    held.length = Math.min(same, tokens.length - 1);
+    if (tokens.length > this.#capacity) this.#reserve(tokens.length);
+    while (held.length < tokens.length) {
+      const piece = tokens.slice(held.length, held.length + pieceTokens);
+      await this.#step(int32([1, piece.length], piece));
+      held.push(...piece);
+      if (held.length === tokens.length) return;
+      await this.#runner.device.queue.onSubmittedWorkDone();
+      signal?.throwIfAborted();
+    }
+  }
+
+  async #step(ids) {
+    [this.#logits] = await this.#runner.run("step", [ids, int32([], [this.#held.length]), ...this.#caches]);
+  }
+
+  #reserve(length) {
+    const { caches, firstCapacity, context } = this.#model, runner = this.#runner;
+    const capacity = Math.min(Math.max(2 ** Math.ceil(Math.log2(length)), firstCapacity), context);
+    const old = this.#caches;
+    this.#caches = runner.submit((encoder) => caches.map(({ dtype, heads, size }, i) => {
+      const shape = [1, heads, capacity, size], bytes = bytesOf({ dtype, shape });
+      const data = createBuffer(runner.device, bytes), each = old[i] && bytesOf(old[i]) / heads;
+      for (let head = 0; each && head < heads; head++) {
+        encoder.copyBufferToBuffer(old[i].data, head * each, data, (head * bytes) / heads, each);
+      }
+      return { dtype, shape, data };
+    }));
+    for (const { data } of old) data.destroy();
+    this.#capacity = capacity;
+  }
+}

@@ -1,0 +1,51 @@
+// Picks the stage, and each step's alternative, for a run's sizes. It needs no device.
+
+const floorDivide = (a, b) => (b ? Math.floor(a / b) : 0);
+const OPERATIONS = {
+  "+": (a, b) => a + b,
+  "-": (a, b) => a - b,
+  "*": (a, b) => a * b,
+  "/": (a, b) => a / b,
+  "//": floorDivide,
+  "%": (a, b) => (b ? a - b * floorDivide(a, b) : 0),
+  "<": (a, b) => +(a < b),
+  "==": (a, b) => +(a === b),
+  min: Math.min, max: Math.max, pow: Math.pow, sqrt: Math.sqrt,
+  floor: Math.floor, ceil: Math.ceil, float32: Math.fround,
+  round: (a) => (Math.abs(a % 1) === 0.5 ? 2 * Math.round(a / 2) : Math.round(a)),
+  float32_bits: (a) => new Uint32Array(Float32Array.of(a).buffer)[0],
+  integer: (a) => (Math.abs(a) < 2 ** 63 ? Math.trunc(a) : 0),
+};
+
+export function evaluate(formulas, symbols) {
+  const values = new Float64Array(formulas.length);
+  for (let slot = 0; slot < values.length; slot++) {
+    const record = formulas[slot], op = record[0], a = record[1];
+    values[slot] = op === "number" ? a : op === "symbol" ? symbols[a] : OPERATIONS[op](values[a], values[record[2]]);
+  }
+  return values;
+}
+
+const holds = (guards, values) =>
+  guards.every(([slot, low, high]) => values[slot] >= (low ?? -Infinity) && values[slot] <= (high ?? Infinity));
+const unforeseen = (what) => new RangeError(`${what} was not exported for these sizes or values`);
+
+export function stageFor(rivals, symbols) {
+  const stage = rivals.find(({ when }) => holds(when.guards, evaluate(when.formulas, symbols)));
+  if (!stage) throw unforeseen("the model");
+  if (stage.refusal) throw new RangeError(`the model fails on such feeds, as in: ${stage.refusal}`);
+  return stage;
+}
+
+export function alternativesFor({ choices, steps }, values) {
+  const chosen = choices.map((alternatives) => alternatives.find(({ guards }) => holds(guards, values)));
+  const lacking = steps.find(({ choice }) => !chosen[choice]);
+  if (lacking) throw unforeseen(lacking.node);
+  return chosen;
+}
+
+export function failureText(node, [template, ...slots], values) {
+  // Format 1 has whole messages, and no nodes.
+  if (node === undefined) return template;
+  return `${node}: ${template.replaceAll("{}", () => values[slots.shift()])}`;
+}
