@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Extra arguments, as in: make bench ARGS="--op ReduceL2 --json results.json"
 ARGS ?=
 
-.PHONY: bench test test-browser test-minilm test-sizes test-models test-ray lint module wheel vulkan
+.PHONY: bench test test-browser test-minilm test-sizes test-models test-ray lint module wheel vulkan chromium
 
 bench: $(VENV)/.installed vulkan
 	$(BIN)/onnx-wgpu bench $(ARGS)
@@ -22,7 +22,7 @@ test-sizes: $(VENV)/.with-examples lavapipe
 	GALLIVM_PERF= $(ON_LAVAPIPE) $(BIN)/pytest tests/models/test_new_sizes.py -n 2 \
 	  -k "minilm or whisper-vad" $(ARGS)
 
-test-models: $(VENV)/.with-examples $(VENV)/.with-export-models vulkan
+test-models: $(VENV)/.with-examples $(VENV)/.with-export-models $(VENV)/.with-browser vulkan chromium
 	$(BIN)/pytest tests/models $(ARGS)
 
 # Real applications, unedited. Those that need PyTorch have "torch" in their tests' names.
@@ -38,9 +38,12 @@ build/clients/.installed: tests/clients/requirements.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-deps --no-compile --target $(@D) --requirement $<
 	touch $@
 
-test-browser: $(VENV)/.with-browser vulkan
-	@command -v chromium >/dev/null || sh scripts/apt-install.sh chromium
+test-browser: $(VENV)/.with-browser vulkan chromium
 	$(BIN)/pytest tests/browser $(ARGS)
+
+# With npm, for the example pages' tokenizer.
+chromium:
+	@command -v chromium >/dev/null && command -v npm >/dev/null || sh scripts/apt-install.sh chromium npm
 
 test-ray: $(VENV)/.with-examples $(VENV)/.with-ray vulkan
 	$(BIN)/pytest tests/cluster $(ARGS)

@@ -12,7 +12,9 @@ ESBUILD = "esbuild@0.28.2"
 def banner():
     sources = "".join(path.read_text("utf-8") for path in sorted(WEB.glob("source/*.js")))
     digest = hashlib.sha256(sources.encode()).hexdigest()[:16]
-    return f"// Runs an export of onnx-wgpu; see model.d.ts. Apache-2.0. Built from source {digest}."
+    return (
+        f"// Runs an export of onnx-wgpu; see model.d.ts. Apache-2.0. Built from source {digest}."
+    )
 
 
 if __name__ == "__main__":

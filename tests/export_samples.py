@@ -10,6 +10,18 @@ from onnx_wgpu.cli import app
 
 AWKWARD_NAME = '</script><img src=x onerror="document.title=1"> */ \n fn main() ${x}'
 
+#: Its two sides must be even, since it adds what it has halved and doubled again.
+HOURGLASS = """g (float[batch, 2, height, width] x) => (float[batch, 2, height, width] y)
+    <float[2, 2, 1, 1] w = {1, -2, 3, 0.5}, float[4] twice = {1, 1, 2, 2}> {
+    small = Conv<strides = [2, 2]>(x, w)  large = Resize(small, "", twice)
+    sum = Add(large, x)  y = Softmax(sum) }"""
+#: A branch on a feed, then a count that depends on data, then a branch on that count.
+BRANCHES = """g (float[n] x, int64 mode) => (float[found] y) <int64 one = {1}, float zero = {0}> {
+    is_one = Equal(mode, one)
+    signed = If(is_one) <then_branch = a () => (float[n] z) { z = Neg(x) },
+                         else_branch = b () => (float[n] z) { z = Relu(x) }>
+    keep = Greater(signed, zero)  y = Compress(signed, keep) }"""
+
 
 def export(*arguments):
     app(["export", *map(str, arguments)], standalone_mode=False)
@@ -31,6 +43,15 @@ def write_model(folder, nodes, inputs, outputs, weights=None):
     graph = helper.make_graph(nodes, "sample", inputs, outputs, initializers)
     onnx.save(
         helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]), folder / "m.onnx"
+    )
+    return folder / "m.onnx"
+
+
+def write_text_model(folder, text):
+    """From ONNX's own notation."""
+    onnx.save(
+        onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {text}'),
+        folder / "m.onnx",
     )
     return folder / "m.onnx"
 

@@ -4,8 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from export_samples import AWKWARD_NAME, export, tensor, write_case, write_lookup
-
-import onnx_wgpu as ow
+from in_a_page import verdict
 
 REPEATS = tensor("int64", 2, data={"kind": "values", "values": [3, 2]})
 SCALES = tensor("float32", 33, dist="uniform", scale=0.01, offset=0.02)
@@ -36,12 +35,6 @@ RUN = """async (source) => {
 }"""
 
 
-def verdict(page, url):
-    page.goto(url)
-    status = page.wait_for_selector("#status[data-state]")
-    return status.get_attribute("data-state"), status.inner_text()
-
-
 @pytest.fixture
 def lookup(tmp_path, site):
     export(write_lookup(tmp_path), "-o", tmp_path / "out", "--size", "count=2")
@@ -55,49 +48,32 @@ def test_core_operators_give_what_python_gives(page, site, tmp_path, op, flags):
     export(write_case(tmp_path, op, inputs, output, **attrs), "-o", tmp_path / "out", *flags)
     state, text = verdict(page, f"{site}/out/")
     assert state == "passed", text
-    assert "ms a run" in page.inner_text("#time")
-
-
-def test_minilm_gives_what_python_gives_on_new_feeds(page, site, tmp_path):
-    from huggingface_hub import hf_hub_download
-
-    path = shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), tmp_path)
-    sizes = ["--size", "batch_size=1", "--size", "sequence_length=6"]
-    export(path, "-o", tmp_path / "out", *sizes)
-    state, text = verdict(page, f"{site}/out/")
-    assert state == "passed", text
-
-    feeds = {
-        "input_ids": [101, 7592, 2088, 999, 102, 0],
-        "attention_mask": [1, 1, 1, 1, 1, 0],
-        "token_type_ids": [0] * 6,
-    }
-    spelled = ", ".join(f"{name}: BigInt64Array.from({ids}, BigInt)" for name, ids in feeds.items())
-    (got,) = page.evaluate(RUN, f"[{{{spelled}}}]")
-    (want,) = ow.InferenceSession(path).run(None, {name: [ids] for name, ids in feeds.items()})
-    np.testing.assert_allclose(got, want.reshape(-1), atol=1e-4 * np.abs(want).max())
+    page.wait_for_selector("#time:has-text('ms a run')")
 
 
 def test_wrong_feeds_are_named_and_the_model_goes_on(page, lookup):
     verdict(page, lookup)
     feeds = """[{}, {ids: [0, 1]}, {ids: new BigInt64Array(3)}, {ids: new BigInt64Array(2), z: 1},
-        {ids: {data: new BigInt64Array(2), shape: [1, 2]}}, {ids: BigInt64Array.of(0n, 4n)},
+        {ids: {data: new BigInt64Array(2), shape: [1, 2]}},
+        {ids: {data: new BigInt64Array(2), dims: [2, 1]}}, {ids: BigInt64Array.of(0n, 4n)},
         {ids: BigInt64Array.of(-1n, 1n)}]"""
     *messages, rows = page.evaluate(RUN, feeds)
-    parts = ['for "ids"', "BigInt64Array", "2 values", 'no input "z"', "not [1,2]", "lookup"]
+    parts = ['for "ids"', "BigInt64Array", "2 values", 'no input "z"', "not [1,2]"]
+    parts += ["not [2,1]", "lookup"]
     for message, part in zip(messages, parts, strict=True):
         assert part in message
     assert rows == [18, 20, 22, 6, 8, 10]
 
 
 def test_a_wrong_result_is_shown_as_wrong(page, lookup, tmp_path):
-    (tmp_path / "out/weights.bin").write_bytes(np.ones(16, np.float32).tobytes())
+    sample = tmp_path / "out/sample.bin"
+    sample.write_bytes(sample.read_bytes()[:32] + np.ones(8, np.float32).tobytes())
     assert verdict(page, lookup) == ("failed", "The outputs differ from those recorded in Python.")
 
 
-@pytest.mark.parametrize("file", ["plan.json", "weights.bin", "sample.bin", "model.js"])
+@pytest.mark.parametrize("file", ["plan.json", "weights-", "shaders-", "sample.bin", "model.js"])
 def test_a_missing_file_is_named(page, lookup, tmp_path, file):
-    (tmp_path / "out" / file).unlink()
+    next(tmp_path.glob(f"out/{file}*")).unlink()
     state, text = verdict(page, lookup)
     assert state == "failed"
     assert file in text
@@ -121,8 +97,19 @@ def test_names_stay_text(page, site, tmp_path):
     assert page.locator("img").count() == 0
 
 
-def test_an_export_of_format_1_still_runs(page, lookup, tmp_path):
+@pytest.mark.parametrize("stored", ["export-1", "export-2"])
+def test_a_stored_export_still_runs(page, lookup, tmp_path, stored):
     shutil.copytree(
-        Path(__file__).parents[1] / "data/export-1", tmp_path / "out", dirs_exist_ok=True
+        Path(__file__).parents[1] / "data" / stored, tmp_path / "out", dirs_exist_ok=True
     )
     assert verdict(page, lookup)[0] == "passed"
+    feeds = "[{ids: BigInt64Array.of(0n, 4n, 1n)}, {ids: BigInt64Array.of(3n, 0n, 0n)}]"
+    message, rows = page.evaluate(RUN, feeds)
+    assert message == "Gather 'lookup ids': an index is out of range for an axis of size 4"
+    assert rows == [18, 20, 22, 0, 2, 4, 0, 2, 4]
+
+
+def test_the_page_stops_loading_once_it_has_results(page, lookup):
+    page.goto(lookup)
+    first_row = page.wait_for_function("document.querySelector('td') && document.body.innerText")
+    assert "Loading" not in first_row.json_value()

@@ -4,7 +4,7 @@ import re
 
 from variants import every_shader
 
-from onnx_wgpu.export.folder import browser_source
+from onnx_wgpu.export.shaders import browser_source
 
 # Validation finds what is not uniform. Only building a pipeline checks the limits.
 COMPILE = """async (shaders) => {
@@ -41,5 +41,5 @@ def test_every_variant_of_every_pattern_compiles(page, site):
         footprints.add(footprint)
         assert len(shader.writable) <= 8
     print(f"{len(sent)} shaders, {len(footprints)} pipelines")
-    page.goto(site)
+    page.goto(str(site))
     assert sorted(set(page.evaluate(COMPILE, sent))) == []

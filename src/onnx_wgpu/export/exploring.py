@@ -144,8 +144,10 @@ class _Explorer:
         self._stages += 1
         if rivals < MAX_RIVALS and self._stages <= MAX_STAGES:
             return
-        reasons = [stage.objection(point) for stage in found.stages]
-        cause = max(reasons)[1] if reasons else "its branches and loops depend on too much data"
+        cause = "too many of its branches, counts or trips depend on data"
+        if rivals == MAX_RIVALS and found.stages:
+            reasons = [stage.objection(point) for stage in reversed(found.stages)]
+            cause = max(reasons, key=lambda reason: reason[0])[1]
         raise UnsupportedError(
             f"the model takes too many traces to be exported ({cause}); "
             "narrow a range, or make an input constant with --fix"

@@ -1,4 +1,4 @@
-// A plan of format 1 is one stage whose formulas are all numbers.
+// A plan of format 1 is one stage whose formulas are all numbers. It keeps its `failures`.
 
 export function fromFormat1(plan) {
   const formulas = [], weights = [];
@@ -8,16 +8,13 @@ export function fromFormat1(plan) {
     if (register >= 0) return { register };
     return isWeight ? { weight: weights.push(bytes) - 1 } : { result: slots([bytes]) };
   });
-  const choices = plan.dispatches.map(({ shader, bindings, parameters, grid }) => {
-    const canFail = bindings.at(-1)[0] === plan.status;
-    return [{ guards: [], scratch: [], dispatches: [{
+  const choices = plan.dispatches.map(({ shader, bindings, parameters, grid }) =>
+    [{ guards: [], scratch: [], dispatches: [{
       shader,
       bindings: bindings.map(([number, offset], i) => [number === plan.status ? -1 : i, offset]),
-      parameters: slots(canFail ? parameters.slice(0, -1) : parameters),
+      parameters: slots(parameters),
       grid: slots(grid),
-      failure: canFail && [plan.failures[parameters.at(-1)]],
-    }] }];
-  });
+    }] }]);
   const steps = plan.dispatches.map(({ bindings }, choice) => ({ choice, buffers: bindings.map(([n]) => n) }));
   const results = plan.outputs.map((output) => ({ ...output, shape: slots(output.shape) }));
   return {

@@ -45,7 +45,7 @@ function addressOf(url) {
 }
 
 async function readPlan(url, signal) {
-  const plan = await (await get(url, { signal, cache: "no-cache" })).json().catch(() => {
+  const plan = await (await get(url, { signal, cache: "no-store" })).json().catch(() => {
     signal.throwIfAborted();
     throw new Error(`${url} is not valid JSON`);
   });

@@ -71,8 +71,8 @@ export class Runner {
 
   // Typed arrays of the tensors. It queues its copies before it first waits.
   async download(tensors) {
-    const failures = this.#failures.splice(0);
-    const status = failures.length ? [{ dtype: "uint32", shape: [], data: this.#own("status", 4) }] : [];
+    const failures = this.#failures.splice(0), format1 = this.#plan.failures;
+    const status = failures.length || format1 ? [{ dtype: "uint32", shape: [], data: this.#own("status", 4) }] : [];
     const wanted = [...tensors, ...status];
     const staged = this.submit((encoder) => {
       const copies = wanted.map((tensor, i) => isOnDevice(tensor.data) &&
@@ -92,7 +92,7 @@ export class Runner {
     const error = (await reports).findLast(Boolean) ?? mapped.find(({ reason }) => reason)?.reason;
     if (error) throw new Error(`WebGPU failed: ${error.message}`);
     const arrays = mapped.map(({ value }) => value), [code] = status.length ? arrays.pop() : [];
-    if (code) throw new RangeError(failureText(...failures[code - 1]));
+    if (code) throw new RangeError(format1?.[code] ?? failureText(...failures[code - 1]));
     return arrays;
   }
 

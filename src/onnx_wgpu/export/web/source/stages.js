@@ -44,8 +44,5 @@ export function alternativesFor({ choices, steps }, values) {
   return chosen;
 }
 
-export function failureText(node, [template, ...slots], values) {
-  // Format 1 has whole messages, and no nodes.
-  if (node === undefined) return template;
-  return `${node}: ${template.replaceAll("{}", () => values[slots.shift()])}`;
-}
+export const failureText = (node, [template, ...slots], values) =>
+  `${node}: ${template.replaceAll("{}", () => values[slots.shift()])}`;

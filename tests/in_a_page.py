@@ -1,0 +1,78 @@
+"""Fixtures for a browser, and calls of an exported model in its page."""
+
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from chromium import Site, launched
+
+LOAD = """async (folder) => {
+  window.api = await import(`${folder}model.js`);
+  window.model = await api.load(folder);
+}"""
+RUN = """async (feeds) => {
+  for (const feed of Object.values(feeds)) {
+    const convert = /int64/.test(feed.dtype) ? BigInt : Number;
+    feed.data = api.arrayTypeOf(feed.dtype).from(feed.data, convert);
+  }
+  return Object.values(await model.run(feeds))
+    .map(({ data, shape }) => [Array.from(data, Number), shape]);
+}"""
+GENERATE = "([ids, options]) => Array.fromAsync(model.generate(ids, options))"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with launched() as opened:
+        yield opened
+
+
+@contextmanager
+def new_page(browser):
+    with browser.new_page() as opened:
+        opened.set_default_timeout(600_000)
+        yield opened
+
+
+@pytest.fixture
+def page(browser):
+    with new_page(browser) as opened:
+        yield opened
+
+
+@pytest.fixture
+def site(tmp_path):
+    """Serves `tmp_path`."""
+    with Site(tmp_path) as server:
+        yield server
+
+
+def verdict(page, url):
+    """What an export's test page says."""
+    page.goto(url)
+    status = page.wait_for_selector("#status[data-state]")
+    return status.get_attribute("data-state"), status.inner_text()
+
+
+def load(page, site, folder="out"):
+    """Leaves the module in `api`, and the model in `model`."""
+    page.goto(str(site))
+    page.evaluate(LOAD, f"/{folder}/")
+
+
+def run(page, feeds):
+    sent = {
+        name: {"dtype": x.dtype.name, "shape": x.shape, "data": x.reshape(-1).tolist()}
+        for name, x in feeds.items()
+    }
+    return [np.reshape(data, shape) for data, shape in page.evaluate(RUN, sent)]
+
+
+def generate(page, ids, **options):
+    return page.evaluate(GENERATE, [ids, options])
+
+
+def assert_matches(page, session, feeds):
+    for got, want in zip(run(page, feeds), session.run(None, feeds), strict=True):
+        assert got.shape == want.shape
+        np.testing.assert_allclose(got, want, atol=1e-4 * np.abs(want).max(initial=0), rtol=0)

@@ -1,0 +1,1 @@
+from in_a_page import browser, page, site  # noqa: F401
