@@ -1,10 +1,14 @@
 """Fixtures for a browser, and calls of an exported model in its page."""
 
+from base64 import b64decode, b64encode
 from contextlib import contextmanager
+from math import prod
 
 import numpy as np
 import pytest
 from chromium import Site, launched
+
+from onnx_wgpu.core.dtypes import as_dtype, pack, unpack
 
 LOAD = """async (folder) => {
   window.api = await import(`${folder}model.js`);
@@ -12,11 +16,10 @@ LOAD = """async (folder) => {
 }"""
 RUN = """async (feeds) => {
   for (const feed of Object.values(feeds)) {
-    const convert = /int64/.test(feed.dtype) ? BigInt : Number;
-    feed.data = api.arrayTypeOf(feed.dtype).from(feed.data, convert);
+    feed.data = new (api.arrayTypeOf(feed.dtype))(Uint8Array.fromBase64(feed.data).buffer);
   }
   return Object.values(await model.run(feeds))
-    .map(({ data, shape }) => [Array.from(data, Number), shape]);
+    .map(({ data, dtype, shape }) => [new Uint8Array(data.buffer).toBase64(), dtype, shape]);
 }"""
 GENERATE = "([ids, options]) => Array.fromAsync(model.generate(ids, options))"
 
@@ -62,10 +65,19 @@ def load(page, site, folder="out"):
 
 def run(page, feeds):
     sent = {
-        name: {"dtype": x.dtype.name, "shape": x.shape, "data": x.reshape(-1).tolist()}
+        name: {"dtype": x.dtype.name, "shape": x.shape, "data": _encoded(x)}
         for name, x in feeds.items()
     }
-    return [np.reshape(data, shape) for data, shape in page.evaluate(RUN, sent)]
+    return [_decoded(*output) for output in page.evaluate(RUN, sent)]
+
+
+def _encoded(array):
+    return b64encode(pack(array, as_dtype(array.dtype))).decode()
+
+
+def _decoded(text, dtype, shape):
+    data = np.frombuffer(b64decode(text), np.uint8)
+    return unpack(data, as_dtype(dtype), prod(shape)).reshape(shape)
 
 
 def generate(page, ids, **options):

@@ -119,6 +119,15 @@ def test_a_node_that_pins_a_size_is_named(tmp_path, monkeypatch):
         explored(tmp_path, text, feeds, {"n": range(1, 100)})
 
 
+def test_too_many_counts_are_refused_early(tmp_path):
+    steps = " ".join(
+        f"p{i} = NonZero(x)  s{i + 1} = Concat<axis = 1>(s{i}, p{i})" for i in range(12)
+    )
+    text = f"g (float[9] x, int64[1, 1] s0) => (int64[1, n] s12) {{ {steps} }}"
+    with pytest.raises(ow.UnsupportedError, match="at every turn, such as what NonZero"):
+        explored(tmp_path, text, [Feed("x", FLOAT32, (9,)), Feed("s0", INT64, (1, 1))], {})
+
+
 def test_sizes_beyond_a_buffer_get_a_note(tmp_path):
     text = "g (float[n, 1024] x) => (float[n, 1024] y) { y = Relu(x) }"
     found = explored(tmp_path, text, [Feed("x", FLOAT32, ("n", 1024))], {"n": range(2, 1 << 17)})

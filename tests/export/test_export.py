@@ -102,6 +102,16 @@ def test_bad_flags_are_named_and_write_nothing(tmp_path, flags, message):
     assert not (tmp_path / "out").exists()
 
 
+def test_axes_without_names_may_be_tied(tmp_path):
+    text = "g (float[?, ?] a, float[?, ?] b) => (float[?, ?] y) { y = Add(a, b) }"
+    flags = "--size b.1=a.1 --size a.0=b.0 --size b=1..4x1..9"
+    export(write_text_model(tmp_path, text), "-o", tmp_path / "out", *flags.split())
+    plan = json.loads((tmp_path / "out/plan.json").read_text())
+    assert plan["sizes"] == {"b.0": [1, 4], "a.1": [1, 9]}
+    assert [each["shape"] for each in plan["inputs"]] == [["b.0", "a.1"]] * 2
+    assert len(plan["stages"]) == 4
+
+
 def test_sizes_that_the_model_refuses_get_a_note(tmp_path, capsys):
     sizes = "--size", "x=1x2x4..9x6"
     export(write_text_model(tmp_path, HOURGLASS), "-o", tmp_path / "out", *sizes)

@@ -2,11 +2,10 @@
 
 import os
 
-import numpy as np
-import onnx
 import pytest
 from guarded import guarded
 from random_graphs import RandomGraph
+from random_results import check_results
 
 import onnx_wgpu as ow
 
@@ -14,21 +13,12 @@ DEVICES = ("device", "baseline_device", "cramped_device")
 
 
 def check_graph(graph, device, fuse):
-    model = graph.model()
-    session = ow.InferenceSession(model, device=device, fuse=fuse)
+    session = ow.InferenceSession(graph.model(), device=device, fuse=fuse)
     for run in range(len(graph.lengths)):
         feeds = graph.feeds(run)
         with guarded(device):
             results = session.run(None, feeds)
-        for got, edge in zip(results, graph.outputs, strict=True):
-            want = edge.arrays[run]
-            shapes = {name: array.shape for name, array in feeds.items()}
-            where = f"{edge.name}, {fuse=}, {shapes}\n{onnx.printer.to_text(model.graph)[-1500:]}"
-            assert (got.shape, got.dtype) == (want.shape, want.dtype), where
-            if want.dtype.kind == "f":
-                np.testing.assert_allclose(got, want, 0, edge.error, err_msg=where)
-            else:
-                assert got.tolist() == want.tolist(), where
+        check_results(graph, run, results, f"{fuse=}")
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_GRAPHS", "18"))))

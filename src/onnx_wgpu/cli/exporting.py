@@ -32,7 +32,8 @@ def export(
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")],
     inputs: pick.Feeds = None,
     size: Annotated[
-        list[str] | None, typer.Option(help="AXIS=N or INPUT=NxM. Any N may be a range, as 1..512.")
+        list[str] | None,
+        typer.Option(help="AXIS=N or INPUT=NxM, where N may be a range, as 1..512; or AXIS=AXIS."),
     ] = None,
     fix: Annotated[
         list[str] | None, typer.Option(help="NAME=VALUE makes an input a constant.")
@@ -56,7 +57,7 @@ def export(
 
     check_target(output, overwrite=force)
     capabilities = Capabilities(subgroups=subgroups, hardware=LAPTOP)
-    given = [[inputs, size, fix], [file, context], [case, op]]
+    given: list[list[object]] = [[inputs, size, fix], [file, context], [case, op]]
     path = Path(source)
     if path.suffix.lower() == ".onnx":
         _check_flags(".onnx files", given)
@@ -87,16 +88,16 @@ def _model(
     import numpy as np
 
     from onnx_wgpu.bench.feeds import complete_feeds, read_feeds
-    from onnx_wgpu.cli.ranges import read_fixed, read_ranges, sample_sizes, variation
+    from onnx_wgpu.cli.ranges import read_fixed, read_ranges, sample_sizes, tied, variation
     from onnx_wgpu.export.capture import capture_model
     from onnx_wgpu.graph.session import InferenceSession
 
     session = InferenceSession(path)
-    inputs = session.get_inputs()
+    inputs, sizes = tied(session.get_inputs(), sizes)
     ranges, fixed = read_ranges(inputs, sizes), read_fixed(inputs, fixes)
     given = read_feeds(files, inputs) | {name: x for name, x in fixed.items() if x.ndim}
-    errors = []
-    for sample in sample_sizes(sizes):
+    errors: list[InvalidArgumentError] = []
+    for sample in sample_sizes(inputs, sizes, given):
         feeds = complete_feeds(inputs, given, sample)
         feeds |= {name: np.full_like(feeds[name], x) for name, x in fixed.items() if not x.ndim}
         if not errors:

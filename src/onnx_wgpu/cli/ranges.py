@@ -2,8 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from math import isqrt
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -11,24 +13,41 @@ import numpy as np
 from onnx_wgpu.bench.feeds import axes_of, free_axes, read_feeds, terms
 from onnx_wgpu.core.dtypes import FLOAT32, Array
 from onnx_wgpu.core.errors import InvalidArgumentError
-from onnx_wgpu.core.shapes import MAX_ELEMENTS, Shape
+from onnx_wgpu.core.shapes import MAX_ELEMENTS, Shape, ceil_pow2, floor_pow2
 from onnx_wgpu.export.capture import Variation
 from onnx_wgpu.graph.signature import NodeArg, check_names
 
 _RANGE = re.compile(r"(\d{1,11})\.\.(\d{1,11})")
 
 
+def tied(inputs: Sequence[NodeArg], sizes: Sequence[str]) -> tuple[list[NodeArg], list[str]]:
+    """The inputs with one name for the two axes of each AXIS=AXIS, and the other arguments."""
+    named, others = free_axes(inputs), []
+    shapes = [axes_of(arg) for arg in inputs]
+    for text in sizes:
+        axis, _, twin = text.rpartition("=")
+        if axis in named and twin in named and not twin.isdecimal():
+            old, new = named[axis], named[twin]
+            named = {key: new if own == old else own for key, own in named.items()}
+            shapes = [[new if own == old else own for own in shape] for shape in shapes]
+        else:
+            others.append(text)
+    return [replace(a, shape=[*shape]) for a, shape in zip(inputs, shapes, strict=True)], others
+
+
 def read_ranges(inputs: Sequence[NodeArg], sizes: Sequence[str]) -> dict[str, range]:
     """By axis, from AXIS=LOW..HIGH and INPUT=NxLOW..HIGH."""
-    named, ranges = free_axes(inputs), {}
-    for text in sizes:
-        name, _, spelled = text.rpartition("=")
-        parts = spelled.split("x")
-        for position, part in enumerate(parts):
-            if ".." in part:
-                own = name if name in named and len(parts) == 1 else f"{name}.{position}"
-                ranges[named.get(own, own)] = _range(text, part)
-    return ranges
+    parts = ((text, *part) for text in sizes for part in _parts(inputs, text))
+    return {axis: _range(text, part) for text, axis, part in parts if ".." in part}
+
+
+def _parts(inputs: Sequence[NodeArg], text: str) -> Iterator[tuple[str, str]]:
+    """Each axis that an argument gives a size, and that size as it is spelled."""
+    name, _, spelled = text.rpartition("=")
+    named, parts = free_axes(inputs), spelled.split("x")
+    for position, part in enumerate(parts):
+        own = name if name in named and len(parts) == 1 else f"{name}.{position}"
+        yield named.get(own, own), part
 
 
 def _range(text: str, part: str) -> range:
@@ -40,17 +59,35 @@ def _range(text: str, part: str) -> range:
     return range(int(ends[1]), int(ends[2]) + 1)
 
 
-def sample_sizes(sizes: Sequence[str]) -> Iterator[list[str]]:
-    """The same arguments with one size of each range: its middle, and if that fails its ends."""
-    yield [_RANGE.sub(lambda ends: str(isqrt(int(ends[1]) * int(ends[2]))), text) for text in sizes]
-    if any(map(_RANGE.search, sizes)):
-        yield [_RANGE.sub(r"\2", text) for text in sizes]
-        yield [_RANGE.sub(r"\1", text) for text in sizes]
+def sample_sizes(
+    inputs: Sequence[NodeArg], sizes: Sequence[str], given: Mapping[str, Array]
+) -> list[tuple[str, ...]]:
+    """The same arguments with one size of each range: that of a given input, or else a round one,
+    and then, in case the model fails at that, each end."""
+    ranges = read_ranges(inputs, sizes)
+    known = dict(pair for a in inputs if a.name in given for pair in _named(a, given[a.name].shape))
+
+    def sampled(text: str, pick: Callable[[range], int]) -> str:
+        parts = (
+            str(known.get(axis, pick(ranges[axis]))) if ".." in part else part
+            for axis, part in _parts(inputs, text)
+        )
+        return "".join(text.rpartition("=")[:2]) + "x".join(parts)
+
+    picks: list[Callable[[range], int]] = [_round_size, itemgetter(0), itemgetter(-1)]
+    return list(dict.fromkeys(tuple(sampled(text, pick) for text in sizes) for pick in picks))
+
+
+def _round_size(sizes: range) -> int:
+    """A power of two near the middle, which a model that halves its images can take."""
+    low, high = sizes[0], sizes[-1]
+    return min(max(floor_pow2(isqrt(low * high)), ceil_pow2(low)), high)
 
 
 def read_fixed(inputs: Sequence[NodeArg], arguments: Sequence[str]) -> dict[str, Array]:
     """Each is NAME=VALUE, where the value is JSON or a .npy file."""
-    declared, fixed = {arg.name: arg for arg in inputs}, {}
+    declared = {arg.name: arg for arg in inputs}
+    fixed: dict[str, Array] = {}
     for text in arguments:
         name, _, value = text.partition("=")
         check_names("input", [name], list(declared))

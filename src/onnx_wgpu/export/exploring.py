@@ -4,10 +4,12 @@ A page has no tracer and no planners. So where a session makes a stage or an alt
 first needs it, an export must find them all beforehand.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from math import prod
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -90,6 +92,8 @@ class _Place(NamedTuple):
     region: Region
     #: The stages that lead to it.
     path: tuple[Stage, ...]
+    #: How many places lie at its depth, if every path branches as its own does.
+    breadth: int = 1
 
 
 class _Cut(BaseException):
@@ -126,7 +130,8 @@ class _Explorer:
             known: list[Stage | Refusal] = [*found.stages, *found.refusals]
             rival = next((x for x in known if _admits(x, point)), None)
             if rival is None:
-                self._count(found, len(known), point)
+                if len(known) == MAX_RIVALS:
+                    raise _too_many(_nearest_objection(found, point))
                 rival = self._traced(place, point)
                 if isinstance(rival, Refusal):
                     found.refusals.append(rival)
@@ -136,22 +141,13 @@ class _Explorer:
             return place.space.region(rival.guards, rival.conditions)
 
         place.space.cover(place.region, serve)
+        self._stages += len(points)
+        breadth = place.breadth * sum(stage.then is not None for stage in points)
+        if max(self._stages, breadth) > MAX_STAGES:
+            raise _too_many(f"it reads data at every turn, such as {next(iter(points)).names[-1]}")
         for stage, point in points.items():
-            found.stages[stage] = self._complete(stage, place, point)
+            found.stages[stage] = self._complete(stage, place._replace(breadth=breadth), point)
         return found
-
-    def _count(self, found: Rivals, rivals: int, point: list[Number]) -> None:
-        self._stages += 1
-        if rivals < MAX_RIVALS and self._stages <= MAX_STAGES:
-            return
-        cause = "too many of its branches, counts or trips depend on data"
-        if rivals == MAX_RIVALS and found.stages:
-            reasons = [stage.objection(point) for stage in reversed(found.stages)]
-            cause = max(reasons, key=lambda reason: reason[0])[1]
-        raise UnsupportedError(
-            f"the model takes too many traces to be exported ({cause}); "
-            "narrow a range, or make an input constant with --fix"
-        )
 
     def _traced(
         self, place: _Place, point: list[Number], pins_text: bool = True
@@ -191,7 +187,8 @@ class _Explorer:
         if stage.then is None:
             return None
         path = (*place.path, stage)
-        return self.rivals(_Place(space.extended(self._read(path, point)), region, path))
+        space = space.extended(self._read(path, point))
+        return self.rivals(_Place(space, region, path, place.breadth))
 
     def _planned(self, stage: Stage, choice: Choice, place: _Place, point: list[Number]) -> Region:
         formulas = stage.schedule.formulas
@@ -235,7 +232,19 @@ class _Explorer:
         if not place.path:
             named = zip(self._axes, point, strict=True)
             sizes = ", ".join(dict.fromkeys(f"{a}={n}" for a, n in named if isinstance(a, str)))
-            self.notes.setdefault(message.partition(":")[0], f"{sizes}: {message}")
+            self.notes.setdefault(re.split("[(:]", message)[0], f"{sizes}: {message}")
+
+
+def _too_many(cause: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"the model takes too many traces to be exported ({cause}); "
+        "narrow a range, say which axes are equal with --size AXIS=AXIS, or use --fix"
+    )
+
+
+def _nearest_objection(rivals: Rivals, point: list[Number]) -> str:
+    objections = [stage.objection(point) for stage in reversed(rivals.stages)]
+    return max(objections, key=itemgetter(0))[1] if objections else rivals.refusals[-1].message
 
 
 def _admits(rival: Stage | Refusal, point: list[Number]) -> bool:

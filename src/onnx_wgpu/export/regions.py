@@ -126,7 +126,8 @@ class Space:
             is_wide = widths.max(1) > 0
             rows, axes = np.flatnonzero(is_wide), widths[is_wide].argmax(1)
             middle = np.sinh(scaled[:, rows, axes].mean(0))
-            below, above = _cut(middle, *boxes[:, rows, axes], self._is_float[axes])
+            low, high = boxes[:, rows, axes]
+            below, above = _cut(middle, low, high, self._is_float[axes])
             lower, upper = boxes.copy(), boxes[:, rows]
             lower[1, rows, axes], upper[0, range(len(rows)), axes] = below, above
             boxes = np.concatenate([lower, upper], 1)

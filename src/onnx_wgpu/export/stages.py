@@ -43,7 +43,7 @@ class Stages:
     def _stage(self, stage: Stage, following: Rivals | None) -> Json:
         schedule, slots = stage.schedule, _Slots(stage.schedule.formulas)
         numbers = {choice: number for number, choice in enumerate(schedule.choices)}
-        described = {
+        described: Json = {
             "when": _when(stage.conditions, stage.guards),
             "buffers": self._buffers(schedule, slots),
             "choices": [self._choice(choice, schedule, slots) for choice in schedule.choices],

@@ -18,7 +18,7 @@ def legend(
     for write in writes:
         names = ["result", *map(_leaf, write.leaves)]
         yield f"Stores {write.buffer.name} = {_spelled(write.expr, names)}"
-    types = {write.buffer.name: write.expr.dtype for write in writes}
+    types = {write.buffer.name: write.expr.dtype.name for write in writes}
     yield "Binding 0: p, the sizes and strides"
     first = 1
     for buffer in buffers:

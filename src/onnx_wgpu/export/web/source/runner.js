@@ -7,6 +7,8 @@ import { arrayOf, bytesOf, isOnDevice, numbersOf, padded, roundUp, typeOf } from
 const MAILBOX = -2, STATUS = -1;
 // Every adapter accepts uniform offsets that are multiples of this.
 const ALIGNMENT = 256;
+// The least size of a buffer that most dispatches bind, since its growth renews their bind groups.
+const ROOMY = 1 << 20;
 
 export function createBuffer(device, bytes, usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC) {
   const size = padded(bytes), most = device.limits.maxBufferSize;
@@ -144,7 +146,7 @@ export class Runner {
       if (own.table) return resident({ dtype: own.dtype, shape: [own.table.length], data: table(own) }, job);
       const bytes = Math.max(...numbers(own.result ?? own.scratch)), most = this.#plan.bufferBytes;
       if (bytes > most) throw new RangeError(`at these sizes a tensor takes ${bytes} bytes, and the limit is ${most}`);
-      return this.#own(job, bytes);
+      return this.#own(job, Math.max(bytes, own.scratch ? ROOMY : 0));
     });
     this.#dispatch(encoder, stage, values, buffers);
     return stage.results.map((result) => {
@@ -159,14 +161,16 @@ export class Runner {
     const chosen = alternativesFor(stage, values), block = this.#block;
     // Steps run one after another, so they share the buffers for their own scratch.
     const spare = [];
-    for (const { scratch } of chosen) scratch.forEach((slot, i) => (spare[i] = this.#own(`spare ${i}`, values[slot])));
+    for (const { scratch } of chosen) {
+      scratch.forEach((slot, i) => (spare[i] = this.#own(`spare ${i}`, Math.max(values[slot], ROOMY))));
+    }
     const timesOf = ({ times }) => (times === undefined ? 1 : values[times]);
     let count = 0, at = 0;
     for (const { choice } of stage.steps) for (const dispatch of chosen[choice].dispatches) count += timesOf(dispatch);
     if (!count) return;
 
     const words = new Uint32Array((count * block) / 4);
-    const uniform = this.#own("parameters", words.byteLength, GPUBufferUsage.UNIFORM);
+    const uniform = this.#own("parameters", Math.max(words.byteLength, ROOMY), GPUBufferUsage.UNIFORM);
     const pass = encoder.beginComputePass();
     for (const step of stage.steps) {
       const bufferOf = ([own]) =>
