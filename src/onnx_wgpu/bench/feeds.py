@@ -84,6 +84,10 @@ def complete_feeds(
         else:
             known = ", ".join(dict.fromkeys([*named.values(), *(arg.name for arg in inputs)]))
             raise InvalidArgumentError(f"--size {text!r} names no axis or input of: {known}")
+    for arg in inputs:
+        for axis, size in zip(axes_of(arg), shapes.get(arg.name, ()), strict=False):
+            if isinstance(axis, str):
+                axes.setdefault(axis, size)
     feeds, random = dict(given), np.random.default_rng(0)
     for arg in inputs:
         if arg.name not in feeds:
