@@ -77,6 +77,7 @@ export class Decoder {
     for (const id of tokens) seen[id] = 1;
     for (; tokens.length < end; key[0]++) {
       const id = await turn(() => this.#next(tokens, sampler, inputs, tokens.length + 1 < end, signal));
+      signal?.throwIfAborted();
       if (stops.includes(id)) return;
       tokens.push(id);
       seen[id] = 1;
@@ -86,8 +87,9 @@ export class Decoder {
 
   async #next(tokens, sampler, inputs, goesOn, signal) {
     const runner = this.#runner;
-    signal?.throwIfAborted();
     await this.#catchUp(tokens, signal);
+    // To throw here would cost the cache.
+    if (signal?.aborted) return;
     const [token] = await runner.run(sampler, [this.#logits, ...inputs]);
     // The token's own step is queued while it is read. If it is not wanted, that harms nothing.
     const isAhead = goesOn && tokens.length < this.#capacity;
@@ -100,16 +102,14 @@ export class Decoder {
     const held = this.#held, { pieceTokens } = this.#model;
     let same = 0;
     while (same < tokens.length && held[same] === tokens[same]) same++;
-    if (same === tokens.length && same === held.length) return;
+    if (signal?.aborted || (same === tokens.length && same === held.length)) return;
     held.length = Math.min(same, tokens.length - 1);
     if (tokens.length > this.#capacity) this.#reserve(tokens.length);
-    while (held.length < tokens.length) {
+    while (held.length < tokens.length && !signal?.aborted) {
       const piece = tokens.slice(held.length, held.length + pieceTokens);
       await this.#step(int32([1, piece.length], piece));
       held.push(...piece);
-      if (held.length === tokens.length) return;
-      await this.#runner.device.queue.onSubmittedWorkDone();
-      signal?.throwIfAborted();
+      if (held.length < tokens.length) await this.#runner.device.queue.onSubmittedWorkDone();
     }
   }
 

@@ -127,15 +127,15 @@ class Model {
     this.device.lost.then(({ message }) => (this.#unusable ??= `the GPU device was lost: ${message}`));
   }
 
-  run(feeds, { onDevice = false } = {}) {
+  async run(feeds, { onDevice = false } = {}) {
+    if (this.#decoder) throw new TypeError("this is a language model: call generate");
+    const runner = this.#runner, names = this.#plan.outputs.map(({ name }) => name);
+    const staying = onDevice === true ? names : [onDevice || []].flat();
+    const unknown = staying.find((name) => !names.includes(name));
+    if (unknown !== undefined) throw new TypeError(`the model has no output ${quoted(unknown)}; it has ${quoted(names)}`);
+    const tensors = checkedFeeds(this.#plan, feeds ?? {}), stays = (i) => staying.includes(names[i]);
     return this.#turn(async () => {
-      if (this.#decoder) throw new TypeError("this is a language model: call generate");
-      const runner = this.#runner, names = this.#plan.outputs.map(({ name }) => name);
-      const staying = onDevice === true ? names : onDevice || [];
-      const unknown = [staying].flat().find((name) => !names.includes(name));
-      if (unknown !== undefined) throw new TypeError(`the model has no output ${quoted(unknown)}; it has ${quoted(names)}`);
-      const results = await runner.run("main", checkedFeeds(this.#plan, feeds ?? {}));
-      const stays = (i) => [staying].flat().includes(names[i]);
+      const results = await runner.run("main", tensors);
       const buffers = results.map((result, i) => stays(i) &&
         runner.submit((encoder) => runner.copy(encoder, result, createBuffer(this.device, bytesOf(result)))));
       const arrays = await runner.download(results.filter((_, i) => !stays(i)));

@@ -51,7 +51,8 @@ export class Runner {
       if (!stage.reads) return results;
       registers.push(...results);
       const read = stage.reads.map((register) => registers[register]);
-      const arrays = read.some(({ data }) => isOnDevice(data)) ? await this.download(read) : read.map(({ data }) => data);
+      const mustWait = read.some(({ data }) => isOnDevice(data));
+      const arrays = mustWait ? await this.download(read, "read") : read.map(({ data }) => data);
       symbols = symbols.concat(arrays.flatMap(numbersOf));
       rivals = stage.following;
     }
@@ -71,14 +72,14 @@ export class Runner {
     }
   }
 
-  // Typed arrays of the tensors. It queues its copies before it first waits.
-  async download(tensors) {
+  // Typed arrays of the tensors. It queues its copies before it first waits. Those of two jobs may overlap.
+  async download(tensors, job = "output") {
     const failures = this.#failures.splice(0), format1 = this.#plan.failures;
     const status = failures.length || format1 ? [{ dtype: "uint32", shape: [], data: this.#own("status", 4) }] : [];
     const wanted = [...tensors, ...status];
     const staged = this.submit((encoder) => {
       const copies = wanted.map((tensor, i) => isOnDevice(tensor.data) &&
-        this.copy(encoder, tensor, this.#own(`staging ${i}`, bytesOf(tensor), GPUBufferUsage.MAP_READ)));
+        this.copy(encoder, tensor, this.#own(`${job} ${i}`, bytesOf(tensor), GPUBufferUsage.MAP_READ)));
       for (const { data } of status) encoder.clearBuffer(data);
       return copies;
     });
