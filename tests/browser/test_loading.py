@@ -110,8 +110,8 @@ def test_an_abort_rejects_and_the_next_load_works(page, exported, abort_at):
     ("damage", "message"),
     [
         (lambda content: content[:-100], "is cut short: it has"),
-        (lambda content: content[:-1] + b"?", "is damaged, or belongs to another export"),
-        (lambda content: content + b"\n", "is damaged, or belongs to another export"),
+        (lambda content: content[:-1] + b"?", "has changed since the export"),
+        (lambda content: content + b"\n", "has changed since the export"),
     ],
     ids=["short", "changed", "long"],
 )

@@ -72,20 +72,10 @@ def trace(
     given: Sequence[Given],
     target: Target,
     run: Run,
+    seen: Witness | None = None,
 ) -> None:
-    """Finish a run for which the Program lacks a stage."""
-    trace_under(Witness(Facts(), run.symbols, learns=True), function, declared, given, target, run)
-
-
-def trace_under(
-    seen: Witness,
-    function: Function,
-    declared: Sequence[Argument],
-    given: Sequence[Given],
-    target: Target,
-    run: Run,
-) -> None:
-    """If the function fails, the witness has the guards that led there."""
+    """Finish a run for which the Program lacks a stage. If it fails, `seen` has the guards why."""
+    seen = seen or Witness(Facts(), run.symbols, learns=True)
     Context().run(seen.watch, Tracer(seen, target, run).call, function, declared, given)
 
 

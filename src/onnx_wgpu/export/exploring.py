@@ -16,7 +16,7 @@ import numpy as np
 
 from onnx_wgpu.compiler.choices import Choice, Target
 from onnx_wgpu.compiler.program import Argument, Function, Read, Stage
-from onnx_wgpu.compiler.tracer import Given, trace_under
+from onnx_wgpu.compiler.tracer import Given, trace
 from onnx_wgpu.compiler.value import Value
 from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.dtypes import DType
@@ -158,7 +158,7 @@ class _Explorer:
         seen = Witness(Facts(), point, learns=True, pins_text=pins_text)
         run = _Probe(point, len(place.path))
         try:
-            trace_under(seen, self._function, declared, given, self._target, run)
+            trace(self._function, declared, given, self._target, run, seen)
         except _Cut as cut:
             stage: Stage = cut.args[0]
             return stage

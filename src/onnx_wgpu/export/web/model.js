@@ -1,4 +1,4 @@
-// Runs an export of onnx-wgpu; see model.d.ts. Apache-2.0. Built from source 04dc2f1a57be5a45.
+// Runs an export of onnx-wgpu; see model.d.ts. Apache-2.0. Built from source d09d09c726c5f1f7.
 var ht={float64:[Float64Array,64],float32:[Float32Array,32],float16:[Uint16Array,16],bfloat16:[Uint16Array,16],int64:[BigInt64Array,
 64],int32:[Int32Array,32],int16:[Int16Array,16],int8:[Int8Array,8],uint64:[BigUint64Array,64],uint32:[Uint32Array,32],uint16:[
 Uint16Array,16],int4:[Uint8Array,4],uint4:[Uint8Array,4],float4_e2m1fn:[Uint8Array,4],int2:[Uint8Array,2],uint2:[Uint8Array,
@@ -32,10 +32,10 @@ pathname}`),i=e.map(G);for(let c of await h.keys())i.includes(c.url)||await h.de
 let s=await this.#r,o=s&&await caches.match(G(t)).then(async i=>new Uint8Array(await i.arrayBuffer())).catch(()=>null);if(o&&
 await _(t,o))return this.#e(o.length,!1),o;let a=new URL(t.file,e),n=await P(a,{signal:this.#t,cache:s?"no-store":"no-ca\
 che"}),h=await this.#s(n);if(!await _(t,h))throw new Error(h.length<t.bytes?`${a} is cut short: it has ${h.length} of ${t.
-bytes} bytes`:`${a} is damaged, or belongs to another export`);return await s?.put(G(t),new Response(h)).catch(()=>{}),h}async#s(t){
-let e=t.body.getReader(),s=[];for(let a;a=(await e.read().catch(()=>({}))).value;)s.push(a),this.#e(a.length,!0);this.#t.
-throwIfAborted();let o=new Uint8Array(s.reduce((a,{length:n})=>a+n,0));return s.reduce((a,n)=>(o.set(n,a),a+n.length),0),
-o}};function W(r){let t=[],e=[],s=i=>i.map(c=>t.push(["number",c])-1),o=r.buffers.map(({bytes:i,weights:c},l)=>{let f=r.inputs.
+bytes} bytes`:`${a} has changed since the export: it is stale, damaged, or has other line ends`);return await s?.put(G(t),
+new Response(h)).catch(()=>{}),h}async#s(t){let e=t.body.getReader(),s=[];for(let a;a=(await e.read().catch(()=>({}))).value;)
+s.push(a),this.#e(a.length,!0);this.#t.throwIfAborted();let o=new Uint8Array(s.reduce((a,{length:n})=>a+n,0));return s.reduce(
+(a,n)=>(o.set(n,a),a+n.length),0),o}};function W(r){let t=[],e=[],s=i=>i.map(c=>t.push(["number",c])-1),o=r.buffers.map(({bytes:i,weights:c},l)=>{let f=r.inputs.
 findIndex(({buffer:d})=>d===l);return f>=0?{register:f}:c?{weight:e.push(i)-1}:{result:s([i])}}),a=r.dispatches.map(({shader:i,
 bindings:c,parameters:l,grid:f})=>[{guards:[],scratch:[],dispatches:[{shader:i,bindings:c.map(([d,u],p)=>[d===r.status?-1:
 p,u]),parameters:s(l),grid:s(f)}]}]),n=r.dispatches.map(({bindings:i},c)=>({choice:c,buffers:i.map(([l])=>l)})),h=r.outputs.

@@ -56,7 +56,7 @@ export class Files {
     if (!await isIntact(entry, content)) {
       throw new Error(content.length < entry.bytes
         ? `${url} is cut short: it has ${content.length} of ${entry.bytes} bytes`
-        : `${url} is damaged, or belongs to another export`);
+        : `${url} has changed since the export: it is stale, damaged, or has other line ends`);
     }
     await cache?.put(keyOf(entry), new Response(content)).catch(() => {});
     return content;
