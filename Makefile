@@ -69,7 +69,7 @@ test-subgroups: $(VENV)/.installed-dev lavapipe
 test-dawn: $(VENV)/.installed-dev lavapipe
 	$(BIN)/pip install --quiet --upgrade --no-deps --target build/dawn $$(grep -o 'wgpudawn>[^"]*' pyproject.toml)
 	$(ON_LAVAPIPE) PYTHONPATH=build/dawn:$$PYTHONPATH ONNX_WGPU_ENGINE=dawn $(BIN)/pytest -n auto --maxprocesses 4 \
-	  tests/kernels tests/gpu tests/test_onnx_nodes.py tests/test_edge_cases.py $(ARGS)
+	  tests/kernels tests/gpu tests/graph/test_precision.py tests/test_onnx_nodes.py tests/test_edge_cases.py $(ARGS)
 
 lavapipe: vulkan
 	@sh scripts/ensure-lavapipe.sh >/dev/null

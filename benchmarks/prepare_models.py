@@ -27,7 +27,7 @@ FORMS = {
     "distilgpt2": ["float16", "int8", "4bit"],
 }
 NAMES = list(SOURCES | {f"{name}-{form}": None for name in FORMS for form in FORMS[name]})
-NAMES += ["minilm-optimized", "minilm-optimized16"]
+NAMES += ["minilm-optimized", "minilm-optimized16", "whisper-encoder-float16"]
 
 
 def make_float16(source, target):

@@ -15,6 +15,8 @@ from onnx_wgpu.graph.nodes import read_graph, read_opsets
 
 #: The sweep's thousand cases repeat a few kernels.
 SAMPLES = {"sweep": 150}
+#: They need matrix units or dots of bytes, so neither naga's Metal nor a browser ever gets them.
+VULKAN_OR_DAWN = {"attention/units", "matmul/quantize"}
 
 
 @cache
@@ -22,7 +24,7 @@ def every_shader():
     """Fails if a kernel's template is not among them, so a new pattern cannot be left out."""
     found = [shader for suite in SUITES for shader in suite_shaders(suite)]
     shaders = {shader.source: shader for shader in (*found, *_node_test_shaders())}
-    missing = kernel_templates() - {shader.name for shader in shaders.values()}
+    missing = kernel_templates() - {shader.name for shader in shaders.values()} - VULKAN_OR_DAWN
     assert not missing, f"no case and no node test reaches {sorted(missing)}"
     return [shaders[source] for source in sorted(shaders)]
 

@@ -16,6 +16,7 @@ from typing import Any, NoReturn, Self
 from onnx_wgpu.core.errors import DeviceError, Error, UnsupportedError
 from onnx_wgpu.graph.binding import IOBinding, as_ort_value
 from onnx_wgpu.graph.session import InferenceSession
+from onnx_wgpu.ops.precision import check_precision
 
 _lock = threading.Lock()
 #: The patches in force. The latest decides.
@@ -25,8 +26,8 @@ _patches: list["Patch"] = []
 class Patch:
     """In force from `patch_onnxruntime` until `undo`, or the end of its `with` block."""
 
-    def __init__(self, fallback: bool) -> None:
-        self.fallback = fallback
+    def __init__(self, fallback: bool, precision: str | None = None) -> None:
+        self.fallback, self.precision = fallback, precision
         self._announced: set[str] = set()
 
     def undo(self) -> None:
@@ -50,17 +51,19 @@ class Patch:
             print(f"onnx-wgpu: {line}", file=sys.stderr, flush=True)
 
 
-def patch_onnxruntime(fallback: bool = False) -> Patch:
+def patch_onnxruntime(fallback: bool = False, *, precision: str | None = None) -> Patch:
     """From now on, every `onnxruntime.InferenceSession` that this process makes runs on the GPU.
 
     A model that cannot raises; or with `fallback`, goes to ONNX Runtime whole, with a warning.
+    Each session gets `precision`.
     """
+    check_precision(precision)
     session, binding = _their_classes()
     with _lock:
         if not _patches:
             session.__init__ = _session_constructor(session.__init__)
             binding.__init__ = _binding_constructor(binding.__init__)
-        _patches.append(patch := Patch(bool(fallback)))
+        _patches.append(patch := Patch(bool(fallback), precision))
     return patch
 
 
@@ -87,7 +90,7 @@ def _session_constructor(original: Callable[..., None]) -> Callable[..., None]:
         if patch:
             self.__class__ = _in_front(_PatchedSession, _their_classes()[0], own)
             try:
-                InferenceSession.__init__(self, *arguments)
+                InferenceSession.__init__(self, *arguments, precision=patch.precision)
             except (UnsupportedError, DeviceError) as error:
                 if not patch.fallback:
                     raise

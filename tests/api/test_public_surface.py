@@ -28,10 +28,10 @@ SIGNATURES = {
     "Tensor.from_buffer": "(buffer, shape, dtype, *, device=None)",
     "Tensor.to_buffer": "(self)",
     "Tensor.item": "(self)",
-    "patch_onnxruntime": "(fallback=False)",
+    "patch_onnxruntime": "(fallback=False, *, precision=None)",
     "InferenceSession": (
         "(model, sess_options=None, providers=None, provider_options=None, "
-        "*, device=None, fuse=True)"
+        "*, device=None, fuse=True, precision=None)"
     ),
     "InferenceSession.run": (
         "(self, output_names, input_feed, run_options=None, *, on_device=False)"

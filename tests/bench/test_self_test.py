@@ -9,7 +9,13 @@ from typer.testing import CliRunner
 from onnx_wgpu.bench.cases.reader import Reading, Selection
 from onnx_wgpu.bench.self_test import trials
 from onnx_wgpu.bench.suites import add_suite
-from onnx_wgpu.bench.variants import WITH_SUBGROUPS, Computation, kernel_templates, variants_in
+from onnx_wgpu.bench.variants import (
+    WITH_SUBGROUPS,
+    WITH_UNITS,
+    Computation,
+    kernel_templates,
+    variants_in,
+)
 from onnx_wgpu.cli import app
 from onnx_wgpu.core.plan import Shader
 from onnx_wgpu.gpu.pipelines import Pipelines
@@ -22,8 +28,8 @@ def suite(name):
 
 
 @cache
-def covered():
-    plans = (plan for _, own in trials(suite("self-test"), WITH_SUBGROUPS) for plan in own)
+def covered(capabilities=WITH_SUBGROUPS):
+    plans = (plan for _, own in trials(suite("self-test"), capabilities) for plan in own)
     return set().union(*map(variants_in, plans))
 
 
@@ -43,7 +49,7 @@ def break_shaders(monkeypatch, template, old, new):
 
 
 def test_it_reaches_every_template():
-    missing = kernel_templates() - {template for template, _, _ in covered()}
+    missing = kernel_templates() - {template for template, _, _ in covered() | covered(WITH_UNITS)}
     assert not missing, "give these a case in bench/suites/small.py"
 
 

@@ -16,7 +16,7 @@ from onnx_wgpu.compiler.schedule import Schedule
 from onnx_wgpu.compiler.symbols import Symbols
 from onnx_wgpu.compiler.tracer import fixed_plan, rehearse
 from onnx_wgpu.compiler.value import Input, Value
-from onnx_wgpu.core.capabilities import Capabilities
+from onnx_wgpu.core.capabilities import Capabilities, MatrixUnit
 from onnx_wgpu.core.dtypes import Array, DType
 from onnx_wgpu.core.errors import UnsupportedError
 from onnx_wgpu.core.plan import Plan, Shader
@@ -28,6 +28,13 @@ from onnx_wgpu.core.symbolic.guards import Witness
 from onnx_wgpu.core.tuning import EVERY_PROBLEM, Setting, Tuning, choices
 
 PLAIN, WITH_SUBGROUPS = Capabilities(), Capabilities(subgroups=True)
+#: As an H100 is through Dawn. No browser, and neither Metal nor Direct3D through wgpu, is like it.
+WITH_UNITS = Capabilities(
+    workgroup_bytes=48 << 10,
+    subgroups=True,
+    matrix_units=(MatrixUnit("f16", 16, 16, 16, 32), MatrixUnit("i8", 16, 16, 32, 32)),
+    packed_dots=True,
+)
 Settings = dict[str, Setting]
 #: A template, the name of its variant, and whether it uses subgroups.
 Variant = tuple[str, str, bool]
@@ -108,6 +115,9 @@ def kernel_templates() -> set[str]:
         for path in root.rglob("*.wgsl.jinja")
     }
     bodies = {name for name, text in texts.items() if "fn run(" in text}
-    uses = {(a, b) for a, text in texts.items() for b in bodies if f'include "{b}"' in text}
-    outermost = (bodies | {user for user, _ in uses}) - {used for _, used in uses}
-    return {name.removesuffix(".wgsl.jinja") for name in outermost}
+
+    def outermost(name: str) -> set[str]:
+        users = [user for user, text in texts.items() if f'include "{name}"' in text]
+        return set().union(*map(outermost, users)) if users else {name}
+
+    return {name.removesuffix(".wgsl.jinja") for body in bodies for name in outermost(body)}

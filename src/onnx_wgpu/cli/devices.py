@@ -1,6 +1,7 @@
 """`devices`."""
 
 import textwrap
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from onnx_wgpu.cli.hardware import in_use
@@ -16,12 +17,14 @@ def devices() -> None:
     from onnx_wgpu.gpu.adapters import NO_ADAPTER, list_adapters
     from onnx_wgpu.gpu.engines import ENGINES
 
-    found, notes = [], []
+    found: list[AdapterInfo] = []
+    notes = []
     for engine in ENGINES:
         try:
             adapters = list_adapters(engine)
         except DeviceError as error:
             notes.append(f"Note: {error}.")
+            notes += [_what_dawn_adds(found)] * (engine == "dawn")
             continue
         found += adapters
         notes += [f"The engine {engine} can open no adapter here."] * (not adapters)
@@ -33,6 +36,18 @@ def devices() -> None:
     for note in notes:
         say(note)
     say("Set ONNX_WGPU_ADAPTER to part of a name to choose one, and ONNX_WGPU_ENGINE to an engine.")
+
+
+def _what_dawn_adds(adapters: Sequence["AdapterInfo"]) -> str:
+    from onnx_wgpu.gpu.matrix_units import LISTED_BY_WGPU
+
+    names = [a.name for a in adapters if LISTED_BY_WGPU in a.features]
+    if not names:
+        return "That extra runs products on matrix units, but wgpu sees none on these adapters."
+    return (
+        f"That extra would run float16 and 8-bit products, and attention, on the matrix units of "
+        f"{', '.join(names)}: pip install 'onnx-wgpu[dawn]'"
+    )
 
 
 def _describe_default() -> None:
@@ -57,6 +72,9 @@ def _describe(adapter: "AdapterInfo") -> None:
     features = f"features: {', '.join(adapter.features) or 'none'}"
     for line in textwrap.wrap(features, WIDTH - 2, subsequent_indent="  ", break_on_hyphens=False):
         say(f"  {line}")
+    for unit in adapter.matrix_units:
+        shape = f"{unit.m}x{unit.n}x{unit.k}"
+        say(f"  matrix units: {unit.operand} at {shape}, in subgroups of {unit.subgroup_size}")
     say("  limits:")
     for name in BASELINE_LIMITS:
         say(f"    {name}: {adapter.limits[name]:,}")

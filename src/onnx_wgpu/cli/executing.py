@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from onnx_wgpu.cli.selection import Precision
 from onnx_wgpu.core.errors import InvalidArgumentError
 
 #: All that follows the program's name is the program's.
@@ -25,13 +26,14 @@ def execute(
     fallback: Annotated[
         bool, typer.Option("--fallback", help="Leave unsupported models to ONNX Runtime.")
     ] = False,
+    precision: Precision = None,
 ) -> None:
     """Run a Python program with its ONNX Runtime sessions on the GPU."""
     from onnx_wgpu.patch import patch_onnxruntime
 
     if not is_module and not Path(program).exists():
         raise InvalidArgumentError(f"there is no script {program}; for a module, use -m")
-    patch_onnxruntime(fallback)
+    patch_onnxruntime(fallback, precision=precision)
     # As Python itself would set them.
     sys.argv = [program, *(arguments or ())]
     if not sys.flags.safe_path:

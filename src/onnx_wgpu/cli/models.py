@@ -4,7 +4,8 @@ import io
 import json
 import zipfile
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -85,11 +86,12 @@ def run(
         list[str] | None, typer.Option(help="Also time and compare: ort-webgpu, ort-cpu.")
     ] = None,
     fuse: Annotated[bool, typer.Option(help="Fuse nodes into one another.")] = True,
+    precision: pick.Precision = None,
     seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to time for.")] = 1,
 ) -> None:
     """Run a model on given or random inputs, and time it from NumPy to NumPy."""
     from onnx_wgpu.bench import models, variation
-    from onnx_wgpu.bench.peers.ort_model import check_peer
+    from onnx_wgpu.bench.peers.ort_model import check_peer, run_peer
     from onnx_wgpu.bench.results import write_text
     from onnx_wgpu.bench.timing import time_session
     from onnx_wgpu.graph.session import InferenceSession, refuse_sequences
@@ -98,7 +100,7 @@ def run(
     peers = [peer.strip() for listed in against or () for peer in listed.split(",")]
     for peer in peers:
         check_peer(peer)
-    session = InferenceSession(model, fuse=fuse)
+    session = InferenceSession(model, fuse=fuse, precision=precision)
     refuse_sequences(session)
     variations = variation.read_variations(vary or (), session.get_inputs())
     feeds = pick.feeds_for(session, inputs, size, variation.middles(variations))
@@ -121,7 +123,11 @@ def run(
         write_text(trace, json.dumps(models.trace_events(spans)))
         say(f"Open {trace} in Perfetto.")
     if peers:
-        _compare(peers, model, feeds, unseen, seconds, ours)
+        rivals = {peer: partial(run_peer, peer, model) for peer in peers}
+        if precision:  # Beside it, what the rounding alone costs and gains.
+            exact = partial(InferenceSession, model, fuse=fuse)
+            rivals["ours-float32"] = partial(time_session, exact, least=1)
+        _compare(rivals, feeds, unseen, seconds, ours)
 
 
 def _write_arrays(path: Path, arrays: Mapping[str, "Array"]) -> None:
@@ -170,22 +176,19 @@ def _print_profile(spans: Sequence["Span"]) -> None:
 
 
 def _compare(
-    peers: Sequence[str],
-    model: Path,
+    peers: Mapping[str, Callable[["Feeds", "Unseen", float], "Timing"]],
     feeds: "Feeds",
     unseen: "Unseen",
     seconds: float,
     ours: "Timing",
 ) -> None:
-    from onnx_wgpu.bench.peers.ort_model import run_peer
-
     def beside(theirs: float, own: float) -> list[str]:
         return [figure(theirs, 2), figure(theirs / own, 2)]
 
     rows = []
-    for peer in peers:
+    for peer, measure in peers.items():
         try:
-            theirs = run_peer(peer, model, feeds, unseen, seconds)
+            theirs = measure(feeds, unseen, seconds)
         except UnsupportedError as error:
             complain(str(error))
             continue

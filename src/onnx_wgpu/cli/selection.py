@@ -37,6 +37,10 @@ Primary = Annotated[bool, typer.Option("--primary", help="Only the cases marked 
 Match = Annotated[str | None, typer.Option(help="Only the cases whose name contains this.")]
 Sample = Annotated[int | None, typer.Option(min=1, help="Only this many cases, evenly spread.")]
 JsonFile = Annotated[Path | None, typer.Option("--json", help="Write the results to this file.")]
+Precision = Annotated[
+    str | None,
+    typer.Option(metavar="float16", help="Round the operands of float32 products, for speed."),
+]
 Feeds = Annotated[
     list[str] | None,
     typer.Option("--input", "-i", help="A model's inputs: FILE.npz, FILE.npy or NAME=FILE.npy."),

@@ -2,10 +2,26 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from onnx_wgpu.core.hardware import REFERENCE, Hardware
 from onnx_wgpu.core.shapes import ceil_div, floor_pow2
 from onnx_wgpu.core.symbolic import largest
+
+
+class MatrixUnit(NamedTuple):
+    """A product of `[m, k]` by `[k, n]` that a subgroup makes at once, with sums of 32 bits."""
+
+    #: WGSL's name for the type: "f16", "f32" or "i8".
+    operand: str
+    m: int
+    n: int
+    k: int
+    subgroup_size: int
+
+    @property
+    def bits(self) -> int:
+        return int(self.operand[1:])
 
 
 @dataclass(frozen=True)
@@ -24,6 +40,9 @@ class Capabilities:
     #: Direct3D's FXC takes time as the square of a shader's length, so planners unroll less.
     compiles_slowly: bool = False
     hardware: Hardware = REFERENCE
+    matrix_units: tuple[MatrixUnit, ...] = ()
+    #: Whether `dot4I8Packed` is likely to be one instruction. Metal and FXC spell it out.
+    packed_dots: bool = False
 
     @cached_property
     def window_bytes(self) -> int:

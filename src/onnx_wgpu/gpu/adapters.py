@@ -4,16 +4,17 @@ import os
 import sys
 import tempfile
 import warnings
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import wgpu
 
-from onnx_wgpu.core.capabilities import Capabilities
+from onnx_wgpu.core.capabilities import Capabilities, MatrixUnit
 from onnx_wgpu.core.errors import DeviceError, InvalidArgumentError
 from onnx_wgpu.core.hardware import default_hardware
-from onnx_wgpu.gpu import native
+from onnx_wgpu.gpu import matrix_units, native
 from onnx_wgpu.gpu.engines import ENGINES, MATRIX_FEATURE, engine_of
 
 NO_ADAPTER = (
@@ -50,6 +51,7 @@ class AdapterInfo:
     limits: dict[str, int]
     engine: str = "wgpu"
     vendor: str = ""
+    matrix_units: tuple[MatrixUnit, ...] = ()
 
     @property
     def has_matrix_units(self) -> bool:
@@ -81,7 +83,14 @@ def describe(adapter: Any) -> AdapterInfo:
         engine=native.engine(adapter).name,
         # Under Metal, wgpu gives no number for the vendor, and the name begins with it.
         vendor=_VENDORS.get(info["vendor_id"]) or info["device"].partition(" ")[0].lower(),
+        matrix_units=_matrix_units(adapter, adapter.features),
     )
+
+
+def _matrix_units(adapter: Any, features: Collection[str]) -> tuple[MatrixUnit, ...]:
+    if MATRIX_FEATURE not in features:
+        return ()
+    return matrix_units.usable_units(native.engine(adapter).matrix_configs(adapter), features)
 
 
 def list_adapters(engine: str = "wgpu") -> list[AdapterInfo]:
@@ -141,6 +150,8 @@ def _open(adapter: Any, name: str | None, baseline: bool) -> Any:
         warnings.warn(f"no GPU was found: {info.name} runs on the CPU, slowly", stacklevel=1)
     # Timestamps change no shader, so baseline mode can be timed too.
     wanted = {"timestamp-query"} if baseline else {"timestamp-query", engine.subgroups}
+    if info.matrix_units and not baseline:
+        wanted |= matrix_units.FEATURES
     try:
         return adapter.request_device_sync(
             required_features=sorted(wanted & adapter.features | engine.threading_features),
@@ -157,7 +168,7 @@ def capabilities_of(device: Any) -> Capabilities:
     if missing := engine.threading_features - set(device.features):
         raise InvalidArgumentError(f"a device of {engine.name} needs the feature {min(missing)!r}")
     info = describe(device.adapter)
-    limits = device.limits
+    limits, subgroups = device.limits, engine.subgroups in device.features
     return Capabilities(
         storage_buffers=min(limits["max-storage-buffers-per-shader-stage"], 64),
         binding_bytes=limits["max-storage-buffer-binding-size"],
@@ -169,8 +180,11 @@ def capabilities_of(device: Any) -> Capabilities:
             *[METAL_WORKGROUP_SIZE] * (info.backend == "Metal"),
         ),
         groups_per_dimension=min(limits["max-compute-workgroups-per-dimension"], 65_535),
-        subgroups=engine.subgroups in device.features,
+        subgroups=subgroups,
         trusts_compiler=(info.vendor, info.backend) == ("nvidia", "Vulkan"),
         compiles_slowly=info.backend == "D3D12",
         hardware=default_hardware(info.vendor, info.kind, info.name),
+        matrix_units=_matrix_units(device.adapter, device.features),
+        # It is no feature of a device, so subgroups stand for "recent, and not in baseline mode".
+        packed_dots=subgroups and info.backend == "Vulkan",
     )

@@ -37,6 +37,8 @@ class Engine(NamedTuple):
     stages_writes: bool
     #: Whether an error in a submit ends the process. Binding shows a destroyed buffer then.
     aborts: bool
+    #: The shapes and types of an adapter's subgroup matrices.
+    matrix_configs: Callable[[Any], list[dict[str, Any]]]
 
 
 @cache
@@ -67,6 +69,7 @@ def _wgpu() -> Engine:
         tick_nanoseconds=lambda device: lib.wgpuQueueGetTimestampPeriod(device.queue._internal),
         stages_writes=False,
         aborts=True,
+        matrix_configs=lambda _: [],
     )
 
 
@@ -107,6 +110,9 @@ def _dawn() -> Engine:
         tick_nanoseconds=lambda _: 1.0,
         stages_writes=True,
         aborts=False,
+        matrix_configs=lambda adapter: extras.get_adapter_properties(adapter).get(
+            "subgroup_matrix_configs", []
+        ),
     )
 
 

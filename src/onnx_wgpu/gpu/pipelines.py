@@ -8,7 +8,7 @@ import wgpu
 
 from onnx_wgpu.core.errors import DeviceError
 from onnx_wgpu.core.plan import Shader
-from onnx_wgpu.gpu import native
+from onnx_wgpu.gpu import matrix_units, native
 from onnx_wgpu.gpu.failures import refuse_after_fork, survivable
 from onnx_wgpu.gpu.spare_time import SpareTime
 from onnx_wgpu.gpu.workers import CORES, Job, Workers
@@ -91,7 +91,8 @@ class Pipelines:
 
     def _compile(self, shader: Shader) -> Pipeline:
         device, layouts = self._device, self.layouts(shader.writable)
-        code = native.engine(device).subgroups_directive * shader.uses_subgroups + shader.source
+        code = matrix_units.with_directives(shader.source, device.features)
+        code = native.engine(device).subgroups_directive * shader.uses_subgroups + code
 
         def create() -> Any:
             stage = {"module": device.create_shader_module(code=code), "entry_point": "main"}

@@ -14,6 +14,7 @@ from onnx_wgpu.core.symbolic.guards import origin
 from onnx_wgpu.graph.expansion import function_body
 from onnx_wgpu.graph.folding import fold_shapes
 from onnx_wgpu.graph.nodes import Graph, Node, Reference
+from onnx_wgpu.ops.precision import at_precision, precision
 from onnx_wgpu.ops.registry import LATEST_OPSET, Operator, find_operator
 
 
@@ -76,6 +77,8 @@ class Scope:
     fuse: bool = True
     #: The label of the node whose function body this is, which its own nodes then take.
     label: str = ""
+    #: A loop's body is traced apart from its graph, so each scope remembers this.
+    precision: str | None = field(default_factory=precision.get)
 
     def run(
         self, graph: Graph, inputs: Sequence[Value | None], outputs: int | None = None
@@ -85,7 +88,7 @@ class Scope:
         values.update(zip(graph.inputs, inputs, strict=False))
         for name, data in graph.constants.items():
             values[name] = Value(data.shape, data.dtype, data)
-        with in_use(values.values()):
+        with in_use(values.values()), at_precision(self.precision):
             for node, finished in zip(graph.nodes, graph.last_uses, strict=True):
                 results = self._apply(node, graph.opsets, values)
                 values.update(pair for pair in zip(node.outputs, results, strict=False) if pair[0])

@@ -25,6 +25,7 @@ class SessionState(NamedTuple):
     #: None for the default device.
     adapter: str | None
     fuse: bool
+    precision: str | None = None
 
 
 def write_state(state: SessionState) -> dict[str, Any]:
@@ -38,6 +39,7 @@ def write_state(state: SessionState) -> dict[str, Any]:
         "metadata": asdict(model.metadata),
         "adapter": state.adapter,
         "fuse": state.fuse,
+        "precision": state.precision,
     }
 
 
@@ -56,7 +58,7 @@ def read_state(state: Mapping[str, Any] | tuple[Model, str | None, bool]) -> Ses
         tuple(outputs),
         ModelMetadata(**state.get("metadata", {})),
     )
-    return SessionState(model, state["adapter"], state["fuse"])
+    return SessionState(model, state["adapter"], state["fuse"], state.get("precision"))
 
 
 def _write_argument(arg: NodeArg) -> tuple[Any, ...]:

@@ -21,6 +21,7 @@ from onnx_wgpu.graph.placement import read_host_weights, upload_other_weights
 from onnx_wgpu.graph.rewriting import rewritten
 from onnx_wgpu.graph.signature import ModelMetadata, NodeArg, check_names, listed
 from onnx_wgpu.graph.support import refuse_unknown_operators
+from onnx_wgpu.ops.precision import check_precision
 from onnx_wgpu.runtime.cache import BoundedCache
 from onnx_wgpu.runtime.device import Device, default_device, open_default_device_early
 from onnx_wgpu.runtime.keys import Keys
@@ -36,7 +37,8 @@ class InferenceSession:
     """A model, given by its path, its bytes or a ModelProto, ready to run. Threads may share it.
 
     The first four arguments are those of ONNX Runtime's sessions. Without `fuse`, every node runs
-    on its own and writes its outputs to memory.
+    on its own and writes its outputs to memory. With `precision="float16"`, products of float32
+    tensors round their operands to float16, which matrix units take; all else stays float32.
     """
 
     #: The name that pickles give it.
@@ -54,9 +56,11 @@ class InferenceSession:
         *,
         device: Device | None = None,
         fuse: bool = True,
+        precision: str | None = None,
     ) -> None:
         if not isinstance(device, Device | None):
             raise InvalidArgumentError(f"device must be an ow.Device, not {device!r}")
+        check_precision(precision)
         options.check_session_options(sess_options)
         options.check_providers(providers, provider_options)
         if device is None:
@@ -65,14 +69,14 @@ class InferenceSession:
         graph = pruned(loaded.graph, loaded.graph.outputs)
         with naming(model):
             read_host_weights(graph)
-        self._open(replace(loaded, graph=graph), device, fuse)
+        self._open(replace(loaded, graph=graph), device, fuse, precision)
         with naming(model):
             upload_other_weights(graph, self._device.executor)
         self._model_path = os.fspath(model) if isinstance(model, str | os.PathLike) else None
         self._sess_options = sess_options
 
-    def _open(self, model: Model, device: Device | None, fuse: bool) -> None:
-        self._model, self._fuse = model, fuse
+    def _open(self, model: Model, device: Device | None, fuse: bool, precision: str | None) -> None:
+        self._model, self._fuse, self._precision = model, fuse, precision
         self._graph = rewritten(model.graph, fuse=fuse)
         refuse_unknown_operators(self._graph)
         self._sequences = [a for a in (*model.inputs.values(), *model.outputs) if not a.is_tensor]
@@ -84,12 +88,12 @@ class InferenceSession:
     def __getstate__(self) -> dict[str, Any]:
         """The weights travel with it, so the model's file need not be on the other machine."""
         adapter = None if self._is_on_default_device else self._device.name
-        return write_state(SessionState(self._model, adapter, self._fuse))
+        return write_state(SessionState(self._model, adapter, self._fuse, self._precision))
 
     def __setstate__(self, state: Any) -> None:
-        model, adapter, fuse = read_state(state)
+        model, adapter, fuse, precision = read_state(state)
         is_default = adapter is None or adapter == default_device().name
-        self._open(model, None if is_default else Device(adapter), fuse)
+        self._open(model, None if is_default else Device(adapter), fuse, precision)
 
     def get_inputs(self) -> list[NodeArg]:
         """The `name`, `type` and `shape` of each input that must be fed."""
@@ -205,7 +209,8 @@ class InferenceSession:
         outputs: tuple[str, ...],
         outline: flattening.Outline | None,
     ) -> Runner:
-        function = partial(_apply, self._graph_for(tuple(inputs), outputs), self._fuse)
+        scope = Scope(fuse=self._fuse, precision=self._precision)
+        function = partial(_apply, scope, self._graph_for(tuple(inputs), outputs))
         if outline is not None:
             return Runner(
                 flattening.on_tensors(function, outline),
@@ -252,8 +257,8 @@ def trace_reasons(session: InferenceSession) -> list[str]:
     return list(session._stats.reasons)
 
 
-def _apply(graph: Graph, fuse: bool, *inputs: Value) -> list[Value]:
-    return Scope(fuse=fuse).run(graph, inputs)
+def _apply(scope: Scope, graph: Graph, *inputs: Value) -> list[Value]:
+    return scope.run(graph, inputs)
 
 
 def _copies(arguments: Iterable[NodeArg]) -> list[NodeArg]:

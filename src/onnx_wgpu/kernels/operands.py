@@ -89,5 +89,9 @@ class Sink(NamedTuple):
     def dtype(self) -> DType:
         return self.expr.dtype
 
+    @property
+    def loads(self) -> list[Load]:
+        return [leaf for leaf in self.leaves if isinstance(leaf, Load)]
+
     def read_back(self) -> Operand:
         return Operand.stored(self.storage, self.dtype, self.size)

@@ -714,8 +714,9 @@ def matmul_nbits(
 ) -> Tensor:
     """`A @ W.T + bias`, where B packs the `[N, K]` weights W in blocks along K, each with a scale.
 
-    `g_idx` names the block of each position along K, if they are not in order. It computes in
-    float32 whatever the `accuracy_level`.
+    `g_idx` names the block of each position along K, if they are not in order. Sums are
+    float32. With many rows, an `accuracy_level` of 2 or more lets matrix units round W to a float16
+    A's type, and 4 lets A be quantized to 8 bits where there are none.
     """
 
 def max(*data: TensorLike) -> Tensor:

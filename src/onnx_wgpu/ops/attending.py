@@ -15,6 +15,7 @@ from onnx_wgpu.kernels.attention.forms import MAX_HEAD_SIZE, MAX_KEYS
 from onnx_wgpu.ops.joining import concat
 from onnx_wgpu.ops.matrices import product, swap_last
 from onnx_wgpu.ops.normalization import normalized
+from onnx_wgpu.ops.precision import may_be_half
 from onnx_wgpu.ops.reductions import extremum, widened
 
 #: Beyond any key, and still an int32 when a position is added.
@@ -130,6 +131,7 @@ def _in_one_kernel(q: Value, k: Value, v: Value, scoring: Scoring) -> Value:
         reach=window.reach if window else None,
         has_sinks=bool(scoring.sinks),
         drops_nan=scoring.drops_nan,
+        halves=all(map(may_be_half, (q, k, v))),
     )
     # Models merge the heads next, which in this order moves nothing.
     (y,) = invoke(call, inputs, ((batch, queries, heads, v.shape[3]), FLOAT32))

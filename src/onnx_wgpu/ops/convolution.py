@@ -6,13 +6,15 @@ from math import prod
 import numpy as np
 
 from onnx_wgpu.compiler.value import Value, full, invoke, repacked
+from onnx_wgpu.core.dtypes import INT32
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.shapes import Shape
 from onnx_wgpu.core.symbolic import (
     largest,
 )
-from onnx_wgpu.kernels.conv import Convolution
-from onnx_wgpu.ops.matrices import accumulator
+from onnx_wgpu.kernels.conv import Convolution, is_direct
+from onnx_wgpu.ops.matrices import accumulator, operands_of
+from onnx_wgpu.ops.precision import rounded
 from onnx_wgpu.ops.reductions import widened
 from onnx_wgpu.ops.registry import operator
 from onnx_wgpu.ops.windows import AUTO_PADS, Window, per_axis, window
@@ -48,16 +50,35 @@ def channels_last(weights: Value) -> Value:
     return _rearranged(weights, [*weights.shape[:2], prod(weights.shape[2:])], [0, 2, 1])
 
 
-def convolve(x: Value, weights: Value, at: Window, group: int, transposed: bool = False) -> Value:
-    """With weights as `channels_last` gives them. Floats give float32."""
+def takes_tiles(weights: Value, group: int) -> bool:
+    return not is_direct(weights.shape[0] // group, prod(weights.shape[1:]))
+
+
+def convolve(
+    x: Value,
+    weights: Value,
+    at: Window,
+    group: int,
+    transposed: bool = False,
+    zeros: tuple[Value, Value] | None = None,
+) -> Value:
+    """With weights as `channels_last` gives them. Floats give float32.
+
+    Bytes that take tiles come with their `zeros`: one for the data, and one for each filter.
+    """
     filters, _, channels = weights.shape
     if x.shape[1] != channels * group:
         raise InvalidArgumentError(
             f"the data has {x.shape[1]} channels, and the weights expect {channels * group}"
         )
-    shape, dtype = (x.shape[0], filters, *at.output), accumulator(x)
+    shape, dtype = (x.shape[0], filters, *at.output), INT32 if zeros else accumulator(x)
     if x.size == 0 or weights.size == 0:
         return full(shape, 0, dtype)
+    if takes_tiles(weights, group):  # A direct sum would gain nothing.
+        x, weights = rounded(x), rounded(weights)
+    inputs = [x, weights]
+    if zeros:
+        inputs += zeros[1], zeros[0].broadcast_to([group, x.shape[0], *at.output])
     call = Convolution(
         x.shape[0],
         group,
@@ -71,8 +92,9 @@ def convolve(x: Value, weights: Value, at: Window, group: int, transposed: bool 
         at.before,
         transposed,
         dtype,
+        "bytes" if zeros else operands_of(weights, x),
     )
-    return invoke(call, [x, weights], (shape, dtype))[0]
+    return invoke(call, inputs, (shape, dtype))[0]
 
 
 def per_filter(values: Value, y: Value, name: str) -> Value:

@@ -3,8 +3,15 @@
 from onnx_wgpu.compiler.value import Value, apply, full
 from onnx_wgpu.core.dtypes import FLOAT32, INT8, INT32, UINT8
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
-from onnx_wgpu.ops.convolution import Sizes, channels_last, convolve, kernel_of, per_filter
-from onnx_wgpu.ops.matrices import product
+from onnx_wgpu.ops.convolution import (
+    Sizes,
+    channels_last,
+    convolve,
+    kernel_of,
+    per_filter,
+    takes_tiles,
+)
+from onnx_wgpu.ops.matrices import Factors, product
 from onnx_wgpu.ops.quantization import dynamic_quantize_linear
 from onnx_wgpu.ops.reductions import widened
 from onnx_wgpu.ops.registry import MICROSOFT, operator
@@ -28,6 +35,21 @@ def _centred(x: Value, zero_point: Value | None, axis: int) -> Value:
     return x.astype(dtype) - _along(zero_point, x.rank, axis).broadcast_to(x.shape).astype(dtype)
 
 
+def _byte_zeros(x: Value, zero_point: Value | None, axis: int, *summed: int) -> Value | None:
+    """If `x` and its zero points are bytes of one type, and those do not vary along the `summed`
+    axes: the zero points, with the rank of `x`. A kernel can then take them off the sums."""
+    zeros = _along(zero_point, x.rank, axis) if zero_point else full((), 0, x.dtype)
+    if x.dtype not in (INT8, UINT8) or zeros.dtype is not x.dtype or x.rank < max(zeros.rank, 2):
+        return None
+    zeros = zeros.reshape([*[1] * (x.rank - zeros.rank), *zeros.shape])
+    if any(zeros.shape[axis] != 1 for axis in summed):
+        return None
+    shape = list(x.shape)
+    for axis in summed:
+        shape[axis] = 1
+    return zeros.broadcast_to(shape)
+
+
 def _requantized(total: Value, scale: Value, zero_point: Value) -> Value:
     scaled = total.astype(FLOAT32) * scale
     if zero_point.dtype.is_float:
@@ -43,6 +65,11 @@ def matmul_integer(
 
     A vector of zero points belongs to the rows of A, or to the columns of B.
     """
+    a_zeros, b_zeros = _byte_zeros(A, a_zero_point, -2, -1), _byte_zeros(B, b_zero_point, -1, -2)
+    if a_zeros and b_zeros and (factors := Factors.of(A, B)).takes_tiles:
+        a_zeros = a_zeros.broadcast_to([*factors.shape[:-1], 1])
+        b_zeros = b_zeros.broadcast_to([*factors.shape[:-2], *b_zeros.shape[-2:]])
+        return factors.tiled(INT32, "bytes", a_zeros, b_zeros)
     return product(_centred(A, a_zero_point, -2), _centred(B, b_zero_point, -1))
 
 
@@ -114,8 +141,12 @@ def conv_integer(
     if x_zero_point and x_zero_point.size != 1:
         raise InvalidArgumentError("x_zero_point must be a single value")
     at = window(x.shape[2:], kernel, strides, dilations, pads, auto_pad)
-    weights = _centred(channels_last(w), w_zero_point, -3)
-    return convolve(_centred(x, x_zero_point, -1), weights, at, group)
+    weights = channels_last(w)
+    x_zero = _byte_zeros(x, x_zero_point, -1, *range(x.rank))
+    w_zeros = _byte_zeros(weights, w_zero_point, -3, -2, -1)
+    if x_zero and w_zeros and takes_tiles(weights, group):
+        return convolve(x, weights, at, group, zeros=(x_zero.reshape(()), w_zeros))
+    return convolve(_centred(x, x_zero_point, -1), _centred(weights, w_zero_point, -3), at, group)
 
 
 @operator("QLinearConv")

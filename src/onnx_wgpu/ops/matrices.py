@@ -1,15 +1,16 @@
 """MatMul and Gemm."""
 
 from math import prod
+from typing import NamedTuple
 
 from onnx_wgpu.compiler.value import Value, full, invoke
-from onnx_wgpu.core.dtypes import FLOAT32, DType
+from onnx_wgpu.core.dtypes import FLOAT16, FLOAT32, DType
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.layout import Layout
 from onnx_wgpu.core.shapes import MAX_ELEMENTS, Shape, broadcast_shapes
 from onnx_wgpu.core.symbolic import always_at_most, always_equal
-from onnx_wgpu.kernels.matmul import MatMul, Matrices
-from onnx_wgpu.kernels.matmul.tiles import Product
+from onnx_wgpu.kernels.matmul import MatMul, Matrices, Operands, Product
+from onnx_wgpu.ops.precision import rounded
 from onnx_wgpu.ops.reductions import refuse_float64, total, widened
 from onnx_wgpu.ops.registry import operator
 
@@ -26,32 +27,72 @@ def swap_last(x: Value) -> Value:
     return x.permute([*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
 
+def operands_of(a: Value, b: Value) -> Operands:
+    return "halves" if a.dtype is b.dtype is FLOAT16 else "words"
+
+
+class Factors(NamedTuple):
+    """The two sides of NumPy's matmul, as `[..., m, k]` and `[..., n, k]`."""
+
+    a: Value
+    b: Value
+    #: What their leading axes broadcast to.
+    batch: Shape
+    #: Of the result.
+    shape: Shape
+
+    @staticmethod
+    def of(a: Value, b: Value) -> "Factors":
+        if a.rank == 0 or b.rank == 0:
+            raise InvalidArgumentError("a matrix product takes no scalars")
+        kept = (*a.shape[-2:-1], *b.shape[-1:][: b.rank - 1])
+        a = a.reshape([1, *a.shape]) if a.rank == 1 else a
+        b = b.reshape([1, *b.shape]) if b.rank == 1 else swap_last(b)
+        k, (n, other_k) = a.shape[-1], b.shape[-2:]
+        if k != other_k:
+            raise InvalidArgumentError(f"the inner sizes differ: {k} and {other_k}")
+        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        factors = Factors(a, b, batch, (*batch, *kept))
+        if not factors.is_empty and prod(b.shape[:-2]) == 1:
+            # With one right-hand matrix, the batch is just more rows.
+            return Factors(a.reshape([a.size // k, k]), b.reshape([n, k]), (), factors.shape)
+        return factors
+
+    @property
+    def is_empty(self) -> bool:
+        return self.a.shape[-1] == 0 or prod(self.shape) == 0
+
+    @property
+    def takes_tiles(self) -> bool:
+        if self.is_empty:
+            return False
+        (m, k), n = self.a.shape[-2:], self.b.shape[-2]
+        is_thin = m == 1 or n == 1 or always_at_most(m * n, TINY_RESULTS)
+        return self.a.dtype.bits < 64 and not (is_thin and prod(self.shape) * k <= MAX_ELEMENTS)
+
+    def tiled(
+        self, dtype: DType, operands: Operands, *further: Value, kind: type[MatMul] = MatMul
+    ) -> Value:
+        """The sums, by a call of that kind, whose inputs go on with `further`."""
+        (m, k), n = self.a.shape[-2:], self.b.shape[-2]
+        (a, a_matrices), (b, b_matrices) = (_matrices(x, self.batch) for x in (self.a, self.b))
+        call = kind(Product(prod(self.batch), m, n, k, dtype, operands), a_matrices, b_matrices)
+        return invoke(call, [a, b, *further], (self.shape, dtype))[0]
+
+
 def product(a: Value, b: Value) -> Value:
     """NumPy's matmul. Floats give float32, so that a bias can follow before it is rounded."""
-    dtype = accumulator(a)
-    if a.rank == 0 or b.rank == 0:
-        raise InvalidArgumentError("a matrix product takes no scalars")
-    kept = (*a.shape[-2:-1], *b.shape[-1:][: b.rank - 1])
-    a = a.reshape([1, *a.shape]) if a.rank == 1 else a
-    b = b.reshape([1, *b.shape]) if b.rank == 1 else swap_last(b)
-    (m, k), (n, other_k) = a.shape[-2:], b.shape[-2:]
-    if k != other_k:
-        raise InvalidArgumentError(f"the inner sizes differ: {k} and {other_k}")
-    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    shape = (*batch, *kept)
-    if k == 0 or prod(shape) == 0:
-        return full(shape, 0, dtype)
-    if prod(b.shape[:-2]) == 1:
-        # With one right-hand matrix, the batch is just more rows.
-        batch, m = (), a.size // k
-        a, b = a.reshape([m, k]), b.reshape([n, k])
+    a, b = rounded(a), rounded(b)
+    return multiplied(Factors.of(a, b), operands_of(a, b))
 
-    is_thin = m == 1 or n == 1 or always_at_most(m * n, TINY_RESULTS)
-    if dtype.bits == 64 or (is_thin and prod(shape) * k <= MAX_ELEMENTS):
-        return _by_reduction(a, b, batch).reshape(shape)
-    (a, a_matrices), (b, b_matrices) = _matrices(a, batch), _matrices(b, batch)
-    call = MatMul(Product(prod(batch), m, n, k, dtype), a_matrices, b_matrices)
-    return invoke(call, [a, b], (shape, dtype))[0]
+
+def multiplied(factors: Factors, operands: Operands) -> Value:
+    dtype = accumulator(factors.a)
+    if factors.is_empty:
+        return full(factors.shape, 0, dtype)
+    if factors.takes_tiles:
+        return factors.tiled(dtype, operands)
+    return _by_reduction(factors.a, factors.b, factors.batch).reshape(factors.shape)
 
 
 def _strided(x: Value, batch: Shape) -> tuple[Value, Shape, int]:

@@ -1,18 +1,26 @@
 """MatMulNBits: floats times weights that are quantized in blocks."""
 
+from typing import NamedTuple
+
 from onnx_wgpu.compiler.value import Value, full, invoke, reinterpreted
-from onnx_wgpu.core.dtypes import FLOAT32, RAW, UINT8
+from onnx_wgpu.core.dtypes import FLOAT16, FLOAT32, INT32, RAW, UINT8, DType
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.layout import Axis
 from onnx_wgpu.core.shapes import ceil_div
 from onnx_wgpu.core.symbolic import pinned
+from onnx_wgpu.kernels.matmul import BlockMatMul, Operands
+from onnx_wgpu.kernels.matmul.blocks import BLOCK
 from onnx_wgpu.kernels.matvec import Codes, MatVec
 from onnx_wgpu.kernels.matvec.planner import MAX_VECTORS
 from onnx_wgpu.ops.gathering import gather
-from onnx_wgpu.ops.matrices import product, swap_last
+from onnx_wgpu.ops.matrices import Factors, accumulator, multiplied, swap_last
 from onnx_wgpu.ops.normalization import as_rms_normalization
+from onnx_wgpu.ops.precision import precision, rounded
 from onnx_wgpu.ops.reductions import refuse_float64, widened
 from onnx_wgpu.ops.registry import MICROSOFT, operator
+
+#: The values of `accuracy_level` that permit float16, and int8.
+FLOAT16_LEVELS, INT8_LEVEL = (2, 3, 4), 4
 
 
 @operator("MatMulNBits", domain=MICROSOFT)
@@ -33,8 +41,9 @@ def matmul_nbits(
 ) -> Value:
     """`A @ W.T + bias`, where B packs the `[N, K]` weights W in blocks along K, each with a scale.
 
-    `g_idx` names the block of each position along K, if they are not in order. It computes in
-    float32 whatever the `accuracy_level`.
+    `g_idx` names the block of each position along K, if they are not in order. Sums are
+    float32. With many rows, an `accuracy_level` of 2 or more lets matrix units round W to a float16
+    A's type, and 4 lets A be quantized to 8 bits where there are none.
     """
     if bits not in (2, 4, 8):
         raise UnsupportedError("bits other than 2, 4 and 8 are not supported")
@@ -66,7 +75,7 @@ def matmul_nbits(
     if fits and 0 < A.size // K <= MAX_VECTORS:
         y = _times_vectors(A, codes, B, scales, zero_points)
     else:
-        y = product(A, swap_last(_dequantized(codes, B, scales, zero_points, g_idx)))
+        y = _times_matrix(A, _Weights(codes, B, scales, zero_points, g_idx), accuracy_level)
     return (y + widened(bias) if bias else y).astype(A.dtype)
 
 
@@ -85,20 +94,60 @@ def _times_vectors(
     return invoke(call, inputs, ((*x.shape[:-1], codes.rows), FLOAT32))[0]
 
 
-def _dequantized(
-    codes: Codes, packed: Value, scales: Value, zeros: Value | None, g_idx: Value | None
-) -> Value:
-    rows, depth, bits, block_size = codes[:4]
-    padded = codes.blocks * block_size
+class _Weights(NamedTuple):
+    """What they give is `[N, K]`."""
 
-    def by_block(values: Value) -> Value:
-        row = Axis(rows, values.size // rows)
-        if g_idx:
-            table = values.view_axes([row, Axis(codes.blocks, 1)]).astype(FLOAT32)
-            return gather(table, g_idx.narrow(0, 0, depth), axis=1)
-        return values.view_axes([row, Axis(padded, 1, block_size)]).astype(FLOAT32)
+    codes: Codes
+    packed: Value
+    scales: Value
+    zeros: Value | None
+    g_idx: Value | None
 
-    levels = reinterpreted(packed, RAW[bits]).reshape([rows, padded]).astype(FLOAT32)
-    levels = levels.narrow(1, 0, depth) if g_idx else levels
-    weights = (levels - (by_block(zeros) if zeros else 1 << bits - 1)) * by_block(scales)
-    return weights.narrow(1, 0, depth)
+    @property
+    def are_bytes_in_blocks(self) -> bool:
+        """Whether each level less its zero point fits in int8, and BLOCK of them share a scale."""
+        codes = self.codes
+        fit = not self.zeros or (codes.has_whole_zeros and codes.bits < 8)
+        are_whole = codes.block_size % BLOCK == 0 and codes.depth % codes.block_size == 0
+        return fit and are_whole and not self.g_idx
+
+    def dequantized(self) -> Value:
+        weights = self.centred(FLOAT32) * self._by_block(self.scales, FLOAT32)
+        return weights.narrow(1, 0, self.codes.depth)
+
+    def centred(self, dtype: DType) -> Value:
+        """Without `g_idx`, its rows are padded to whole blocks."""
+        rows, depth, bits, block_size = self.codes[:4]
+        shape = rows, self.codes.blocks * block_size
+        levels = reinterpreted(self.packed, RAW[bits]).reshape(shape).astype(dtype)
+        levels = levels.narrow(1, 0, depth) if self.g_idx else levels
+        return levels - (self._by_block(self.zeros, dtype) if self.zeros else 1 << bits - 1)
+
+    def block_scales(self) -> Value:
+        """One for each BLOCK weights."""
+        rows, depth, _, block_size = self.codes[:4]
+        axes = [Axis(rows, self.codes.blocks), Axis(depth // BLOCK, 1, block_size // BLOCK)]
+        return self.scales.view_axes(axes).astype(FLOAT32)
+
+    def _by_block(self, values: Value, dtype: DType) -> Value:
+        codes = self.codes
+        row = Axis(codes.rows, values.size // codes.rows)
+        if self.g_idx:
+            table = values.view_axes([row, Axis(codes.blocks, 1)]).astype(dtype)
+            return gather(table, self.g_idx.narrow(0, 0, codes.depth), axis=1)
+        padded = codes.blocks * codes.block_size
+        return values.view_axes([row, Axis(padded, 1, codes.block_size)]).astype(dtype)
+
+
+def _times_matrix(x: Value, weights: _Weights, accuracy_level: int) -> Value:
+    """The weights are dequantized, and perhaps rounded, as the kernel loads them."""
+    is_rounded = x.dtype is FLOAT32 and precision.get() is not None
+    x = rounded(x)
+    operands: Operands = "words"
+    if x.dtype is FLOAT16:
+        operands = "halves" if is_rounded or accuracy_level in FLOAT16_LEVELS else "mixed"
+    factors = Factors.of(x, swap_last(weights.dequantized()))
+    if accuracy_level == INT8_LEVEL and weights.are_bytes_in_blocks and factors.takes_tiles:
+        further = weights.centred(INT32), weights.block_scales()
+        return factors.tiled(accumulator(x), operands, *further, kind=BlockMatMul)
+    return multiplied(factors, operands)

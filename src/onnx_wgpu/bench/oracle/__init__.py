@@ -18,6 +18,7 @@ from onnx_wgpu.bench.oracle import (
     signals,
 )
 from onnx_wgpu.bench.oracle.call import Call, wide
+from onnx_wgpu.bench.tolerance import ATOL
 from onnx_wgpu.core.dtypes import Array, as_dtype
 from onnx_wgpu.core.errors import Error, InvalidArgumentError, UnsupportedError
 
@@ -77,15 +78,16 @@ def magnitude(
     """Each output's sum of |a*b|, or the like, for `tolerance.mismatch`. Most have none."""
     if op == "MatMulNBits":
         call = Call(op, inputs, attrs, _NEWEST_OPSET, domain, 1)
-        weights = matrix.nbits_weights(call)
-        return np.asarray(np.abs(wide(call[0])) @ np.abs(weights), np.float32)
+        weights = np.abs(matrix.nbits_weights(call))
+        sizes = np.abs(wide(call[0])) + matrix.nbits_permitted_error(call) / ATOL
+        return np.asarray(sizes @ weights, np.float32)
     if op in ("DFT", "STFT"):
         return signals.typical_bin(expected(op, inputs, attrs, opset=opset)[0])
     if op not in _DOT_PRODUCTS or inputs[0] is None or not as_dtype(inputs[0].dtype).is_float:
         return None
-    sizes = [
+    absolute = [
         np.abs(x.astype(np.float32)) if x is not None and as_dtype(x.dtype).is_float else x
         for x in inputs
     ]
     positive = {k: abs(v) if k in ("alpha", "beta") else v for k, v in attrs.items()}
-    return expected(op, sizes, positive, opset=opset, domain=domain)[0]
+    return expected(op, absolute, positive, opset=opset, domain=domain)[0]

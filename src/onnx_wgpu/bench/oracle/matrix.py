@@ -107,6 +107,15 @@ def nbits_weights(call: Call) -> Array:
     return weights.T
 
 
+def nbits_permitted_error(call: Call) -> Array:
+    """For each element of A, how far `accuracy_level` lets its product with 1 move."""
+    a, level = np.abs(wide(call[0])), call.attr("accuracy_level", 0)
+    error = a * 2.0**-11 * (level in (2, 3, 4) and call[0].dtype == np.float16)
+    if level == 4:  # Half a step of int8, whose scale is at most that of the whole row.
+        error = error + a.max(axis=-1, keepdims=True, initial=0) / 254
+    return np.asarray(error)
+
+
 @rule("MatMulNBits")
 def _matmul_nbits(call: Call) -> Array:
     y, bias = wide(call[0]) @ nbits_weights(call), call.optional(5)

@@ -112,6 +112,9 @@ def _elementwise(case: Case, inputs: Inputs) -> Function | None:
     if case.op == "Cast":
         result = torch_type(_result_type(case))
         return lambda x: x.to(result)
+    is_signed = all(x is not None and x.dtype.name == "int8" and x.ndim == 2 for x in inputs)
+    if case.op == "MatMulInteger" and is_signed:
+        return lambda a, b: torch._int_mm(a, b)
     same_name = ("Acos", "Add", "Erf", "Exp", "Mul", "Relu", "Sigmoid", "Sub", "Tanh", "Where")
     renamed = {"BitwiseAnd": "bitwise_and", "MatMul": "matmul"}
     name = case.op.lower() if case.op in same_name else renamed.get(case.op)

@@ -25,10 +25,19 @@ def entries() -> Iterator[Entry]:
     yield quantized_product(1, 14336, 4096, dtype="float16", has_zeros=True)
     yield quantized_product(3, 2048, 8191, bits=8)
     yield quantized_product(127, 1024, 3071)
+    for level in (0, 4):
+        yield quantized_product(512, 2048, 2048, dtype="float16", level=level)
 
 
 def quantized_product(
-    m: int, k: int, n: int, bits: int = 4, dtype: str = "float32", *, has_zeros: bool = False
+    m: int,
+    k: int,
+    n: int,
+    bits: int = 4,
+    dtype: str = "float32",
+    *,
+    has_zeros: bool = False,
+    level: int = 0,
 ) -> Entry:
     inputs = {
         "a": tensor([m, k], dtype),
@@ -38,12 +47,14 @@ def quantized_product(
     if has_zeros:
         inputs["zero_points"] = tensor([n, ceil_div(k // 32 * bits, 8)], "uint8", min=0, max=256)
     traits = [f"{bits}-bit"] * (bits != 4) + [dtype] * (dtype != "float32") + ["zeros"] * has_zeros
+    traits += [f"level{level}"] * (level != 0)
     return entry(
         "com.microsoft.MatMulNBits",
         "-".join([label([m, k, n]), *traits]),
         inputs,
         {"y": tensor([m, n], dtype)},
-        {"K": k, "N": n, "bits": bits, "block_size": 32},
+        {"K": k, "N": n, "bits": bits, "block_size": 32}
+        | ({"accuracy_level": level} if level else {}),
         operations=2 * m * k * n if m > 1 else None,
     )
 

@@ -15,8 +15,8 @@ from onnx_wgpu.bench.suites.writing import Entry, Shape, entry, label, listed, r
 
 
 def entries() -> Iterator[Entry]:
-    families = _maps, _indexing, _reductions, _scans, _products, _windows, _recurrences
-    for family in (*families, _spectra, _detections, _rarities):
+    families = _maps, _indexing, _reductions, _scans, _products, _narrow_products, _windows
+    for family in (*families, _recurrences, _spectra, _detections, _rarities):
         yield from family()
 
 
@@ -101,8 +101,6 @@ def _products() -> Iterator[Entry]:
     for m, k, n in ((131, 15, 133), (33, 2052, 36), (1, 301, 257)):
         inputs = {"a": tensor([m, k]), "b": tensor([k, n])}
         yield entry("MatMul", label([m, k, n]), inputs, {"y": tensor([m, n])})
-    inputs = {"a": tensor([33, 65], "uint8"), "b": tensor([65, 37], "int8", min=-64, max=64)}
-    yield entry("MatMulInteger", "33x65x37", inputs, {"y": tensor([33, 37], "int32")})
     yield quantized_product(1, 4352, 37)
     yield quantized_product(3, 96, 68, 8, "float16", has_zeros=True)
     for queries, keys in ((67, 67), (1, 300)):
@@ -110,6 +108,18 @@ def _products() -> Iterator[Entry]:
         name, attrs = f"{queries}-by-{keys}", {"is_causal": int(queries > 1)}
         yield entry("Attention", name, {"q": q, "k": kv, "v": kv}, {"y": q}, attrs)
     yield grouped_attention(4, 2, 16, 3, 90, local_window_size=70, softcap=2.0, smooth_softmax=1)
+
+
+def _narrow_products() -> Iterator[Entry]:
+    """What matrix units take, or dots of bytes."""
+    inputs = {"a": tensor([33, 65], "uint8"), "b": tensor([65, 37], "int8", min=-64, max=64)}
+    yield entry("MatMulInteger", "33x65x37", inputs, {"y": tensor([33, 37], "int32")})
+    inputs = {"a": tensor([131, 72], "float16"), "b": tensor([72, 136], "float16")}
+    yield entry("MatMul", "float16", inputs, {"y": tensor([131, 136], "float16")})
+    yield quantized_product(67, 96, 36, dtype="float16")
+    yield quantized_product(67, 96, 36, level=4)
+    q = tensor([1, 2, 67, 40], "float16")
+    yield entry("Attention", "float16", {"q": q, "k": q, "v": q}, {"y": q}, {"is_causal": 1})
 
 
 def _windows() -> Iterator[Entry]:

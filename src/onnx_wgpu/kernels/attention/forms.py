@@ -1,20 +1,23 @@
-"""The three forms of attention, and which one a problem takes. Times are an H100's.
+"""The four forms of attention, and which one a problem takes. Times are an H100's.
 
     resident   A thread holds one narrow query and its output, and visits a share of the keys.
     tiled      Two tiled products, with no whole head in any thread.
+    units      The same on matrix units, for heads of float16.
     streamed   For few queries, whose time goes into reading the keys and the values.
 
-In the last two a *row* is a query of any of the heads that share a key head, so those share its
+In the last three a *row* is a query of any of the heads that share a key head, so those share its
 loads. They split the keys over workgroups to fill the GPU, and a second dispatch merges the splits.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from onnx_wgpu.core.capabilities import Capabilities
+from onnx_wgpu.core.capabilities import Capabilities, MatrixUnit
 from onnx_wgpu.core.shapes import ceil_div, ceil_pow2, clamp
 from onnx_wgpu.core.symbolic import always_at_most, largest, smallest
 from onnx_wgpu.core.tuning import tunable
+from onnx_wgpu.kernels.units import grid_for, unit_for_halves
 
 WORKGROUP_SIZE = 128
 MAX_HEAD_SIZE = 256
@@ -35,11 +38,15 @@ KEYS_FOR_A_FURTHER_SPLIT = 256
 MAX_SPLITS = 64
 #: A streamed workgroup of twice the size needs this much. It takes 93 us for 98 at 8x32x1x2048.
 WIDE_STREAM_BYTES = 20 << 10
+#: The rows and the keys of a tile, in the tiled form and on matrix units.
+TILE_ROWS, TILE_KEYS = 32, 64
+#: The most that a workgroup takes on matrix units.
+UNITS_BYTES = 30 << 10
 
 
 @dataclass(frozen=True)
 class AttentionTunables:
-    variant: str = tunable("auto", "resident", "tiled", "streamed")
+    variant: str = tunable("auto", "resident", "tiled", "streamed", "units")
     #: The resident form shares out the keys until it has this many threads, on the reference GPU.
     threads: int = tunable(8192, 16_384, 32_768, 131_072)
     #: The keys are split until there are so many tiled workgroups, or a quarter as many streamed
@@ -87,7 +94,7 @@ class Resident(NamedTuple):
 
 
 class Split(NamedTuple):
-    """The tiled or the streamed form."""
+    """Any form but the resident one."""
 
     name: str
     workgroup_size: int
@@ -95,15 +102,20 @@ class Split(NamedTuple):
     tiles: int
     splits: int
     merges: bool
-    options: dict[str, int]
+    options: dict[str, Hashable]
 
 
 def choose_form(
-    sizes: Sizes, tunables: AttentionTunables, capabilities: Capabilities
+    sizes: Sizes, tunables: AttentionTunables, capabilities: Capabilities, *, halves: bool
 ) -> Resident | Split:
-    variant = tunables.variant
+    """With `halves`, the heads may be rounded to float16."""
+    has_room = capabilities.workgroup_bytes >= UNITS_BYTES
+    unit = unit_for_halves(capabilities) if halves and has_room else None
+    variant = "auto" if tunables.variant == "units" and not unit else tunables.variant
     if variant == "auto" and sizes.queries <= FEW_QUERIES and sizes.queries < sizes.keys:
         variant = "streamed"
+    elif variant in ("auto", "units") and unit:
+        return _on_units(sizes, tunables, capabilities, unit)
     elif variant == "auto":
         variant = "resident" if sizes.widest < LEAST_TILED_SIZE else "tiled"
     if variant == "streamed":
@@ -122,11 +134,28 @@ def _resident(sizes: Sizes, tunables: AttentionTunables, capabilities: Capabilit
 
 
 def _tiled(sizes: Sizes, tunables: AttentionTunables, capabilities: Capabilities) -> Split:
-    rows, tile = 32, 64
     # A merge takes as long as a tile.
-    wanted = capabilities.hardware.scaled(tunables.workgroups) if sizes.keys > 2 * tile else 1
-    options = {"unroll": 1 if capabilities.compiles_slowly else tunables.unroll}
-    return Split("tiled", WORKGROUP_SIZE, *_divide(sizes, rows, tile, wanted), options)
+    wanted = capabilities.hardware.scaled(tunables.workgroups) if sizes.keys > 2 * TILE_KEYS else 1
+    unroll = 1 if capabilities.compiles_slowly else tunables.unroll
+    division = _divide(sizes, TILE_ROWS, TILE_KEYS, wanted)
+    return Split("tiled", WORKGROUP_SIZE, *division, {"unroll": unroll})
+
+
+def _on_units(
+    sizes: Sizes, tunables: AttentionTunables, capabilities: Capabilities, unit: MatrixUnit
+) -> Split:
+    """Each product takes 128 bytes of its depth at a time, or half that from narrow heads."""
+    depth = 8 * 128 // unit.bits
+    width = 32 if sizes.value_size <= 32 else 64
+    options: dict[str, Hashable] = {
+        "unit": unit,
+        "chunk": 32 if sizes.key_size <= 32 else depth,
+        "chunk_keys": depth,
+        "width": width,
+        "score_grid": grid_for(unit, TILE_ROWS, TILE_KEYS, WORKGROUP_SIZE),
+        "sum_grid": grid_for(unit, TILE_ROWS, width, WORKGROUP_SIZE),
+    }
+    return _tiled(sizes, tunables, capabilities)._replace(name="units", options=options)
 
 
 def _streamed(sizes: Sizes, tunables: AttentionTunables, capabilities: Capabilities) -> Split:
@@ -136,7 +165,8 @@ def _streamed(sizes: Sizes, tunables: AttentionTunables, capabilities: Capabilit
     # A cache soon grows past two tiles, and that should not cost another shader.
     is_short = always_at_most(sizes.keys, 2 * tile)
     wanted = 1 if is_short else capabilities.hardware.scaled(tunables.workgroups // 4)
-    options = {"tile": tile, "columns": max(ceil_pow2(sizes.value_quads), size // tile)}
+    columns = max(ceil_pow2(sizes.value_quads), size // tile)
+    options: dict[str, Hashable] = {"tile": tile, "columns": columns}
     return Split("streamed", size, *_divide(sizes, rows, tile, wanted), options)
 
 

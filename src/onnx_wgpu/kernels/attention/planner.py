@@ -57,6 +57,8 @@ class Attention(Call):
     has_sinks: bool = False
     #: Whether a query whose weights are NaN gives 0.
     drops_nan: bool = False
+    #: Whether Q, K and V are float16, or may be rounded to it.
+    halves: bool = False
 
     fuses_store = True
 
@@ -68,9 +70,9 @@ class Attention(Call):
     def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
         sizes = self.sizes
         classes = map(size_class, (sizes.layers, sizes.queries, sizes.keys, sizes.key_size))
-        problem = "attention/" + "x".join(map(str, classes))
+        problem = "attention/" + "halves/" * self.halves + "x".join(map(str, classes))
         tunables = context.tuning.choose(problem, AttentionTunables())
-        form = choose_form(sizes, tunables, context.capabilities)
+        form = choose_form(sizes, tunables, context.capabilities, halves=self.halves)
         if isinstance(form, Resident):
             self._launch_resident(context, form, inputs, outputs[0])
         else:
@@ -103,7 +105,7 @@ class Attention(Call):
         kernel.parameters(tiles=form.tiles, splits=splits, **counts)
         options = self._options | form.options | {"finishes": not form.merges}
         groups = sizes.key_heads * form.tiles * splits
-        kernel.launch(groups, form.workgroup_size, subgroups=False, **options)
+        kernel.launch(groups, form.workgroup_size, subgroups=form.name == "units", **options)
         if not form.merges:
             return
 

@@ -1,33 +1,46 @@
-"""The tiled product of two *panels*: `y[batch, m, n] = sum(a[batch, m, k] * b[batch, n, k])`.
+"""The tiles of a product, and which of them should finish first. Times are an H100's.
 
-How a panel is loaded and where a result goes are up to the caller's template, which includes
-`tiles.wgsl.jinja`.
+plain   A thread sums a block of results, one 32-bit product at a time.
+units   The operands are packed into 16 or 8 bits, and subgroups multiply them on matrix units.
+dots    They are packed into 8 bits, and a thread sums four products in one instruction.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from math import prod
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from onnx_wgpu.core.capabilities import Capabilities, MatrixUnit
 from onnx_wgpu.core.dtypes import DType
 from onnx_wgpu.core.hardware import Hardware
-from onnx_wgpu.core.shapes import ceil_div, clamp, round_up
-from onnx_wgpu.core.symbolic import (
-    Symbolic,
-    always_multiple,
-    formula,
-    largest,
-    real,
-    smallest,
-)
+from onnx_wgpu.core.shapes import ceil_div, clamp
+from onnx_wgpu.core.symbolic import Symbolic, formula, largest, real, smallest
 from onnx_wgpu.core.tuning import size_class, tunable
 from onnx_wgpu.kernels.call import Context
-from onnx_wgpu.kernels.kernel import Kernel
-from onnx_wgpu.kernels.operands import Sink
+from onnx_wgpu.kernels.matmul.packed import SHAPES, PackedTile
+from onnx_wgpu.kernels.units import unit_for_bytes, unit_for_halves
+
+#: What a kernel may take the operands for.
+#:   words   32 bits each
+#:   halves  both may be rounded to float16
+#:   mixed   a is float16, and b must keep about the precision of float32
+#:   bytes   8-bit integers, less their zero points
+#:   blocks  signed bytes, with a scale for each 32 of them
+Operands = Literal["words", "halves", "mixed", "bytes", "blocks"]
 
 
-class Tile(NamedTuple):
+class Product(NamedTuple):
+    batches: int
+    m: int
+    n: int
+    k: int
+    #: Of the sums: float32, int32 or uint32.
+    dtype: DType
+    operands: Operands = "words"
+
+
+class PlainTile(NamedTuple):
     """256 threads and 16 KiB: two panels of `side` by `depth`.
 
     A thread sums `each` by `each` outputs. Where that leaves threads over, they form slices, and
@@ -41,20 +54,25 @@ class Tile(NamedTuple):
     lone_ns: int
     busy_ns: int
 
+    @property
+    def rows(self) -> int:
+        return self.side
 
-TILES = {
-    "128": Tile(128, 16, 8, 2200, 1800),
-    "64": Tile(64, 32, 8, 1400, 1050),
-    "32": Tile(32, 64, 4, 1000, 800),
+    @property
+    def columns(self) -> int:
+        return self.side
+
+
+Tile = PlainTile | PackedTile
+PLAIN_TILES = {
+    "128": PlainTile(128, 16, 8, 2200, 1800),
+    "64": PlainTile(64, 32, 8, 1400, 1050),
+    "32": PlainTile(32, 64, 4, 1000, 800),
 }
 #: Adding up the parts of a split depth takes this much beyond a bare dispatch, and for each value
 #: as long as the bus takes for so many bytes.
 MERGE_NS = 1000
 MERGE_BYTES = 7.2
-#: The parts that a thread of that dispatch has in flight.
-MERGE_UNROLL = 8
-#: For a compiler that is slow, the depths of a panel are a loop over so many.
-BRIEF_UNROLL = 4
 SPLITS = (1, 2, 3, 4, 6, 8, 16, 32, 64)
 #: A thread makes no more steps than this, which keeps within llvmpipe's limit on loops.
 MAX_STEPS = 4096
@@ -62,73 +80,77 @@ MAX_STEPS = 4096
 
 @dataclass(frozen=True)
 class ProductTunables:
-    tile: str = tunable("auto", *TILES)
+    tile: str = tunable("auto", *PLAIN_TILES)
     #: Workgroups that share the depth of one tile. 0 leaves it to the planner.
     splits: int = tunable(0, 1, 2, 4, 8, 16)
 
 
-class Product(NamedTuple):
-    batches: int
-    m: int
-    n: int
-    k: int
-    #: float32, int32 or uint32.
-    dtype: DType
+@dataclass(frozen=True)
+class NarrowProductTunables(ProductTunables):
+    #: One that the adapter or the operands rule out is taken for "auto".
+    tile: str = tunable("auto", *SHAPES, *PLAIN_TILES)
 
 
-def launch_product(
-    context: Context,
-    template: str,
-    product: Product,
-    y: Sink,
-    prepare: Callable[[Kernel], Mapping[str, Hashable]],
-    *,
-    row: int,
-) -> None:
-    """`prepare` gives the kernel its panels and returns its options. `row` is how many results
-    along n are neighbours in `y`."""
+class Tiling(NamedTuple):
+    name: str
+    tile: Tile
+    splits: int
+
+
+def choose_tiling(
+    context: Context, template: str, product: Product, *, copies: bool = False
+) -> Tiling:
+    """With `copies`, both panels are moved as they are stored, which takes few registers."""
+    is_narrow = product.operands != "words"
     sizes = "x".join(str(size_class(size)) for size in product[:4])
-    tunables = context.tuning.choose(f"{template}/{product.dtype}/{sizes}", ProductTunables())
-    tile, splits = _divide(product, tunables, context.hardware)
-    span = round_up(ceil_div(product.k, splits), tile.depth)
-    splits = ceil_div(product.k, span)
-    quads = ceil_div(y.size, 4)
-    target = y if splits == 1 else context.scratch(product.dtype, splits * 4 * quads)
-
-    variant = f"{template.partition('/')[0]}-{tile.side}" + ("-split" if splits > 1 else "")
-    kernel = Kernel(context, template, variant)
-    options = prepare(kernel)
-    aligned = always_multiple(row, 4)
-    kernel.write("y", target, whole_quads=aligned)
-    tiles_m, tiles_n = ceil_div(product.m, tile.side), ceil_div(product.n, tile.side)
-    kernel.parameters(m=product.m, n=product.n, k=product.k, span=span, outputs=4 * quads)
-    kernel.parameters(tiles_m=tiles_m, tiles_n=tiles_n, batches=product.batches)
-    kernel.computes(real(tiles_m * tiles_n * product.batches) * real(product.k) * tile.side**2)
-    groups = tiles_m * tiles_n * product.batches * splits
-    unroll = BRIEF_UNROLL if context.capabilities.compiles_slowly else 0
-    options = {
-        **options,
-        "tile": tile,
-        "dtype": product.dtype,
-        "aligned": aligned,
-        "unroll": unroll,
-    }
-    kernel.launch(groups, 256, subgroups=False, **options)
-    if splits > 1:
-        kernel = Kernel(context, "matmul/merge", "merge")
-        kernel.read("parts", target.read_back())
-        kernel.write("y", y, whole_quads=True)
-        kernel.parameters(quads=quads, splits=splits)
-        kernel.launch(ceil_div(quads, 128), 128, unroll=MERGE_UNROLL)
+    problem = f"{template}/{product.operands if is_narrow else product.dtype}/{sizes}"
+    defaults = NarrowProductTunables() if is_narrow else ProductTunables()
+    tunables = context.tuning.choose(problem, defaults)
+    tiles: dict[str, Tile] = {**PLAIN_TILES, **dict(_packed_tiles(product, context.capabilities))}
+    names = [tunables.tile] if tunables.tile in tiles else _contenders(tiles, copies)
+    number, splits = _quickest(product, [tiles[n] for n in names], tunables, context.hardware)
+    return Tiling(names[number], tiles[names[number]], splits)
 
 
-def _divide(product: Product, tunables: ProductTunables, hardware: Hardware) -> tuple[Tile, int]:
-    """The tile, and the number of parts of the depth, that should finish first.
+def unit_for(product: Product, capabilities: Capabilities) -> MatrixUnit | None:
+    if product.operands in ("halves", "mixed"):
+        return unit_for_halves(capabilities)
+    return unit_for_bytes(capabilities) if product.operands == "bytes" else None
+
+
+def _packed_tiles(product: Product, capabilities: Capabilities) -> Iterator[tuple[str, PackedTile]]:
+    unit = unit_for(product, capabilities)
+    has_dots = capabilities.packed_dots and product.operands in ("bytes", "blocks")
+    for name, shape in SHAPES.items():
+        if unit and name.startswith("units"):
+            has_residues = product.operands == "mixed" and unit.operand == "f16"
+            tile = PackedTile(*shape, unit, has_residues)
+        elif has_dots and name.startswith("dots"):
+            tile = PackedTile(*shape)
+        else:
+            continue
+        if tile.fits(capabilities):
+            yield name, tile
+
+
+def _contenders(tiles: Mapping[str, Tile], copies: bool) -> list[str]:
+    """Few, since each that some size picks is one more shader."""
+    if "units-64" in tiles:
+        large = ["units-128", "units-128-light"][0 if copies else 1 :]
+        return [*[name for name in large if name in tiles][:1], "units-64"]
+    if "dots-128" in tiles:
+        return ["dots-128", "dots-64", "32"]
+    return list(PLAIN_TILES)
+
+
+def _quickest(
+    product: Product, tiles: Sequence[Tile], tunables: ProductTunables, hardware: Hardware
+) -> tuple[int, int]:
+    """The number of the tile, and of the parts of the depth, that should finish first.
 
     The choice is one formula: the least of estimates that carry their tile and their splits in
     their lowest digits. So only another tile, or the need for a merge, is another alternative.
     """
-    tiles = list(TILES.values()) if tunables.tile == "auto" else [TILES[tunables.tile]]
     radix = max(SPLITS) + 1
     digits = len(tiles) * radix
     merge = (round(hardware.dispatch_us * 1000) + MERGE_NS) * digits
@@ -137,7 +159,7 @@ def _divide(product: Product, tunables: ProductTunables, hardware: Hardware) -> 
     estimates = []
     for number, tile in enumerate(tiles):
         count = real(
-            product.batches * ceil_div(product.m, tile.side) * ceil_div(product.n, tile.side)
+            product.batches * ceil_div(product.m, tile.rows) * ceil_div(product.n, tile.columns)
         )
         for splits in [tunables.splits] if tunables.splits else _useful_splits(product.k, tile):
             waves = ceil_div(count * splits, hardware.multiprocessors)
@@ -148,9 +170,9 @@ def _divide(product: Product, tunables: ProductTunables, hardware: Hardware) -> 
                 estimate = estimate + merge_per_part * splits
             estimates.append(estimate + ((splits > 1) * merge + number * radix + splits))
     best = formula("integer", reduce(smallest, estimates) % digits)
-    tile = tiles[best // radix]
-    steps = ceil_div(product.k, tile.depth)
-    return tile, clamp(best % radix, ceil_div(steps, MAX_STEPS), steps)
+    number = int(best // radix)
+    steps = ceil_div(product.k, tiles[number].depth)
+    return number, clamp(best % radix, ceil_div(steps, MAX_STEPS), steps)
 
 
 def _useful_splits(k: int, tile: Tile) -> list[int]:

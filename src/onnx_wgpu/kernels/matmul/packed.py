@@ -1,0 +1,82 @@
+"""The tiles of `packed.wgsl.jinja`, whose panels hold narrow operands in *pieces* of 16 bytes."""
+
+from typing import NamedTuple
+
+from onnx_wgpu.core.capabilities import Capabilities, MatrixUnit
+from onnx_wgpu.kernels.units import ROW_BYTES, Grid, grid_for
+
+PIECE_BYTES = 16
+#: A row has one piece more than it needs, which puts its neighbours in other banks.
+PITCH = ROW_BYTES // PIECE_BYTES + 1
+#: Of the unit's, for one subgroup. Units as small as Apple's come with few registers.
+MAX_RESULTS = 16
+#: Threads that sum by dots stand so many down.
+DOTS_DOWN = 16
+
+#: Rows, columns, threads, and the nanoseconds of a step as in `PlainTile`. The large units' are
+#: from a draft of this kernel on float16, at 2048 and 4096 cubed. The others are estimates: from
+#: those, and for dots from the plain tiles and the rate of the instruction.
+SHAPES = {
+    "units-256": (128, 256, 256, 1700, 1450),
+    "units-128": (128, 128, 128, 1100, 810),
+    "units-128-light": (128, 128, 256, 1100, 900),
+    "units-64": (64, 64, 128, 700, 350),
+    "dots-128": (128, 128, 256, 3800, 3300),
+    "dots-64": (64, 64, 128, 1700, 1000),
+}
+
+
+class PackedTile(NamedTuple):
+    rows: int
+    columns: int
+    threads: int
+    lone_ns: int
+    busy_ns: int
+    #: Without one, it sums bytes by `dot4I8Packed`.
+    unit: MatrixUnit | None = None
+    #: Whether a third panel holds what rounding takes from b, which is multiplied too.
+    has_residues: bool = False
+
+    @property
+    def bits(self) -> int:
+        return self.unit.bits if self.unit else 8
+
+    @property
+    def depth(self) -> int:
+        return 8 * ROW_BYTES // self.bits
+
+    @property
+    def grid(self) -> Grid:
+        """Where dots are summed, it counts threads, and results of one row by four columns."""
+        if self.unit:
+            return grid_for(self.unit, self.rows, self.columns, self.threads)
+        across = self.threads // DOTS_DOWN
+        return Grid(DOTS_DOWN, across, self.rows // DOTS_DOWN, self.columns // 4 // across)
+
+    @property
+    def band(self) -> int:
+        """The sums leave through workgroup memory, so many rows at a time."""
+        return self.grid.down * (self.unit.m if self.unit else 1)
+
+    @property
+    def band_pitch(self) -> int:
+        """With a spare piece, except where that would take a band beyond 32 KiB."""
+        return self.columns // 4 + (self.columns < 256)
+
+    @property
+    def pieces(self) -> int:
+        """Of the array that holds the panels, and in the end the bands."""
+        panels = (self.rows + self.columns * (1 + self.has_residues)) * PITCH
+        return max(panels, self.band * self.band_pitch)
+
+    @property
+    def workgroup_bytes(self) -> int:
+        """Each row and column of bytes also has a total and a zero point."""
+        return self.pieces * PIECE_BYTES + (self.rows + self.columns) * 8 * (self.bits == 8)
+
+    def fits(self, capabilities: Capabilities) -> bool:
+        return (
+            self.threads <= capabilities.workgroup_size
+            and self.workgroup_bytes <= capabilities.workgroup_bytes
+            and self.grid.rows * self.grid.columns <= MAX_RESULTS
+        )

@@ -1,0 +1,143 @@
+"""Products and attention on matrix units: the adapter's own, and others' in emulation."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from emulated_units import emulating
+from guarded import check, random_array, run
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from narrow_products import (
+    EXACT,
+    check_attention,
+    check_gemm,
+    check_integer_conv,
+    check_integers,
+    check_nbits,
+    nbits_problem,
+    whole,
+)
+
+import onnx_wgpu as ow
+
+ODD = st.sampled_from([5, 17, 33, 67, 131])
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _needs_units(device):
+    if not {"f16", "i8"} <= {unit.operand for unit in device.executor.capabilities.matrix_units}:
+        pytest.skip("needs Dawn, and an adapter with matrix units for float16 and for bytes")
+
+
+@given(ODD, ODD, ODD)
+def test_halves_at_odd_sizes(cramped_device, m, k, n):
+    assert check_gemm(cramped_device, m, k, n, splits=1) == "matmul-units-64-halves"
+
+
+@pytest.mark.parametrize("transposed", [(0, 0), (1, 1)])
+@settings(max_examples=10)
+@given(ODD, ODD, ODD)
+def test_aligned_halves_move_in_pieces(device, transposed, m, k, n):
+    ran = check_gemm(device, 8 * (m // 4), 8 * k, 8 * (n // 4), transposed, splits=1)
+    assert ran == "matmul-units-64-halves"
+
+
+@pytest.mark.parametrize(
+    ("tile", "sizes", "splits"),
+    [
+        ("units-128", (136, 200, 264), 1),
+        ("units-128-light", (131, 199, 133), 2),
+        ("units-256", (130, 72, 264), 1),
+    ],
+)
+def test_every_tile(device, tile, sizes, splits):
+    ran = check_gemm(device, *sizes, tile=tile, splits=splits)
+    assert ran == f"matmul-{tile}-halves" + "-split+merge" * (splits > 1)
+
+
+def test_sums_are_float32(device):
+    """float16 would stop counting at 2,048, and overflow on the way back down."""
+    a = np.ones((8, 8192), np.float16)
+    b = np.repeat(np.float16([63, -63, 1, 1]), 2048)[:, None].repeat(8, axis=1)
+    (y,), ran = run(device, "MatMul", [a, b], splits=1)
+    assert "units" in ran
+    np.testing.assert_array_equal(y, np.full((8, 8), 4096))
+
+
+def test_batches_and_tensors_of_several_bindings(cramped_device):
+    inputs = [whole((3, 1, 200, 72)), whole((2, 72, 72), 1)]
+    assert "units" in check(cramped_device, "MatMul", inputs, tolerance=EXACT, splits=1)
+
+
+@given(ODD, ODD, ODD)
+def test_bytes_at_odd_sizes(device, m, k, n):
+    assert check_integers(device, (m, k), (k, n), splits=1) == "matmul-units-64-bytes"
+
+
+def test_bytes_in_batches_with_a_split_depth(device):
+    shapes, types = ((2, 1, 130, 208), (3, 208, 132)), ("int8", "uint8")
+    ran = check_integers(device, *shapes, types, tile="units-128-light", splits=2)
+    assert ran == "matmul-units-128-light-bytes-split+merge"
+
+
+def test_a_convolution_of_bytes_pads_with_the_zero_point(device):
+    assert "conv-units-64-bytes" in check_integer_conv(device, 5, 13, 7, group=2, splits=1)
+
+
+@pytest.mark.parametrize(("channels", "side", "kernel"), [(8, 7, 3), (12, 6, 1)])
+def test_convolutions(device, channels, side, kernel):
+    inputs = [whole((3, channels, side, side)), whole((70, channels, kernel, kernel), 1)]
+    inputs.append(whole((70,), 2))
+    ran = check(device, "Conv", inputs, {"auto_pad": "SAME_UPPER"}, tolerance=EXACT, splits=1)
+    assert ran.endswith("conv-units-64-halves")
+
+
+def test_quantized_weights_are_rounded_only_if_the_accuracy_level_permits(device):
+    a = random_array((67, 96), "float16")
+    problem = nbits_problem(a, 37, 0, has_zeros=True)
+    assert check_nbits(device, *problem, splits=1) == "matmul-units-64-mixed"
+    problem = nbits_problem(a, 37, 4, has_zeros=True)
+    assert check_nbits(device, *problem, held_to=2, splits=1) == "matmul-units-64-halves"
+    with pytest.raises(AssertionError, match="values differ"):
+        check_nbits(device, *problem, held_to=0, splits=1)
+
+
+@settings(max_examples=8)
+@given(ODD, st.sampled_from([1, 37, 64, 127]))
+def test_attention_at_odd_lengths(device, queries, keys):
+    assert check_attention(device, queries, keys, (32, 32)).startswith("attention-units")
+
+
+@pytest.mark.parametrize(("sizes", "workgroups"), [((130, 70), 1), ((64, 64), 1024)])
+def test_attention_with_masks_wide_heads_and_splits(device, sizes, workgroups):
+    ran = check_attention(device, 45, 201, sizes, masked=True, workgroups=workgroups)
+    assert "attention-units" in ran
+    assert ("attention-merge" in ran) == (workgroups > 1)
+
+
+def test_scores_beyond_the_range_of_float16(device):
+    q, k, v = (random_array((2, 4, 33, 32), "float16", seed) for seed in range(3))
+    assert "units" in check(device, "Attention", [q * 300, k[:, :2] * 300, v[:, :2]])
+
+
+def test_wider_types_stay_off_them(device):
+    for dtype in ("float32", "bfloat16"):
+        x = random_array((1, 1, 40, 40), dtype)
+        assert "units" not in check(device, "MatMul", [x, x], tolerance={"magnitude": 40})
+
+
+def test_an_adapter_that_lists_none_takes_the_plain_kernel(device, baseline_device):
+    assert baseline_device.executor.capabilities.matrix_units == ()
+    without = replace(device.executor.capabilities, matrix_units=())
+    own = ow.Device._with_capabilities(device.wgpu_device, without)
+    assert check_gemm(own, 33, 17, 5, tile="units-64") == "matmul-32"
+
+
+@pytest.mark.parametrize("adapter", ["nvidia", "apple"])
+def test_the_units_of_other_adapters(device, adapter):
+    own = emulating(adapter, device)
+    assert check_gemm(own, 72, 88, 136, splits=1) == "matmul-units-64-halves"
+    assert "attention-units" in check_attention(own, 37, 70, (64, 40))
+    if adapter == "nvidia":
+        assert check_integers(own, (67, 144), (144, 68), splits=1) == "matmul-units-64-bytes"
