@@ -2,13 +2,13 @@
 
 import os
 import re
-from functools import lru_cache, partial
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 import onnx_wgpu as ow
 from onnx_wgpu.bench.peers.ort_model import open_session
-from onnx_wgpu.bench.timing import first_result, median_milliseconds, time_session
+from onnx_wgpu.bench.timing import first_result, time_session
 
 #: Where NVIDIA's driver, Mesa and this package keep what they compile.
 CACHES = ("__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR", "ONNX_WGPU_CACHE_DIR")
@@ -50,37 +50,3 @@ def peak_host_bytes():
     status = Path("/proc/self/status")
     found = status.exists() and re.search(r"VmHWM:\s*(\d+) kB", status.read_text())
     return int(found[1]) * 1024 if found else None
-
-
-@lru_cache(maxsize=1)
-def _torch_model(name):
-    """The same architecture, with random weights."""
-    import torch
-    import transformers
-
-    with torch.device("cuda"):
-        if name == "resnet50":
-            config = transformers.ResNetConfig(num_labels=1000)
-            return transformers.ResNetForImageClassification(config).eval()
-        config = transformers.BertConfig(
-            hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536
-        )
-        return transformers.BertModel(config, add_pooling_layer=False).eval()
-
-
-def pytorch(workload, seconds):
-    """Milliseconds, eager, on CUDA, in float32 with TF32 off."""
-    import torch
-
-    if workload.model not in ("minilm", "resnet50") or not torch.cuda.is_available():
-        return None
-    torch.backends.cudnn.allow_tf32 = False
-    model, feeds = _torch_model(workload.model), workload.feeds()
-
-    def call():
-        tensors = {name: torch.from_numpy(array).cuda() for name, array in feeds.items()}
-        return model(**tensors)[0].cpu().numpy()
-
-    with torch.inference_mode():
-        call()
-        return median_milliseconds(call, seconds)

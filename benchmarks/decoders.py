@@ -8,6 +8,9 @@ first token counts from the start of loading. A speed is the mean over the token
 first, once that kind of generation has run. ONNX Runtime has one cache of full capacity for past
 and present, and picks its tokens on the host. llama.cpp picks none. Tokens are not compared: among
 the logits of noise, the least rounding picks another.
+
+The prompt's speed counts up to its first token. PyTorch gives only that, with float16 weights in a
+CUDA graph, for the folders that are named as noise_decoders.py names them.
 """
 
 import argparse
@@ -18,10 +21,13 @@ import tempfile
 import time
 from itertools import islice
 from pathlib import Path
+from statistics import median
 
 import contestants
 import numpy as np
+import torch_models
 from models import attempt, hold_cuda_context, new_process
+from noise_decoders import SIZES
 
 import onnx_wgpu as ow
 from onnx_wgpu.bench.peers.ort_model import open_session
@@ -30,14 +36,25 @@ from onnx_wgpu.core.files import write_atomically
 
 COLUMNS = {
     "first_s": "First token, s",
+    "prompt": "The prompt, tokens a second",
     "greedy": "Tokens a second",
     "sampled": "With top_k and top_p",
     "deep": "After the deep prompt",
 }
 
 
-def prompt_of(length):
-    return [3 + i % 100 for i in range(length)]
+def prompt_of(length, first=0):
+    return [3 + i % 100 for i in range(first, first + length)]
+
+
+def prompt_speed(generate, length):
+    """Each prompt begins with another token, so that no cache holds a part of it."""
+    times = []
+    for first in range(1, 6):
+        began = time.perf_counter()
+        list(generate(prompt_of(length, first), 1))
+        times.append(time.perf_counter() - began)
+    return length / median(times)
 
 
 def speed(generate, length, count):
@@ -99,6 +116,7 @@ def measure(contestant, folder, options):
     next(ways["greedy"](prompt_of(options.prompt), 1))
     row = {"first_s": time.perf_counter() - began}
     row |= {name: speed(way, options.prompt, options.tokens) for name, way in ways.items()}
+    row["prompt"] = prompt_speed(ways["greedy"], options.prompt)
     if options.deep:
         row["deep"] = speed(ways["greedy"], options.deep, options.tokens)
     return row | {"host_bytes": contestants.peak_host_bytes()}
@@ -112,15 +130,26 @@ def in_own_process(contestant, folder, options):
     return row | (figures or {})
 
 
+def pytorch(folder, options):
+    if folder.name not in SIZES:
+        return {"error": f"the sizes of {folder.name} are not known"}
+    row, problem = {}, (SIZES[folder.name], prompt_of(options.prompt))
+    with new_process() as process:
+        measured = attempt(row, process, torch_models.prompt_speed, *problem)
+    return row or {"prompt": measured}
+
+
 def llama_cpp(folder, options):
     depths = {"greedy": options.prompt} | ({"deep": options.deep} if options.deep else {})
-    command = [options.llama_bench, "-m", folder / "model.gguf", "-fa", 1, "-ngl", 99, "-p", 0]
-    command += ["-n", options.tokens, "-d", ",".join(map(str, depths.values())), "-o", "json"]
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
-    if result.returncode != 0:
-        return {"error": result.stderr.strip().rpartition("\n")[2]}
-    runs = json.loads(result.stdout)
-    speeds = {name: run["avg_ts"] for name, run in zip(depths, runs, strict=True)}
+    common = [options.llama_bench, "-m", folder / "model.gguf", "-fa", 1, "-ngl", 99, "-o", "json"]
+    decoding = ["-p", 0, "-n", options.tokens, "-d", ",".join(map(str, depths.values()))]
+    runs = []
+    for own in (["-p", options.prompt, "-n", 0], decoding):
+        result = subprocess.run([*map(str, common + own)], capture_output=True, text=True)
+        if result.returncode != 0:
+            return {"error": result.stderr.strip().rpartition("\n")[2]}
+        runs += json.loads(result.stdout)
+    speeds = {name: run["avg_ts"] for name, run in zip(["prompt", *depths], runs, strict=True)}
     return {"version": runs[0]["build_number"], "backends": runs[0]["backends"], **speeds}
 
 
@@ -137,7 +166,7 @@ def main(arguments=None):
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("folders", nargs="+", type=Path)
-    names = ["ours", "ort-webgpu", "ort-cpu"]
+    names = ["ours", "ort-webgpu", "ort-cpu", "torch"]
     parser.add_argument("--contestants", nargs="+", choices=names, default=names[:2])
     parser.add_argument("--llama-bench", type=Path, help="llama.cpp's program of that name")
     parser.add_argument("--prompt", type=int, default=512, help="tokens in the prompt")
@@ -148,7 +177,12 @@ def main(arguments=None):
 
     rows, holds_context = [], hold_cuda_context()
     for folder in options.folders:
-        own = {name: in_own_process(name, folder, options) for name in options.contestants}
+        own = {
+            name: pytorch(folder, options)
+            if name == "torch"
+            else in_own_process(name, folder, options)
+            for name in options.contestants
+        }
         if options.llama_bench:
             own["llama.cpp"] = llama_cpp(folder, options)
         rows += [{"model": folder.name, "contestant": name, **row} for name, row in own.items()]

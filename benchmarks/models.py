@@ -29,8 +29,9 @@ import contestants
 import details
 import numpy as np
 import onnx
+import torch_models
 from model_tables import report
-from workloads import STEADY, STOCK, Workload
+from workloads import HALF, STEADY, STOCK, Workload
 
 from onnx_wgpu.bench.feeds import complete_feeds
 from onnx_wgpu.cli.output import say
@@ -41,7 +42,7 @@ CONTESTANTS = ["ours", "ort-webgpu", "ort-cpu", "torch"]
 REFERENCE = "ort-cpu"
 #: The greatest difference, as a share of an output's largest value.
 TOLERANCE = 1e-3
-#: One rounding that goes the other way moves all that follows it, so quantized models get this.
+#: One rounding that goes the other way moves all that follows it, so narrow models get this.
 LEAST_COSINE = 0.99
 
 
@@ -87,7 +88,7 @@ def figures(timing):
 
 def verdict(workload, timing, reference):
     gap = timing.difference(reference)
-    if not workload.is_quantized or gap == np.inf:
+    if not workload.is_narrow or gap == np.inf:
         return {"difference": gap, "is_right": gap <= TOLERANCE}
     # Logits share a large offset, which alone would give a high cosine.
     got, want = (each.outputs[0].astype(np.float64) for each in (timing, reference))
@@ -133,7 +134,7 @@ def chosen_workloads(options):
         return [(options.path, Workload(options.path.stem, partial(dict, feeds), ()))]
     return [
         (options.path / f"{workload.model}.onnx", workload)
-        for group, workloads in (("stock", STOCK), ("steady", STEADY))
+        for group, workloads in (("stock", STOCK), ("steady", STEADY), ("half", HALF))
         for workload in workloads
         if is_wanted(options, f"{group} {workload.name}")
     ]
@@ -150,7 +151,9 @@ def measure(options, results):
             rows = results["workloads"][workload.name] = measure_row(model, workload, options)
             if "torch" in options.contestants:
                 row = rows["torch"] = {}
-                row["ms"] = attempt(row, torch, contestants.pytorch, workload, options.seconds)
+                row["ms"] = attempt(
+                    row, torch, torch_models.model_milliseconds, workload, options.seconds
+                )
             for name, row in rows.items():
                 brief = {key: row[key] for key in ("first_s", "ms", "difference") if row.get(key)}
                 told = ", ".join(f"{key} {value:.3g}" for key, value in brief.items())
@@ -170,7 +173,9 @@ def read_options():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("path", type=Path, help="a folder filled by prepare_models.py, or any one model")
-    add("--only", nargs="+", help="parts of row names, or stock, steady, generation or memory")
+    add(
+        "--only", nargs="+", help="parts of row names, or stock, steady, half, generation or memory"
+    )
     add("--size", nargs="+", default=[], help="for one model's random inputs, as in `run`")
     add("--contestants", nargs="+", choices=CONTESTANTS, default=CONTESTANTS[:3])
     add("--no-check", dest="check", action="store_false", help="do not compare the outputs")

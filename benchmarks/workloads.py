@@ -20,8 +20,8 @@ class Workload(NamedTuple):
         return f"{self.model} {_label(self.size)}".strip()
 
     @property
-    def is_quantized(self):
-        return self.model.endswith(("-int8", "-qdq"))
+    def is_narrow(self):
+        return self.model.endswith(("-int8", "-qdq", "-float16"))
 
     def feeds(self):
         return self.make_feeds(*self.size)
@@ -61,4 +61,10 @@ STEADY = [
     Workload("resnet50", feeds.pixels, (16,)),
     Workload("resnet50-qdq", feeds.pixels, (1,)),
     Workload("distilgpt2", feeds.distilgpt2, (1, 32)),
+]
+#: What matrix units speed up.
+HALF = [
+    Workload("minilm-float16", feeds.minilm, (32, 128)),
+    Workload("resnet50-float16", feeds.pixels, (16,)),
+    Workload("whisper-encoder-float16", feeds.whisper_encoder, (1,)),
 ]

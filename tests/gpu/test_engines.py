@@ -6,10 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import wgpu
+from typer.testing import CliRunner
 
 import onnx_wgpu as ow
+from onnx_wgpu.cli import app
 from onnx_wgpu.gpu import adapters, engines, queue
 from onnx_wgpu.gpu.adapters import AdapterInfo, capabilities_of
+from onnx_wgpu.gpu.matrix_units import LISTED_BY_WGPU
 
 GPU = AdapterInfo("Radeon", "", "Vulkan", "DiscreteGPU", (), {})
 WITH_UNITS = replace(GPU, features=(engines.MATRIX_FEATURE,))
@@ -119,3 +122,17 @@ def test_uploads_through_kept_buffers(device, monkeypatch):
     tensors = [ow.asarray(array, device=own) for array in arrays]
     assert own.executor.queue._staged._kept
     assert all(map(np.array_equal, tensors, arrays))
+
+
+@pytest.mark.parametrize(
+    ("features", "words"),
+    [((LISTED_BY_WGPU,), "on the matrix units of Radeon"), ((), "sees none on these adapters")],
+)
+def test_devices_says_what_the_extra_would_add(monkeypatch, device, features, words):
+    def listed(engine):
+        if engine == "dawn":
+            raise ow.DeviceError("the engine dawn needs the extra 'dawn'")
+        return [replace(GPU, features=features, limits=adapters.BASELINE_LIMITS)]
+
+    monkeypatch.setattr(adapters, "list_adapters", listed)
+    assert words in " ".join(CliRunner().invoke(app, ["devices"]).output.split())

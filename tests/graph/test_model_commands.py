@@ -144,3 +144,15 @@ def test_tune_takes_a_model(command, tmp_path):
     (outcome,) = json.loads((tmp_path / "tuned.json").read_text())["cases"]
     assert outcome["name"] == "m.onnx"
     assert outcome["default_us"] > 0
+
+
+def test_run_shows_what_a_lower_precision_costs(command):
+    code, printed = command(
+        "run m.onnx --size n=8 --precision float16 --against ort-cpu --seconds 0"
+    )
+    rows = [line.split() for line in printed.splitlines() if line.startswith(("ort-", "ours-"))]
+    assert (code, [row[0] for row in rows]) == (0, ["ort-cpu", "ours-float32"])
+    assert all(1e-5 < float(row[-1]) < 1e-2 for row in rows)
+    code, printed = command("run m.onnx --precision int8")
+    assert code == 2
+    assert "precision must be 'float16'" in printed

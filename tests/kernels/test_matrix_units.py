@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from emulated_units import emulating
+from emulated_units import ADAPTERS, emulating, like
 from guarded import check, random_array, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,6 +20,11 @@ from narrow_products import (
 )
 
 import onnx_wgpu as ow
+from onnx_wgpu.bench.cases.reader import Reading, Selection
+from onnx_wgpu.bench.suites import add_suite
+from onnx_wgpu.bench.variants import Computation
+from onnx_wgpu.gpu import native
+from onnx_wgpu.gpu.matrix_units import with_directives
 
 ODD = st.sampled_from([5, 17, 33, 67, 131])
 
@@ -141,3 +146,21 @@ def test_the_units_of_other_adapters(device, adapter):
     assert "attention-units" in check_attention(own, 37, 70, (64, 40))
     if adapter == "nvidia":
         assert check_integers(own, (67, 144), (144, 68), splits=1) == "matmul-units-64-bytes"
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_dawn_accepts_the_shaders_for_other_adapters(device, adapter):
+    """Only a pipeline is checked against the adapter's list, so a module of any shape can be made."""
+    add_suite(reading := Reading(Selection(match="narrow")), "patterns")
+    capabilities, own = like(adapter, device.executor.capabilities), device.wgpu_device
+    sources = {
+        dispatch.shader.source
+        for case in reading.selected()
+        for _, plan in Computation.of(case).plans(capabilities, lambda x: x == "units-256")
+        for dispatch in plan.dispatches
+        if "units" in dispatch.variant
+    }
+    assert len(sources) >= 6
+    for source in sources:
+        code = native.engine(own).subgroups_directive + with_directives(source, own.features)
+        native.call(own, lambda code=code: own.create_shader_module(code=code))

@@ -25,8 +25,6 @@ def entries() -> Iterator[Entry]:
     yield quantized_product(1, 14336, 4096, dtype="float16", has_zeros=True)
     yield quantized_product(3, 2048, 8191, bits=8)
     yield quantized_product(127, 1024, 3071)
-    for level in (0, 4):
-        yield quantized_product(512, 2048, 2048, dtype="float16", level=level)
 
 
 def quantized_product(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx.defs
 
-from onnx_wgpu.bench.suites import decoders, microsoft
+from onnx_wgpu.bench.suites import decoders, microsoft, narrow
 from onnx_wgpu.bench.suites.writing import (
     Entry,
     Shape,
@@ -45,6 +45,7 @@ def entries() -> Iterator[Entry]:
         _packed_blocks,
         microsoft.entries,
         decoders.entries,
+        narrow.entries,
     ):
         yield from family()
 

@@ -1,0 +1,124 @@
+"""What is planned for the matrix units of real adapters. No device is needed."""
+
+import re
+from dataclasses import replace
+from math import prod
+
+import pytest
+from emulated_units import ADAPTERS, like
+
+from onnx_wgpu.bench.variants import PLAIN, WITH_SUBGROUPS, WITH_UNITS
+from onnx_wgpu.compiler.choices import Target
+from onnx_wgpu.compiler.tracer import fixed_plan
+from onnx_wgpu.compiler.value import Input, Value
+from onnx_wgpu.core.capabilities import MatrixUnit
+from onnx_wgpu.core.dtypes import as_dtype
+from onnx_wgpu.core.tuning import EVERY_PROBLEM, Tuning
+from onnx_wgpu.gpu.matrix_units import FEATURES, usable_units
+from onnx_wgpu.graph.interpreter import apply_node
+from onnx_wgpu.kernels.matmul.packed import SHAPES
+
+SQUARE = 4096, 4096
+NBITS = {"K": 4096, "N": 4096, "block_size": 32}
+QUANTIZED = [((512, 4096), "float16"), ((4096, 128, 16), "uint8"), ((4096, 128), "float16")]
+PROBLEMS = {
+    "halves": ("MatMul", [(SQUARE, "float16")] * 2, {}),
+    "odd": ("MatMul", [((2047, 2047), "float16")] * 2, {}),
+    "bytes": ("MatMulInteger", [(SQUARE, "uint8"), (SQUARE, "int8")], {}),
+    "conv": ("Conv", [((16, 128, 28, 28), "float16"), ((128, 128, 3, 3), "float16")], {}),
+    "level 0": ("MatMulNBits", QUANTIZED, NBITS),
+    "level 4": ("MatMulNBits", QUANTIZED, NBITS | {"accuracy_level": 4}),
+    **{f"heads of {n}": ("Attention", [((8, 12, 512, n), "float16")] * 3, {}) for n in (32, 256)},
+}
+
+
+def last_dispatch(problem, capabilities, **tunables):
+    op, tensors, attributes = PROBLEMS[problem]
+    inputs = [Value(shape, as_dtype(dtype), Input(i)) for i, (shape, dtype) in enumerate(tensors)]
+    outputs = apply_node(op, inputs, attributes, domain="com.microsoft" * (op == "MatMulNBits"))
+    target = Target(capabilities, Tuning({EVERY_PROBLEM: {"splits": 1, **tunables}}))
+    dispatches = fixed_plan(outputs, target)[0].dispatches
+    return next(d for d in reversed(dispatches) if d.variant != "map")
+
+
+def workgroup_bytes(source):
+    """From the shader's own declarations."""
+    constants = dict(re.findall(r"^const (\w+) = (.*);", source, re.M))
+
+    def value(text):
+        text = re.sub(r"(?<=\d)u", "", text).replace("/", "//")
+        return eval(re.sub(r"[A-Z_]{2,}", lambda name: str(value(constants[name[0]])), text))
+
+    arrays = re.findall(r"var<workgroup> \w+: array<(?:vec(\d))?\D*(\d+)>?, (.*)>;", source)
+    assert len(arrays) == source.count("var<workgroup>")
+    return sum(prod([int(lanes or 1), int(bits) // 8, value(n)]) for lanes, bits, n in arrays)
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_every_plan_keeps_to_the_adapters_list_and_limits(adapter):
+    capabilities = like(adapter, WITH_UNITS)
+    shapes = {(u.operand, u.k, u.m, u.n, u.subgroup_size) for u in capabilities.matrix_units}
+    for problem in PROBLEMS:
+        for tile in ["auto"] if "heads" in problem else SHAPES:
+            dispatch = last_dispatch(problem, capabilities, tile=tile)
+            source = dispatch.shader.source
+            assert workgroup_bytes(source) <= capabilities.workgroup_bytes, (problem, tile)
+            if problem == "bytes" and (adapter == "apple" or "dots" in tile):
+                assert "dots" in dispatch.variant
+                continue
+            operand, k, m = re.search(r"_left<(\w+), (\d+), (\d+)>", source).groups()
+            n = re.search(r"_right<\w+, (\d+)", source)[1]
+            size = re.search(r"SUBGROUP_SIZE = (\d+)", source)[1]
+            assert (operand, *map(int, (k, m, n, size))) in shapes
+
+
+@pytest.mark.parametrize(
+    ("problem", "on_units", "by_dots"),
+    [
+        ("halves", "matmul-units-128-halves", "matmul-128"),
+        ("odd", "matmul-units-128-light-halves", "matmul-128"),
+        ("bytes", "matmul-units-128-light-bytes", "matmul-dots-128-bytes"),
+        ("level 0", "matmul-units-128-light-mixed", "matmul-64"),
+        ("level 4", "matmul-units-128-light-halves", "matmul-dots-128-blocks"),
+        ("heads of 256", "attention-units", "attention-tiled"),
+    ],
+)
+def test_what_an_h100_takes_with_and_without_them(problem, on_units, by_dots):
+    assert last_dispatch(problem, WITH_UNITS).variant == on_units
+    assert last_dispatch(problem, replace(WITH_UNITS, matrix_units=())).variant == by_dots
+
+
+def test_aligned_halves_are_loaded_16_bytes_at_a_time():
+    source = last_dispatch("halves", WITH_UNITS).shader.source
+    assert re.findall(r"read> \w+: array<(.*)>;", source) == ["vec4<u32>"] * 2
+
+
+@pytest.mark.parametrize("capabilities", [PLAIN, WITH_SUBGROUPS])
+def test_browsers_and_baseline_mode_need_neither(capabilities):
+    for problem in PROBLEMS:
+        source = last_dispatch(problem, capabilities, tile="dots-64", variant="units").shader.source
+        assert not re.search("dot4I8Packed|subgroup_matrix|f16>", source)
+
+
+@pytest.mark.parametrize(
+    "unit", [("f16", 64, 64, 16, 32), ("f16", 4, 4, 4, 16), ("f16", 24, 8, 8, 8)]
+)
+def test_a_unit_that_divides_no_tile_is_passed_over(unit):
+    capabilities = replace(WITH_UNITS, matrix_units=(MatrixUnit(*unit),))
+    assert last_dispatch("halves", capabilities).variant == "matmul-128"
+
+
+def test_which_listed_configurations_are_usable():
+    def listed(operand, result, most=32):
+        types = {"component_type": operand, "result_component_type": result}
+        return types | {"m": 8, "n": 8, "k": 8, "min_subgroup_size": 32, "max_subgroup_size": most}
+
+    def usable(*without):
+        configs = [listed("f16", "f16"), listed("f16", "f32"), listed("i8", "i32", 64)]
+        units = usable_units(configs, {*FEATURES, "subgroups"} - {*without})
+        return [(unit.operand, unit.subgroup_size) for unit in units]
+
+    assert usable() == [("f16", 32), ("i8", 32)]
+    assert usable("shader-f16") == [("i8", 32)]
+    assert usable("subgroup-size-control") == [("f16", 32)]
+    assert usable("subgroups") == []
