@@ -177,11 +177,11 @@ def test_exec_names_a_missing_program(execute, program):
 
 
 def test_exec_sets_the_precision(execute, tmp_path):
-    square = parse("g(float[1, 1] x) => (float[1, 1] y) { y = MatMul(x, x) }")
+    square = parse("g(float[2] x) => (float y) { y = MatMul(x, x) }")
     onnx.save(square, tmp_path / "square.onnx")
     (tmp_path / "square.py").write_text(
         "import numpy, onnxruntime\n"
         "session = onnxruntime.InferenceSession('square.onnx')\n"
-        "print(session.run(None, {'x': numpy.float32([[2049]])})[0].item())"
+        "print(session.run(None, {'x': numpy.float32([2049, 0])})[0].item())"
     )
     assert float(execute("--precision float16 square.py").stdout) == 2048**2

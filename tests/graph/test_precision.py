@@ -50,6 +50,11 @@ def test_weights_are_rounded_once_and_a_product_rounds_for_the_next():
     assert [data.dtype.name for data in plan.constants] == ["float16"]
 
 
+def test_positions_times_frequencies_stay_float32():
+    model = parse("g(float[n, 1] x) => (float[n, 8] y) { y = MatMul(x, w) }", w=X[:1] / 256)
+    assert only_value(ow.InferenceSession(model, precision="float16"), X[:, :1]) == 2049**2 / 256
+
+
 def test_a_convolution():
     text = "g(float[1, 8, 2, 4] x) => (float[1, 8, 2, 4] y) { y = Conv(x, w, b) }"
     model = parse(text, w=X.reshape(8, 8, 1, 1) / 256, b=np.full(8, 0.25, np.float32))

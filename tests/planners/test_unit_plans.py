@@ -7,6 +7,9 @@ from math import prod
 import pytest
 from emulated_units import ADAPTERS, like
 
+from onnx_wgpu.bench.cases.reader import Reading
+from onnx_wgpu.bench.self_test import trials
+from onnx_wgpu.bench.suites import add_suite
 from onnx_wgpu.bench.variants import PLAIN, WITH_SUBGROUPS, WITH_UNITS
 from onnx_wgpu.compiler.choices import Target
 from onnx_wgpu.compiler.tracer import fixed_plan
@@ -122,3 +125,12 @@ def test_which_listed_configurations_are_usable():
     assert usable("shader-f16") == [("i8", 32)]
     assert usable("subgroup-size-control") == [("f16", 32)]
     assert usable("subgroups") == []
+
+
+def test_the_self_test_and_the_tuner_reach_every_tile():
+    add_suite(reading := Reading(), "self-test")
+    cases = [case for case in reading.cases if case.op.endswith(("MatMul", "MatMulInteger"))]
+    plans = [plan for _, own in trials(cases, WITH_UNITS) for plan in own]
+    variants = {dispatch.variant for plan in plans for dispatch in plan.dispatches}
+    assert {f"matmul-{name}-bytes" for name in SHAPES} <= variants
+    assert {f"matmul-{name}-halves" for name in SHAPES if "units" in name} <= variants

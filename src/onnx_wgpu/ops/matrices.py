@@ -82,7 +82,9 @@ class Factors(NamedTuple):
 
 def product(a: Value, b: Value) -> Value:
     """NumPy's matmul. Floats give float32, so that a bias can follow before it is rounded."""
-    a, b = rounded(a), rounded(b)
+    # A depth of 1 would gain nothing, and is how rotary embeddings make angles of positions.
+    if not always_equal(a.shape[-1:], (1,)):
+        a, b = rounded(a), rounded(b)
     return multiplied(Factors.of(a, b), operands_of(a, b))
 
 
