@@ -150,7 +150,7 @@ def test_the_units_of_other_adapters(device, adapter):
 
 @pytest.mark.parametrize("adapter", ADAPTERS)
 def test_dawn_accepts_the_shaders_for_other_adapters(device, adapter):
-    """Only a pipeline is checked against the adapter's list, so a module of any shape can be made."""
+    """Only a pipeline is checked against the adapter's list, so a module may have any shape."""
     add_suite(reading := Reading(Selection(match="narrow")), "patterns")
     capabilities, own = like(adapter, device.executor.capabilities), device.wgpu_device
     sources = {

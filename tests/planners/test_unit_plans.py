@@ -131,6 +131,6 @@ def test_the_self_test_and_the_tuner_reach_every_tile():
     add_suite(reading := Reading(), "self-test")
     cases = [case for case in reading.cases if case.op.endswith(("MatMul", "MatMulInteger"))]
     plans = [plan for _, own in trials(cases, WITH_UNITS) for plan in own]
-    variants = {dispatch.variant for plan in plans for dispatch in plan.dispatches}
+    variants = {d.variant.removesuffix("-split") for plan in plans for d in plan.dispatches}
     assert {f"matmul-{name}-bytes" for name in SHAPES} <= variants
     assert {f"matmul-{name}-halves" for name in SHAPES if "units" in name} <= variants
