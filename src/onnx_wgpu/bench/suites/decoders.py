@@ -28,7 +28,14 @@ def entries() -> Iterator[Entry]:
 
 
 def quantized_product(
-    m: int, k: int, n: int, bits: int = 4, dtype: str = "float32", *, has_zeros: bool = False
+    m: int,
+    k: int,
+    n: int,
+    bits: int = 4,
+    dtype: str = "float32",
+    *,
+    has_zeros: bool = False,
+    level: int = 0,
 ) -> Entry:
     inputs = {
         "a": tensor([m, k], dtype),
@@ -38,12 +45,14 @@ def quantized_product(
     if has_zeros:
         inputs["zero_points"] = tensor([n, ceil_div(k // 32 * bits, 8)], "uint8", min=0, max=256)
     traits = [f"{bits}-bit"] * (bits != 4) + [dtype] * (dtype != "float32") + ["zeros"] * has_zeros
+    traits += [f"level{level}"] * (level != 0)
     return entry(
         "com.microsoft.MatMulNBits",
         "-".join([label([m, k, n]), *traits]),
         inputs,
         {"y": tensor([m, n], dtype)},
-        {"K": k, "N": n, "bits": bits, "block_size": 32},
+        {"K": k, "N": n, "bits": bits, "block_size": 32}
+        | ({"accuracy_level": level} if level else {}),
         operations=2 * m * k * n if m > 1 else None,
     )
 
