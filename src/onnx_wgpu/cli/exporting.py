@@ -8,11 +8,11 @@ import typer
 
 from onnx_wgpu.cli import selection as pick
 from onnx_wgpu.cli.output import BAD_INPUT, complain, say
-from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.hardware import LAPTOP
 
 if TYPE_CHECKING:
+    from onnx_wgpu.core.capabilities import Capabilities
     from onnx_wgpu.export.capture import Capture
 
 MAX_NOTES = 3
@@ -51,6 +51,7 @@ def export(
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier export.")] = False,
 ) -> None:
     """Write a model or a case as WGSL, with a module and a page that run it in a browser."""
+    from onnx_wgpu.core.capabilities import Capabilities
     from onnx_wgpu.export.decoder import capture_language_model
     from onnx_wgpu.export.folder import check_target, write_export
     from onnx_wgpu.language.sources import is_language_model
@@ -83,7 +84,7 @@ def _check_flags(kind: str, given: list[list[object]]) -> None:
 
 
 def _model(
-    path: Path, files: list[str], sizes: list[str], fixes: list[str], capabilities: Capabilities
+    path: Path, files: list[str], sizes: list[str], fixes: list[str], capabilities: "Capabilities"
 ) -> "Capture":
     import numpy as np
 
@@ -110,7 +111,7 @@ def _model(
     raise errors[0]
 
 
-def _case(path: Path, case: str | None, op: str | None, capabilities: Capabilities) -> "Capture":
+def _case(path: Path, case: str | None, op: str | None, capabilities: "Capabilities") -> "Capture":
     from onnx_wgpu.bench.execution import apply_case
     from onnx_wgpu.export.capture import capture_operator
 
