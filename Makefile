@@ -4,11 +4,16 @@ BIN := $(VENV)/bin
 # Extra arguments, as in: make bench ARGS="--op ReduceL2 --json results.json"
 ARGS ?=
 
+# The tests start over a hundred interpreters, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: bench test test-browser test-minilm test-sizes test-models test-ray lint module wheel vulkan chromium
 
 bench: $(VENV)/.installed vulkan
 	$(BIN)/onnx-wgpu bench $(ARGS)
 
+# Most shaders run once here, so optimizing them costs llvmpipe more than it saves.
+test: export GALLIVM_PERF ?= nopt
 test: $(VENV)/.installed-dev vulkan
 	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
 
