@@ -1,4 +1,4 @@
-"""Devices that the tests share."""
+"""Devices that the tests share, and how far the tests go."""
 
 import os
 import tempfile
@@ -14,15 +14,30 @@ _CACHE = tempfile.TemporaryDirectory()
 os.environ["ONNX_WGPU_CACHE_DIR"] = _CACHE.name
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=25,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="more cases than CI has time for")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "thorough: runs only with --thorough")
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        database=None,
+        deadline=None,
+        # Nearly every example compiles a shader.
+        max_examples=25 if config.getoption("thorough") else 12,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("thorough"):
+        dropped = {item for item in items if item.get_closest_marker("thorough")}
+        config.hook.pytest_deselected(items=list(dropped))
+        items[:] = [item for item in items if item not in dropped]
 
 
 @pytest.fixture(scope="session")

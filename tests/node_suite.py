@@ -20,7 +20,6 @@ from onnx_wgpu.core.dtypes import as_dtype
 REFUSALS = Path(__file__).parent / "data" / "refused-node-tests.txt"
 #: Their data is further from the exact result than their tolerance. Each has a test of its own.
 DISPUTED = {"test_dft_inverse", "test_dft_inverse_opset19"}
-KEPT = Path(__file__).parents[1] / "build" / f"node-tests-{onnx.__version__}.pickle"
 DRAWN = re.compile("test_bernoulli|test_training_dropout(?!_zero_ratio)")
 
 
@@ -47,6 +46,17 @@ def expected_refusals():
     """Lines of the file are a test's name, then the reason."""
     lines = REFUSALS.read_text().splitlines()
     return {line.split()[0] for line in lines if line and not line.startswith("#")}
+
+
+@cache
+def one_for_each_operator():
+    """The middle one of the plain node tests that share their operators."""
+    alike = {}
+    for name in sorted(node_tests().keys() - expected_refusals() - DISPUTED):
+        if "expanded" not in name:
+            operators = frozenset(node.op_type for node in node_tests()[name].model.graph.node)
+            alike.setdefault(operators, []).append(name)
+    return {names[len(names) // 2] for names in alike.values()}
 
 
 def as_array(item):

@@ -13,6 +13,7 @@ from node_suite import (
     check_case,
     expected_refusals,
     node_tests,
+    one_for_each_operator,
     with_open_sizes,
 )
 from onnx.reference import ReferenceEvaluator
@@ -43,7 +44,11 @@ def test_node(name, device):
 
 @pytest.mark.parametrize(
     "name",
-    sorted(n for n in node_tests().keys() - SET_APART - expected_refusals() if "expanded" not in n),
+    [
+        pytest.param(name, marks=() if name in one_for_each_operator() else pytest.mark.thorough)
+        for name in sorted(node_tests().keys() - SET_APART - expected_refusals())
+        if "expanded" not in name
+    ],
 )
 def test_node_with_symbolic_sizes(name, device):
     check_case(node_tests()[name], device, with_open_sizes)

@@ -35,7 +35,12 @@ def greedy(model, prompt, count, **options):
     return list(model.generate(prompt, max_tokens=count, temperature=0, **options))
 
 
-@pytest.mark.parametrize("opened", ["merged", "builder"], indirect=True, scope="module")
+@pytest.mark.parametrize(
+    "opened",
+    [pytest.param("merged", marks=pytest.mark.thorough), "builder"],
+    indirect=True,
+    scope="module",
+)
 def test_the_tokens_are_pythons(opened):
     page, model, *_ = opened
     wanted = greedy(model, PROMPT, 40)
@@ -118,6 +123,7 @@ def test_bad_arguments_are_named(opened, ids, options, message):
 
 
 @with_builders
+@pytest.mark.thorough
 def test_the_test_page_and_the_chat_page(opened):
     page, model, site, folder = opened
     assert verdict(page, f"{site}/chat/")[0] == "passed"

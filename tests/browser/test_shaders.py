@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from variants import every_shader
 
 from onnx_wgpu.export.shaders import browser_source
@@ -33,6 +34,7 @@ def footprint_of(shader):
     return shader.name, *arrays, *re.findall(rf"^const (?:{sizes}) = .*", shader.source, re.M)
 
 
+@pytest.mark.thorough
 def test_every_variant_of_every_pattern_compiles(page, site):
     sent, footprints = [], set()
     for shader in every_shader():

@@ -213,9 +213,8 @@ class RandomGraph:
         dtype = self.random.choice(EVERY_TYPE)
         if x.dtype in FLOATS and dtype not in (*FLOATS, BOOL):
             limits = ml_dtypes.iinfo(dtype)
-            require(
-                all(((a >= limits.min) & (a <= min(limits.max, LIMIT))).all() for a in x.arrays)
-            )
+            low, high = np.float64([limits.min, min(limits.max, LIMIT)])
+            require(all(((a >= low) & (a <= high)).all() for a in x.arrays))
         require(x.dtype not in PACKED or dtype not in PACKED)
         self._add("Cast", [x], to=_code(dtype))
 

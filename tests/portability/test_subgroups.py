@@ -46,11 +46,13 @@ def files_that_test_subgroups():
     return sorted({KERNEL_TESTS / f"test_{name.partition('/')[0]}.py" for name in templates})
 
 
-def python(size, *arguments):
+def python(size, shader_cache, *arguments):
     """The driver reads its width once, so each size needs a process."""
     settings = {
         "LP_NATIVE_VECTOR_WIDTH": str(32 * size),
-        "MESA_SHADER_CACHE_DISABLE": "true",  # It would give code for another width.
+        "MESA_SHADER_CACHE_DIR": str(
+            shader_cache
+        ),  # A shared one would give code for another width.
         "ONNX_WGPU_ADAPTER": "Vulkan",
         "ONNX_WGPU_ENGINE": "wgpu",
     }
@@ -62,7 +64,8 @@ def python(size, *arguments):
 
 
 @pytest.mark.parametrize("size", [4, 16])
-def test_kernels_at_another_subgroup_size(size):
-    assert python(size, "-c", PRINTS_THE_SIZE) == str(size)
+def test_kernels_at_another_subgroup_size(size, tmp_path, pytestconfig):
+    assert python(size, tmp_path, "-c", PRINTS_THE_SIZE) == str(size)
     # The baseline device has no subgroups.
-    print(python(size, "-m", "pytest", "-q", "-k", "not baseline", *files_that_test_subgroups()))
+    options = ["-q", "-k", "not baseline", *["--thorough"] * pytestconfig.getoption("thorough")]
+    print(python(size, tmp_path, "-m", "pytest", *files_that_test_subgroups(), *options))

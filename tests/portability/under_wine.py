@@ -4,7 +4,6 @@ Of ONNX's node tests it takes one for each operator, or every one with --all-nod
 go to pytest.
 """
 
-import re
 import sys
 import time
 from pathlib import Path
@@ -64,23 +63,12 @@ class CompileTimes:
 
 
 class OneForEachOperator:
-    """Keeps the middle one of the node tests that share their operators."""
-
     def pytest_collection_modifyitems(self, config, items):
-        from node_suite import expected_refusals, node_tests
+        from node_suite import one_for_each_operator
 
-        named = {
-            item: item.callspec.params["name"]
-            for item in items
-            if re.fullmatch("test_node(_with_symbolic_sizes)?", item.originalname)
-        }
-        alike = {}
-        for item, name in named.items():
-            is_plain = item.originalname == "test_node" and "expanded" not in name
-            if is_plain and name not in expected_refusals():
-                operators = frozenset(n.op_type for n in node_tests()[name].model.graph.node)
-                alike.setdefault(operators, []).append(item)
-        dropped = named.keys() - {each[len(each) // 2] for each in alike.values()}
+        kept = {f"test_node[{name}]" for name in one_for_each_operator()}
+        nodes = "test_node", "test_node_with_symbolic_sizes"
+        dropped = {item for item in items if item.originalname in nodes and item.name not in kept}
         config.hook.pytest_deselected(items=list(dropped))
         items[:] = [item for item in items if item not in dropped]
 
