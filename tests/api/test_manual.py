@@ -18,8 +18,8 @@ PAGES = {
 }
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 HEADER = '<ir_version: 10, opset_import: ["": 18]>'
-ENCODER = """g (int64[B, S] input_ids, int64[B, S] attention_mask) => (float[B, S] hidden) {
-    kept = Mul(input_ids, attention_mask) hidden = Cast<to = 1>(kept) }"""
+ENCODER = """g (int64[B, S] input_ids, int64[B, S] attention_mask, int64[B, S] token_type_ids)
+    => (float[B, S] hidden) { kept = Mul(input_ids, attention_mask) hidden = Cast<to = 1>(kept) }"""
 DECODER = """g (float[B, S, 4] x, float[B, P, 4] past) => (float[B, S, 4] y, float[B, T, 4] all) {
     y = Relu(x) all = Concat<axis = 1>(past, x) }"""
 
