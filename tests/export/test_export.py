@@ -80,6 +80,7 @@ def test_a_folder_is_only_overwritten_when_asked_and_keeps_other_files(tmp_path)
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
+        ("", "--size n=N or a range LOW..HIGH"),
         ("--size n=9..2", "the least first"),
         ("--size n=1...5", "not like length=1..512"),
         ("--size n=..5", "not like length=1..512"),

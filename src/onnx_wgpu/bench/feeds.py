@@ -62,8 +62,13 @@ def complete_feeds(
     given: Mapping[str, Array],
     sizes: Sequence[str],
     defaults: Mapping[str, int] | None = None,
+    *,
+    suggested: str = "N",
 ) -> dict[str, Array]:
-    """Adds random feeds. A size is AXIS=N for one axis, or INPUT=NxM for a whole shape."""
+    """Adds random feeds. A size is AXIS=N for one axis, or INPUT=NxM for a whole shape.
+
+    The error for an axis that has no size suggests AXIS=`suggested`.
+    """
     axes = dict(defaults or {}) | {
         axis: size
         for arg in inputs
@@ -91,12 +96,14 @@ def complete_feeds(
     feeds, random = dict(given), np.random.default_rng(0)
     for arg in inputs:
         if arg.name not in feeds:
-            shape = shapes.get(arg.name) or [_size(arg, axis, axes) for axis in axes_of(arg)]
+            shape = shapes.get(arg.name) or [
+                _size(arg, axis, axes, suggested) for axis in axes_of(arg)
+            ]
             feeds[arg.name] = _random_feed(arg, shape, random)
     return feeds
 
 
-def _size(arg: NodeArg, axis: int | str, axes: Mapping[str, int]) -> int:
+def _size(arg: NodeArg, axis: int | str, axes: Mapping[str, int], suggested: str) -> int:
     if isinstance(axis, int):
         return axis
     if axis in axes:
@@ -104,7 +111,7 @@ def _size(arg: NodeArg, axis: int | str, axes: Mapping[str, int]) -> int:
     if all(term in axes or term.isdecimal() for term in terms(axis)):
         return sum(axes[term] if term in axes else int(term) for term in terms(axis))
     raise InvalidArgumentError(
-        f"input {arg.name!r} has the shape {arg.shape}: give a file, or --size {axis}=N"
+        f"input {arg.name!r} has the shape {arg.shape}: give a file, or --size {axis}={suggested}"
     )
 
 
