@@ -50,9 +50,8 @@ def python(size, shader_cache, *arguments):
     """The driver reads its width once, so each size needs a process."""
     settings = {
         "LP_NATIVE_VECTOR_WIDTH": str(32 * size),
-        "MESA_SHADER_CACHE_DIR": str(
-            shader_cache
-        ),  # A shared one would give code for another width.
+        # A shared cache would give code for another width.
+        "MESA_SHADER_CACHE_DIR": str(shader_cache),
         "ONNX_WGPU_ADAPTER": "Vulkan",
         "ONNX_WGPU_ENGINE": "wgpu",
     }
