@@ -40,6 +40,7 @@ COLUMNS = {
     "greedy": "Tokens a second",
     "sampled": "With top_k and top_p",
     "deep": "After the deep prompt",
+    "gpu_mb": "GPU buffers at the end, MB",
 }
 
 
@@ -119,6 +120,8 @@ def measure(contestant, folder, options):
     row["prompt"] = prompt_speed(ways["greedy"], options.prompt)
     if options.deep:
         row["deep"] = speed(ways["greedy"], options.deep, options.tokens)
+    if contestant == "ours":
+        row["gpu_mb"] = ow.default_device().executor.memory.allocated_bytes / 1e6
     return row | {"host_bytes": contestants.peak_host_bytes()}
 
 

@@ -26,7 +26,9 @@ def test_a_layer_takes_seven_dispatches_and_tied_weights_are_stored_once(folder,
     assert [data.size for data in plan.constants if data.shape[0] == 200] == [200 * 32, 200 * 2]
 
 
-@pytest.mark.parametrize(("contestant", "lacks"), [("ours", set()), ("ort-cpu", {"sampled"})])
+@pytest.mark.parametrize(
+    ("contestant", "lacks"), [("ours", set()), ("ort-cpu", {"sampled", "gpu_mb"})]
+)
 def test_every_figure_is_measured(folder, contestant, lacks):
     row = decoders.measure(contestant, folder, Namespace(prompt=1, deep=2, tokens=2))
     assert {name for name in decoders.COLUMNS if not row.get(name)} == lacks
