@@ -25,6 +25,7 @@ from onnx_wgpu.gpu.memory import USAGE, Allocation, Buffer, Memory, OutOfMemory
 from onnx_wgpu.gpu.pipelines import Pipelines
 from onnx_wgpu.gpu.queue import TRANSFER_BYTES, Meanwhile, Piece, Queue
 from onnx_wgpu.gpu.recorder import Recorder
+from onnx_wgpu.gpu.results import ResultMemory
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -80,6 +81,7 @@ class Executor:
         largest = capabilities.buffer_bytes
         self.memory = Memory(device, largest, self.queue.open_batch, self.recorder.forget)
         self._constants: Attached[Constant, Buffer] = Attached()
+        self._results = ResultMemory()
         self._lock = threading.RLock()
         self._unusable = ""
         self._was_interrupted = False
@@ -150,7 +152,7 @@ class Executor:
         for buffer, nbytes in ranges:
             if buffer.allocation.shared:
                 self.recorder.check_usable(buffer.allocation)
-            results.append(result := np.empty(round_up(nbytes, 4), np.uint8))
+            results.append(result := self._results.empty(round_up(nbytes, 4)))
             for start in range(0, result.size, TRANSFER_BYTES):
                 piece = result[start : start + TRANSFER_BYTES]
                 if piece.size > room:
@@ -210,6 +212,7 @@ class Executor:
         """Give back to the driver all memory that no tensor holds."""
         self.queue.synchronize()
         self.memory.release_idle()
+        self._results.clear()
         self.queue.synchronize()
 
     def close(self) -> None:
