@@ -44,6 +44,13 @@ def test_a_convolution_pads_with_the_zero_point(dots_device):
     assert "conv-dots-64-bytes" in check_integer_conv(dots_device, 5, 13, 7, group=2, **SMALL_TILE)
 
 
+def test_repacked_operands(dots_device):
+    ran = check_integers(dots_device, (2, 33, 67), (67, 37), repack="always", **SMALL_TILE)
+    assert ran == "copy-runs+transpose+matmul-dots-64-bytes"
+    ran = check_integer_conv(dots_device, 32, 13, 7, group=2, repack="always", **SMALL_TILE)
+    assert ran.endswith("transpose+conv-dots-64-bytes-taps")
+
+
 def test_baseline_mode_does_without(baseline_device):
     assert check_integers(baseline_device, (2, 33, 67), (67, 17), **SMALL_TILE) == "matmul-32"
     assert "conv-32" in check_integer_conv(baseline_device, 5, 13, 7, group=2, **SMALL_TILE)
@@ -64,7 +71,7 @@ def test_quantized_weights_at_level_4(dots_device, k, dtype, layout):
     """Blocks whose largest is 127 times a power of two lose nothing, and are held to level 0."""
     a = random_array((67, k), dtype)
     ran = check_nbits(dots_device, *nbits_problem(a, 37, 4, **layout), **SMALL_TILE)
-    assert ran == "quantize-blocks+matmul-dots-64-blocks"
+    assert ran == "quantize-blocks+matmul-dots-64-blocks-codes"
     steps = random_array((67, k // 32, 32), "int8", spread=127)
     steps[..., 3] = -127
     a = (steps * 2.0 ** whole((67, k // 32, 1), dtype="int8") / 64).reshape(67, k).astype(dtype)

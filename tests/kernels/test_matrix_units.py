@@ -61,6 +61,20 @@ def test_every_tile(device, tile, sizes, splits):
     assert ran == f"matmul-{tile}-halves" + "-split+merge" * (splits > 1)
 
 
+@pytest.mark.parametrize("transposed", [(0, 0), (1, 1)])
+@settings(max_examples=6)
+@given(ODD, ODD, ODD)
+def test_odd_halves_are_repacked(device, transposed, m, k, n):
+    ran = check_gemm(device, m, k, n, transposed, splits=1, repack="always")
+    assert ran.startswith("copy")
+    assert ran.endswith("+matmul-units-64-halves")
+
+
+def test_repacked_batches_keep_their_broadcast(device):
+    inputs = [whole((3, 1, 21, 35)), whole((2, 35, 19), 1)]
+    assert "copy" in check(device, "MatMul", inputs, tolerance=EXACT, splits=1, repack="always")
+
+
 def test_sums_are_float32(device):
     """float16 would stop counting at 2,048, and overflow on the way back down."""
     a = np.ones((8, 8192), np.float16)
@@ -90,22 +104,52 @@ def test_a_convolution_of_bytes_pads_with_the_zero_point(device):
     assert "conv-units-64-bytes" in check_integer_conv(device, 5, 13, 7, group=2, splits=1)
 
 
-@pytest.mark.parametrize(("channels", "side", "kernel"), [(8, 7, 3), (12, 6, 1)])
-def test_convolutions(device, channels, side, kernel):
-    inputs = [whole((3, channels, side, side)), whole((70, channels, kernel, kernel), 1)]
-    inputs.append(whole((70,), 2))
-    ran = check(device, "Conv", inputs, {"auto_pad": "SAME_UPPER"}, tolerance=EXACT, splits=1)
-    assert ran.endswith("conv-units-64-halves")
+@pytest.mark.parametrize(
+    ("channels", "side", "kernel", "attributes", "loader"),
+    [
+        (7, 7, 3, {}, ""),
+        (12, 6, 1, {}, ""),
+        (13, 12, 1, {"group": 2}, "-pieces"),
+        (24, 7, 1, {}, "-taps"),
+        (24, 11, 3, {"group": 2, "strides": [2, 1], "dilations": [1, 2]}, "-taps"),
+    ],
+)
+def test_convolutions(device, channels, side, kernel, attributes, loader):
+    x = whole((3, channels * attributes.get("group", 1), side, side))
+    inputs = [x, whole((70, channels, kernel, kernel), 1), whole((70,), 2)]
+    attributes = attributes | {"pads": [kernel // 2] * 4}
+    ran = check(device, "Conv", inputs, attributes, tolerance=EXACT, splits=1, repack="always")
+    assert ran.endswith(f"conv-units-64-halves{loader}")
+
+
+def test_a_transposed_convolution_takes_taps_too(device):
+    inputs, attributes = [whole((2, 16, 9)), whole((16, 11, 4), 1)], {"strides": [3]}
+    ran = check(device, "ConvTranspose", inputs, attributes, tolerance=EXACT, repack="always")
+    assert "conv-units-64-halves-taps" in ran
 
 
 def test_quantized_weights_are_rounded_only_if_the_accuracy_level_permits(device):
     a = random_array((67, 96), "float16")
     problem = nbits_problem(a, 37, 0, has_zeros=True)
-    assert check_nbits(device, *problem, splits=1) == "matmul-units-64-mixed"
+    assert check_nbits(device, *problem, splits=1) == "matmul-units-64-mixed-codes"
     problem = nbits_problem(a, 37, 4, has_zeros=True)
-    assert check_nbits(device, *problem, held_to=2, splits=1) == "matmul-units-64-halves"
+    assert check_nbits(device, *problem, held_to=2, splits=1) == "matmul-units-64-halves-codes"
     with pytest.raises(AssertionError, match="values differ"):
         check_nbits(device, *problem, held_to=0, splits=1)
+
+
+@pytest.mark.parametrize(
+    ("k", "layout", "loader"),
+    [
+        (384, {"bits": 8, "block_size": 128, "has_zeros": True}, "-codes"),
+        (192, {"block_size": 64}, "-codes"),
+        (80, {"block_size": 16}, ""),
+        (96, {"bits": 2}, ""),
+    ],
+)
+def test_layouts_of_quantized_weights(device, k, layout, loader):
+    problem = nbits_problem(random_array((19, k), "float16"), 70, 0, **layout)
+    assert check_nbits(device, *problem, splits=2) == f"matmul-units-64-mixed{loader}-split+merge"
 
 
 @settings(max_examples=8)

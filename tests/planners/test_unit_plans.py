@@ -79,10 +79,10 @@ def test_every_plan_keeps_to_the_adapters_list_and_limits(adapter):
     ("problem", "on_units", "by_dots"),
     [
         ("halves", "matmul-units-128-halves", "matmul-128"),
-        ("odd", "matmul-units-128-light-halves", "matmul-128"),
-        ("bytes", "matmul-units-128-light-bytes", "matmul-dots-128-bytes"),
-        ("level 0", "matmul-units-128-light-mixed", "matmul-64"),
-        ("level 4", "matmul-units-128-light-halves", "matmul-dots-128-blocks"),
+        ("odd", "matmul-units-128-halves", "matmul-128"),
+        ("bytes", "matmul-units-128-bytes", "matmul-dots-128-bytes"),
+        ("level 0", "matmul-units-128-mixed-codes", "matmul-64"),
+        ("level 4", "matmul-units-128-halves-codes", "matmul-dots-128-blocks-codes"),
         ("heads of 256", "attention-units", "attention-tiled"),
     ],
 )
@@ -91,9 +91,15 @@ def test_what_an_h100_takes_with_and_without_them(problem, on_units, by_dots):
     assert last_dispatch(problem, replace(WITH_UNITS, matrix_units=())).variant == by_dots
 
 
-def test_aligned_halves_are_loaded_16_bytes_at_a_time():
-    source = last_dispatch("halves", WITH_UNITS).shader.source
-    assert re.findall(r"read> \w+: array<(.*)>;", source) == ["vec4<u32>"] * 2
+@pytest.mark.parametrize("problem", ["halves", "odd", "bytes", "conv", "level 4"])
+def test_large_operands_are_loaded_16_bytes_at_a_time(problem):
+    source = last_dispatch(problem, WITH_UNITS).shader.source
+    assert re.findall(r"read> (\w+)_pieces: array<vec4<u32>>;", source) in (["a", "b"], ["b", "a"])
+
+
+def test_no_operand_is_repacked_into_more_than_a_binding():
+    capabilities = replace(WITH_UNITS, binding_bytes=4 << 20, storage_buffers=16)
+    assert "_pieces" not in last_dispatch("odd", capabilities).shader.source
 
 
 @pytest.mark.parametrize("capabilities", [PLAIN, WITH_SUBGROUPS])

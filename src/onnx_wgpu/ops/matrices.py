@@ -1,5 +1,6 @@
 """MatMul and Gemm."""
 
+from collections.abc import Callable
 from math import prod
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from onnx_wgpu.ops.registry import operator
 
 #: Matrices with no more results than this would leave most of a tile empty.
 TINY_RESULTS = 16
+MakesCall = Callable[[Product, Matrices, Matrices], MatMul]
 
 
 def accumulator(x: Value) -> DType:
@@ -71,7 +73,7 @@ class Factors(NamedTuple):
         return self.a.dtype.bits < 64 and not (is_thin and prod(self.shape) * k <= MAX_ELEMENTS)
 
     def tiled(
-        self, dtype: DType, operands: Operands, *further: Value, kind: type[MatMul] = MatMul
+        self, dtype: DType, operands: Operands, *further: Value, kind: MakesCall = MatMul
     ) -> Value:
         """The sums, by a call of that kind, whose inputs go on with `further`."""
         (m, k), n = self.a.shape[-2:], self.b.shape[-2]

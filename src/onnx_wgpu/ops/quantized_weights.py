@@ -1,9 +1,10 @@
 """MatMulNBits: floats times weights that are quantized in blocks."""
 
+from functools import partial
 from typing import NamedTuple
 
 from onnx_wgpu.compiler.value import Value, full, invoke, reinterpreted
-from onnx_wgpu.core.dtypes import FLOAT16, FLOAT32, INT32, RAW, UINT8, DType
+from onnx_wgpu.core.dtypes import FLOAT16, FLOAT32, RAW, UINT8
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.layout import Axis
 from onnx_wgpu.core.shapes import ceil_div
@@ -104,39 +105,41 @@ class _Weights(NamedTuple):
     g_idx: Value | None
 
     @property
-    def are_bytes_in_blocks(self) -> bool:
-        """Whether each level less its zero point fits in int8, and BLOCK of them share a scale."""
+    def are_whole_blocks(self) -> bool:
+        """Whether each BLOCK codes are whole pieces, and share a scale."""
         codes = self.codes
-        fit = not self.zeros or (codes.has_whole_zeros and codes.bits < 8)
         are_whole = codes.block_size % BLOCK == 0 and codes.depth % codes.block_size == 0
-        return fit and are_whole and not self.g_idx
+        return are_whole and codes.bits >= 4 and not self.g_idx
+
+    @property
+    def are_bytes(self) -> bool:
+        """Whether each code less its zero point fits in int8."""
+        return not self.zeros or (self.codes.has_whole_zeros and self.codes.bits < 8)
 
     def dequantized(self) -> Value:
-        weights = self.centred(FLOAT32) * self._by_block(self.scales, FLOAT32)
-        return weights.narrow(1, 0, self.codes.depth)
-
-    def centred(self, dtype: DType) -> Value:
-        """Without `g_idx`, its rows are padded to whole blocks."""
         rows, depth, bits, block_size = self.codes[:4]
         shape = rows, self.codes.blocks * block_size
-        levels = reinterpreted(self.packed, RAW[bits]).reshape(shape).astype(dtype)
+        levels = reinterpreted(self.packed, RAW[bits]).reshape(shape).astype(FLOAT32)
         levels = levels.narrow(1, 0, depth) if self.g_idx else levels
-        return levels - (self._by_block(self.zeros, dtype) if self.zeros else 1 << bits - 1)
+        centred = levels - (self._by_block(self.zeros) if self.zeros else 1 << bits - 1)
+        return (centred * self._by_block(self.scales)).narrow(1, 0, depth)
 
-    def block_scales(self) -> Value:
-        """One for each BLOCK weights."""
-        rows, depth, _, block_size = self.codes[:4]
-        axes = [Axis(rows, self.codes.blocks), Axis(depth // BLOCK, 1, block_size // BLOCK)]
-        return self.scales.view_axes(axes).astype(FLOAT32)
+    def parts(self) -> tuple[Value, Value, Value]:
+        """The codes, and a scale and a zero point for each BLOCK of them."""
+        scales = self._by_block(self.scales, BLOCK)
+        middle = full(scales.shape, 1 << self.codes.bits - 1, FLOAT32)
+        zeros = self._by_block(self.zeros, BLOCK) if self.zeros else middle
+        return reinterpreted(self.packed, RAW[self.codes.bits]), scales, zeros
 
-    def _by_block(self, values: Value, dtype: DType) -> Value:
+    def _by_block(self, values: Value, step: int = 1) -> Value:
+        """The value for each `step` weights."""
         codes = self.codes
         row = Axis(codes.rows, values.size // codes.rows)
         if self.g_idx:
-            table = values.view_axes([row, Axis(codes.blocks, 1)]).astype(dtype)
+            table = values.view_axes([row, Axis(codes.blocks, 1)]).astype(FLOAT32)
             return gather(table, self.g_idx.narrow(0, 0, codes.depth), axis=1)
-        padded = codes.blocks * codes.block_size
-        return values.view_axes([row, Axis(padded, 1, codes.block_size)]).astype(dtype)
+        each = codes.block_size // step
+        return values.view_axes([row, Axis(codes.blocks * each, 1, each)]).astype(FLOAT32)
 
 
 def _times_matrix(x: Value, weights: _Weights, accuracy_level: int) -> Value:
@@ -147,7 +150,8 @@ def _times_matrix(x: Value, weights: _Weights, accuracy_level: int) -> Value:
     if x.dtype is FLOAT16:
         operands = "halves" if is_rounded or accuracy_level in FLOAT16_LEVELS else "mixed"
     factors = Factors.of(x, swap_last(weights.dequantized()))
-    if accuracy_level == INT8_LEVEL and weights.are_bytes_in_blocks and factors.takes_tiles:
-        further = weights.centred(INT32), weights.block_scales()
-        return factors.tiled(accumulator(x), operands, *further, kind=BlockMatMul)
+    if weights.are_whole_blocks and factors.takes_tiles:
+        permits_bytes = accuracy_level == INT8_LEVEL and weights.are_bytes
+        kind = partial(BlockMatMul, code_bits=weights.codes.bits, permits_bytes=permits_bytes)
+        return factors.tiled(accumulator(x), operands, *weights.parts(), kind=kind)
     return multiplied(factors, operands)

@@ -116,6 +116,10 @@ def _narrow_products() -> Iterator[Entry]:
     yield entry("MatMulInteger", "33x65x37", inputs, {"y": tensor([33, 37], "int32")})
     inputs = {"a": tensor([131, 72], "float16"), "b": tensor([72, 136], "float16")}
     yield entry("MatMul", "float16", inputs, {"y": tensor([131, 136], "float16")})
+    x, y = tensor([2, 16, 6, 8], "float16"), tensor([2, 12, 6, 8], "float16")
+    for side in (1, 3):
+        inputs, pads = {"x": x, "w": tensor([12, 16, side, side], "float16")}, [side // 2] * 4
+        yield entry("Conv", f"float16-k{side}", inputs, {"y": y}, {"pads": pads})
     yield quantized_product(67, 96, 36, dtype="float16")
     yield quantized_product(67, 96, 36, level=4)
     q = tensor([1, 2, 67, 40], "float16")

@@ -8,8 +8,9 @@ from onnx_wgpu.core.layout import Layout
 from onnx_wgpu.core.shapes import ceil_div
 from onnx_wgpu.kernels.call import Context, Reads
 from onnx_wgpu.kernels.kernel import Kernel
+from onnx_wgpu.kernels.matmul.matrices import Matrices, bind_pieces, has_room_for_pieces
 from onnx_wgpu.kernels.matmul.packed import PackedTile
-from onnx_wgpu.kernels.matmul.planner import TEMPLATE, MatMul, Matrices
+from onnx_wgpu.kernels.matmul.planner import TEMPLATE, MatMul
 from onnx_wgpu.kernels.matmul.product import launch_product
 from onnx_wgpu.kernels.matmul.tiles import Tiling, choose_tiling, unit_for
 from onnx_wgpu.kernels.operands import Operand, Sink
@@ -25,39 +26,56 @@ QUANTIZE_WORKGROUP_SIZE = 64
 class BlockMatMul(MatMul):
     """One product of `[m, k]` and `[n, k]`, with k a multiple of BLOCK.
 
-    After a and b come b's factors: int32 `[n, k]` in the range of int8, and the scales of its
-    blocks. They are used where that is quicker than multiplying floats.
+    After a and b come b's parts, which packed tiles take in its place: its codes, and the scale
+    and the zero point of each block.
     """
 
+    code_bits: int = 4
+    #: Whether a may be quantized, and each code less its zero point fits in int8.
+    permits_bytes: bool = False
+
     def reads(self, index: int) -> Reads:
-        return "often" if index < 3 else "once"
+        return "stored" if index == 2 else super().reads(index)
 
     def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
-        tiling = self._tiling_of_bytes(context)
-        if tiling is None:
-            super().plan(context, inputs[:2], outputs)
+        product, matrices = self.product, self.a
+        (a, b, codes, scales, zeros), (y,) = inputs, outputs
+        a_scales = None
+        if tiling := self._tiling_of_bytes(context):
+            product = product._replace(operands="blocks")
+            a, a_scales = _quantized(context, a, product.m * (product.k // BLOCK))
+            matrices = Matrices(Layout.strided([], []), product.k, 1)
+        else:
+            tiling = choose_tiling(context, TEMPLATE, product, copies=True)
+        if not isinstance(tiling.tile, PackedTile) or tiling.tile.depth % BLOCK:
+            super().plan(context, [a, b], outputs)
             return
-        product, (a, _, b_codes, b_scales) = self.product, inputs
-        a_codes, a_scales = _quantized(context, a, product.m * (product.k // BLOCK))
-        rows = Matrices(Layout.strided([], []), product.k, 1)
 
         def prepare(kernel: Kernel) -> dict[str, Hashable]:
-            kernel.read("a_scales", a_scales, quads=False)
-            kernel.read("b_scales", b_scales, quads=False)
-            kinds = rows.bind(kernel, "a", a_codes, True), rows.bind(kernel, "b", b_codes)
-            return {"along_k": (True, True), "kinds": kinds}
+            in_pieces = matrices.is_in_pieces(a, tiling.tile) and has_room_for_pieces(
+                context.capabilities, [a, codes, scales, zeros], y
+            )
+            if a_scales:
+                kernel.read("a_scales", a_scales, quads=False)
+            bind_pieces(kernel, "b", codes)
+            kernel.read("b_scales", scales, quads=False)
+            kernel.read("b_zeros", zeros, quads=False)
+            kinds = matrices.bind(kernel, "a", a, in_pieces), "codes"
+            return {
+                "along_k": (matrices.along_k, True),
+                "kinds": kinds,
+                "code_bits": self.code_bits,
+            }
 
-        of_blocks = product._replace(operands="blocks")
-        launch_product(context, TEMPLATE, of_blocks, tiling, outputs[0], prepare, row=product.n)
+        launch_product(
+            context, TEMPLATE, product, tiling, y, prepare, row=product.n, loader="codes"
+        )
 
     def _tiling_of_bytes(self, context: Context) -> Tiling | None:
         """None where floats are multiplied. Matrix units are quicker than dots, and more exact."""
         product, capabilities = self.product, context.capabilities
-        if (
-            not capabilities.packed_dots
-            or unit_for(product, capabilities)
-            or product.m < LEAST_ROWS
-        ):
+        has_dots = self.permits_bytes and capabilities.packed_dots
+        if not has_dots or unit_for(product, capabilities) or product.m < LEAST_ROWS:
             return None
         if (self.a.starts.offset, self.a.outer_stride, self.a.k_stride) != (0, product.k, 1):
             return None

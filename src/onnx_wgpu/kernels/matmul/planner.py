@@ -4,74 +4,29 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from onnx_wgpu.core.capabilities import Capabilities, MatrixUnit
-from onnx_wgpu.core.dtypes import FLOAT16, INT8, UINT8
-from onnx_wgpu.core.layout import Layout
-from onnx_wgpu.core.symbolic import always_multiple
 from onnx_wgpu.kernels.call import Call, Context, Reads
 from onnx_wgpu.kernels.kernel import Kernel
-from onnx_wgpu.kernels.matmul.packed import PIECE_BYTES, PackedTile
-from onnx_wgpu.kernels.matmul.product import as_loaded, launch_product
-from onnx_wgpu.kernels.matmul.tiles import Product, Tile, choose_tiling, unit_for
+from onnx_wgpu.kernels.matmul.matrices import (
+    Matrices,
+    Taker,
+    has_room_for_pieces,
+    is_packed_for,
+    rearranged,
+)
+from onnx_wgpu.kernels.matmul.product import SCRATCH_BINDINGS, launch_product
+from onnx_wgpu.kernels.matmul.tiles import Product, choose_tiling, repays_repacking, unit_for
 from onnx_wgpu.kernels.operands import Operand, Sink
 
 TEMPLATE = "matmul/matmul"
 
 
-class Matrices(NamedTuple):
-    """Where element `[batch, outer, k]` lies in an operand."""
-
-    starts: Layout
-    outer_stride: int
-    k_stride: int
-
-    @property
-    def along_k(self) -> bool:
-        return self.k_stride == 1
-
-    def is_in_pieces(self, operand: Operand, taker: Tile | MatrixUnit | None) -> bool:
-        """Whether it is stored as a packed tile, or a unit, takes it: 16 bytes can move at once."""
-        load = operand.copy
-        if not isinstance(taker, PackedTile | MatrixUnit) or not load:
-            return False
-        if load.dtype not in (FLOAT16, INT8, UINT8) or load.dtype.bits != taker.bits:
-            return False
-        # Only the loads of matrix units can transpose, and bytes not quickly.
-        is_ordered = self.along_k or (self.outer_stride == 1 and load.dtype is FLOAT16)
-        each = 8 * PIECE_BYTES // taker.bits
-        return is_ordered and load.layout.is_contiguous and self._is_aligned(each)
-
-    def bind(self, kernel: Kernel, name: str, operand: Operand, in_pieces: bool = False) -> str:
-        """Give `panels.wgsl.jinja` what it needs. Returns how the operand can be loaded."""
-        if in_pieces:
-            storage = operand.loads[0].storage
-            kernel.bind(f"{name}_pieces", storage, "vec4<u32>", PIECE_BYTES, writable=False)
-        else:
-            kernel.read(name, as_loaded(operand))
-        kernel.index(f"{name}_start", self.starts)
-        kernel.parameters(
-            **{f"{name}_outer_stride": self.outer_stride, f"{name}_k_stride": self.k_stride}
-        )
-        if in_pieces:
-            return "pieces"
-        if not self.along_k and self.outer_stride != 1:
-            return "scattered"
-        return "aligned" if self._is_aligned(4) else "packed"
-
-    def _is_aligned(self, elements: int) -> bool:
-        steps = [axis.stride for axis in self.starts.axes if axis.size > 1]
-        steps += [self.starts.offset, self.outer_stride if self.along_k else self.k_stride]
-        return all(always_multiple(step, elements) for step in steps)
-
-
-def has_room_for_pieces(capabilities: Capabilities, inputs: Sequence[Operand], y: Sink) -> bool:
-    """Pieces take a binding of their own, even where something else reads the same buffer."""
-    loads = [*y.loads, *(load for x in inputs for load in x.loads)]
-    storages = [y.storage, *(load.storage for load in loads)]
-    if len(set(storages)) == len(storages):
-        return True
-    windows = sum(capabilities.windows(storage.nbytes) for storage in storages)
-    return windows + MatMul.scratch_bindings <= capabilities.data_bindings
+class _Side(NamedTuple):
+    name: str
+    operand: Operand
+    matrices: Matrices
+    #: Its own size beside the depth, and the other side's.
+    outer: int
+    reuse: int
 
 
 @dataclass(frozen=True)
@@ -83,24 +38,45 @@ class MatMul(Call):
     b: Matrices
 
     fuses_store = True
-    scratch_bindings = 1
+    scratch_bindings = SCRATCH_BINDINGS
 
     def reads(self, index: int) -> Reads:
         return "often" if index < 2 else "once"
 
     def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
         product, (a, b, *zeros), (y,) = self.product, inputs, outputs
+        sides = (
+            _Side("a", a, self.a, product.m, product.n),
+            _Side("b", b, self.b, product.n, product.m),
+        )
 
-        def in_pieces(taker: Tile | MatrixUnit | None) -> tuple[bool, bool]:
-            each = self.a.is_in_pieces(a, taker), self.b.is_in_pieces(b, taker)
-            fits = any(each) and has_room_for_pieces(context.capabilities, inputs, y)
-            return each if fits else (False, False)
+        def in_pieces(side: _Side, taker: Taker) -> bool:
+            if not is_packed_for(side.operand, taker):
+                return False
+            can_move = side.matrices.is_in_pieces(side.operand, taker) or self._repacks(
+                context, side
+            )
+            return can_move and has_room_for_pieces(context.capabilities, inputs, y)
 
         def prepare(kernel: Kernel) -> dict[str, Hashable]:
-            for_a, for_b = in_pieces(tiling.tile)
-            kinds = self.a.bind(kernel, "a", a, for_a), self.b.bind(kernel, "b", b, for_b)
-            return {"along_k": (self.a.along_k, self.b.along_k), "kinds": kinds}
+            along_k, kinds = [], []
+            for side in sides:
+                operand, matrices, moves = side.operand, side.matrices, in_pieces(side, tiling.tile)
+                if moves and not matrices.is_in_pieces(operand, tiling.tile):
+                    layout, matrices = matrices.repacked(operand, side.outer, product.k)
+                    operand = rearranged(context, operand, layout)
+                kinds.append(matrices.bind(kernel, side.name, operand, moves))
+                along_k.append(matrices.along_k)
+            return {"along_k": tuple(along_k), "kinds": tuple(kinds)}
 
-        copies = all(in_pieces(unit_for(product, context.capabilities)))
+        unit = unit_for(product, context.capabilities)
+        copies = all(in_pieces(side, unit) for side in sides)
         tiling = choose_tiling(context, TEMPLATE, product, copies=copies)
         launch_product(context, TEMPLATE, product, tiling, y, prepare, row=product.n, zeros=zeros)
+
+    def _repacks(self, context: Context, side: _Side) -> bool:
+        """Padding may make a copy much larger than its source, which must not cost a binding."""
+        if not repays_repacking(context, TEMPLATE, self.product, side.reuse):
+            return False
+        layout, _ = side.matrices.repacked(side.operand, side.outer, self.product.k)
+        return side.operand.dtype.nbytes(layout.size) <= context.capabilities.window_bytes

@@ -16,6 +16,8 @@ from onnx_wgpu.kernels.matmul.packed import PackedTile
 from onnx_wgpu.kernels.matmul.tiles import Product, Tiling
 from onnx_wgpu.kernels.operands import Operand, Sink
 
+#: For the parts of a split depth.
+SCRATCH_BINDINGS = 1
 #: The parts that a thread of the merge has in flight.
 MERGE_UNROLL = 8
 #: For a compiler that is slow, the depths of a panel are a loop over so many.
@@ -38,10 +40,11 @@ def launch_product(
     *,
     row: int,
     zeros: Sequence[Operand] = (),
+    loader: str = "",
 ) -> None:
     """`prepare` gives the kernel its panels and returns its options. `row` is how many results
     along n are neighbours in `y`. Bytes have `zeros` of their own types, `[batch, m]` for a and
-    `[batch, n]` for b."""
+    `[batch, n]` for b. `loader` names a panel that has code of its own."""
     tile = tiling.tile
     span = round_up(ceil_div(product.k, tiling.splits), tile.depth)
     splits = ceil_div(product.k, span)
@@ -49,7 +52,7 @@ def launch_product(
     target = y if splits == 1 else context.scratch(product.dtype, splits * 4 * quads)
 
     packed = tile if isinstance(tile, PackedTile) else None
-    words = template.partition("/")[0], tiling.name, packed and product.operands
+    words = template.partition("/")[0], tiling.name, packed and product.operands, loader
     variant = "-".join(filter(None, words)) + ("-split" if splits > 1 else "")
     kernel = Kernel(context, template, variant)
     options = prepare(kernel)

@@ -76,6 +76,10 @@ MERGE_BYTES = 7.2
 SPLITS = (1, 2, 3, 4, 6, 8, 16, 32, 64)
 #: A thread makes no more steps than this, which keeps within llvmpipe's limit on loops.
 MAX_STEPS = 4096
+#: Repacking reads and writes each element once more, and is a dispatch of its own. These estimate
+#: how many products an element, and how many the whole, must have to repay that.
+LEAST_REUSE = 256
+LEAST_PRODUCTS = 1 << 29
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,8 @@ class ProductTunables:
 class NarrowProductTunables(ProductTunables):
     #: One that the adapter or the operands rule out is taken for "auto".
     tile: str = tunable("auto", *SHAPES, *PLAIN_TILES)
+    #: Whether an operand that a packed tile cannot move in pieces is first copied so that it can.
+    repack: str = tunable("auto", "always", "never")
 
 
 class Tiling(NamedTuple):
@@ -101,15 +107,30 @@ def choose_tiling(
     context: Context, template: str, product: Product, *, copies: bool = False
 ) -> Tiling:
     """With `copies`, both panels are moved as they are stored, which takes few registers."""
-    is_narrow = product.operands != "words"
-    sizes = "x".join(str(size_class(size)) for size in product[:4])
-    problem = f"{template}/{product.operands if is_narrow else product.dtype}/{sizes}"
-    defaults = NarrowProductTunables() if is_narrow else ProductTunables()
-    tunables = context.tuning.choose(problem, defaults)
+    tunables = _tunables(context, template, product)
     tiles: dict[str, Tile] = {**PLAIN_TILES, **dict(_packed_tiles(product, context.capabilities))}
     names = [tunables.tile] if tunables.tile in tiles else _contenders(tiles, copies)
     number, splits = _quickest(product, [tiles[n] for n in names], tunables, context.hardware)
     return Tiling(names[number], tiles[names[number]], splits)
+
+
+def repays_repacking(context: Context, template: str, product: Product, reuse: int) -> bool:
+    """Whether to copy an operand into pieces first. Each of its elements is in `reuse` products."""
+    tunables = _tunables(context, template, product)
+    assert isinstance(tunables, NarrowProductTunables)
+    if tunables.repack != "auto":
+        return tunables.repack == "always"
+    products = prod(map(real, product[:4]))
+    return reuse >= LEAST_REUSE and products >= context.hardware.scaled(LEAST_PRODUCTS)
+
+
+def _tunables(context: Context, template: str, product: Product) -> ProductTunables:
+    is_narrow = product.operands != "words"
+    sizes = "x".join(str(size_class(size)) for size in product[:4])
+    problem = f"{template}/{product.operands if is_narrow else product.dtype}/{sizes}"
+    return context.tuning.choose(
+        problem, NarrowProductTunables() if is_narrow else ProductTunables()
+    )
 
 
 def unit_for(product: Product, capabilities: Capabilities) -> MatrixUnit | None:
