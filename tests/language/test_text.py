@@ -1,5 +1,6 @@
 """Text in and out, and the command."""
 
+import sys
 from unittest import mock
 
 import pytest
@@ -70,6 +71,12 @@ def test_the_command_answers_a_prompt(written, model):
 
 def shows(character):
     return character in "\t\n" or not (character < " " or "\x7f" <= character <= "\x9f")
+
+
+def test_a_missing_extra_is_named_before_the_model_is_looked_for(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    result, _ = chat(tmp_path / "absent")
+    assert "onnx-wgpu[llm]" in str(result.exception)
 
 
 def test_a_conversation_forgets_its_oldest_turns_and_survives_a_long_one(written):

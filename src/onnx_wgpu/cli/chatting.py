@@ -38,10 +38,13 @@ def chat(
     """Talk to a language model. Ctrl-C ends an answer, and Ctrl-D the conversation."""
     from onnx_wgpu.language.model import LanguageModel
     from onnx_wgpu.language.sampling import Sampling
+    from onnx_wgpu.language.sources import library
 
     options: dict[str, Any] = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
     options |= {"top_k": top_k, "top_p": top_p, "repetition_penalty": repetition_penalty}
-    Sampling.of(options)  # A bad one should not have to wait for a download.
+    # What would fail anyway should not have to wait for a download.
+    Sampling.of(options)
+    library("tokenizers")
     _note(f"Loading {model} ...")
     started = time.perf_counter()
     loaded = LanguageModel(model, file=file, context=context)
