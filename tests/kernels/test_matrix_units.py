@@ -84,6 +84,15 @@ def test_sums_are_float32(device):
     np.testing.assert_array_equal(y, np.full((8, 8), 4096))
 
 
+def test_einsum_takes_them_and_rounds_only_its_result(device):
+    a, b, c = whole((33, 40)) * 64, whole((17, 40), 1) * 64, whole((17, 5), 2) / 4096
+    (y,), ran = run(device, "Einsum", [a, b, c], {"equation": "ij,kj,kl"}, splits=1)
+    sums = a.astype(float) @ b.T
+    assert "units" in ran
+    assert np.abs(sums).max() > 65504
+    np.testing.assert_array_equal(y, (sums @ c).astype(np.float16))
+
+
 def test_batches_and_tensors_of_several_bindings(cramped_device):
     inputs = [whole((3, 1, 200, 72)), whole((2, 72, 72), 1)]
     assert "units" in check(cramped_device, "MatMul", inputs, tolerance=EXACT, splits=1)

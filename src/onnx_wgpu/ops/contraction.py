@@ -8,7 +8,7 @@ from typing import NamedTuple
 from onnx_wgpu.compiler.value import Value
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.shapes import contiguous_strides
-from onnx_wgpu.ops.matrices import matmul
+from onnx_wgpu.ops.matrices import accumulator, operands_of, product
 from onnx_wgpu.ops.reductions import total, widened
 from onnx_wgpu.ops.registry import operator
 
@@ -102,10 +102,9 @@ def _product(a: _Term, b: _Term, keep: Sequence[str], sizes: Mapping[str, int]) 
     inner = [label for label in a.labels if label in b.labels and label not in keep]
     rows = [label for label in a.labels if label not in b.labels]
     columns = [label for label in b.labels if label not in a.labels]
-    left, right = (
-        widened(a.arranged(batch, rows, inner)),
-        widened(b.arranged(batch, inner, columns)),
-    )
+    left, right = a.arranged(batch, rows, inner), b.arranged(batch, inner, columns)
+    if not inner or operands_of(left, right) != "halves":
+        left, right = widened(left), widened(right)
     labels = [*batch, *rows, *columns]
-    product = matmul(left, right) if inner else left * right
-    return _Term(product.reshape([sizes[label] for label in labels]), labels)
+    sums = product(left, right).astype(accumulator(left)) if inner else left * right
+    return _Term(sums.reshape([sizes[label] for label in labels]), labels)
