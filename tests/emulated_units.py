@@ -1,8 +1,8 @@
 """Runs the kernels for matrix units that no software adapter has, by spelling those out in WGSL.
 
-Each thread of a subgroup holds a part of one row of a result. An operand is only its place in
-memory, since kernels multiply what they load at once. A load or a store that Vulkan forbids, being
-out of bounds or badly aligned, gives wrong values.
+Each thread of a subgroup holds a part of one row of a result, and that row of a left operand. A
+right operand is only its place in memory, since kernels multiply it at once. A load or a store that
+Vulkan forbids, being out of bounds or badly aligned, gives wrong values.
 """
 
 import re
@@ -23,9 +23,15 @@ ADAPTERS = {
     "intel": ([("f16", 8, 16, 16, 16), ("i8", 8, 16, 32, 16)], 32 << 10),
 }
 _TYPE = r"subgroup_matrix_(\w+)<(\w+), (\d+), (\d+)>"
-_LOAD = re.compile(rf"subgroupMatrixLoad<{_TYPE}, (\w+)>\(&(\w+), ")
-_STORE = re.compile(r"subgroupMatrixStore<(\w+)>\(&(\w+), ")
-_ARRAY = re.compile(r"var<workgroup> (\w+): array<vec(\d)<(\w+)>, (.*)>;")
+_SHEET = r"&(\w+)(?:\[([^]]*)\])?, "
+_LOAD = re.compile(rf"subgroupMatrixLoad<{_TYPE}, (\w+)>\({_SHEET}")
+_STORE = re.compile(rf"subgroupMatrixStore<(\w+)>\({_SHEET}")
+_ARRAY = re.compile(r"var<workgroup> (\w+): (array<)?array<vec4<u32>, ([^>]*)>")
+_ELEMENTS = {
+    "f16": "unpack2x16float({} >> (i % 2u * 16u)).x",
+    "f32": "bitcast<f32>({})",
+    "i8": "bitcast<i32>({} << (24u - i % 4u * 8u)) >> 24u",
+}
 
 
 def like(name, capabilities):
@@ -35,7 +41,7 @@ def like(name, capabilities):
 
 
 def emulating(name, device):
-    """A Device that plans as for that adapter. `device` must have the feature `shader-f16`."""
+    """A Device that plans as for that adapter."""
     capabilities = like(name, device.executor.capabilities)
     room = min(capabilities.workgroup_bytes, device.executor.capabilities.workgroup_bytes)
     own = ow.Device._with_capabilities(
@@ -50,85 +56,87 @@ def emulating(name, device):
 def spelled_out(source):
     if not (loads := {found[0]: found[1:] for found in _LOAD.findall(source)}):
         return source
-    (operand, k, m, _, lefts), (_, n, _, _, rights) = loads["left"], loads["right"]
-    (target,) = {name for _, name in _STORE.findall(source)}
+    (operand, k, m, _, lefts, _), (_, n, _, _, rights, _) = loads["left"], loads["right"]
+    (results,) = {name for _, name, _ in _STORE.findall(source)}
     m, n, k, bits = int(m), int(n), int(k), int(operand[1:])
     held = m * n // int(re.search(r"SUBGROUP_SIZE = (\d+)u", source)[1])
     scalar = "i32" if operand == "i8" else "f32"
-    arrays = {name: rest for name, *rest in _ARRAY.findall(source)}
+    arrays = {found[0]: found for found in _ARRAY.findall(source)}
     products = "".join(
-        f"sums[{j}] += a * right_element(right, i, own_column() + {j}u);" for j in range(held)
-    )
-    stores = "".join(
-        f"put_word(index_of(at, own_row(), own_column() + {j}u), bitcast<u32>(sums[{j}]));"
+        f"sums[{j}] += a[i] * right_element(index_of(right, i, own_column() + {j}u), right.sheet);"
         for j in range(held)
     )
-    lanes, kind, _ = arrays[target]
-    source = _LOAD.sub(lambda found: f"{found[1]}_place({_is_by_rows(found[5])}, ", source)
-    source = _STORE.sub(lambda found: f"store_result({_is_by_rows(found[1])}, ", source)
-    source = re.sub(_TYPE, lambda found: "Held" if found[1] == "result" else "Matrix", source)
+    row = ", ".join(f"left_element(index_of(at, own_row(), {i}u), sheet)" for i in range(k))
+    own = [f"index_of(at, own_row(), own_column() + {j}u)" for j in range(held)]
+    stores = "".join(f"put_word({i}, sheet, bitcast<u32>(sums[{j}]));" for j, i in enumerate(own))
+    result = ", ".join(f"bitcast<{scalar}>(result_word({i}, sheet))" for i in own)
+    source = _LOAD.sub(lambda found: f"load_{found[1]}({_arguments(found[5], found[7])}", source)
+    source = _STORE.sub(lambda found: f"store_result({_arguments(found[1], found[3])}", source)
+    source = re.sub(_TYPE, lambda found: "Row" if found[1] == "left" else "Held", source)
     source = source.replace("subgroupMatrixMultiplyAccumulate", "multiply_add")
     source = source.replace(" + lane;", " + lane; own_lane = thread % SUBGROUP_SIZE;", 1)
-    return f"""enable f16;
-{source}
+    return f"""{source}
 alias Held = array<{scalar}, {held}>;
-struct Matrix {{ first: u32, steps: vec2<u32> }}
+alias Row = array<{scalar}, {k}>;
+struct Matrix {{ sheet: u32, first: u32, steps: vec2<u32> }}
 var<private> own_lane: u32;
 fn own_row() -> u32 {{ return own_lane % {m}u; }}
 fn own_column() -> u32 {{ return own_lane / {m}u * {held}u; }}
 fn index_of(at: Matrix, row: u32, column: u32) -> u32 {{
   return at.first + row * at.steps.x + column * at.steps.y;
 }}
-{_place("left", arrays[lefts], m, k, bits)}
-{_place("right", arrays[rights], k, n, bits)}
-{_place("result", arrays[target], m, n, 32)}
-{_element("left", lefts, arrays[lefts], operand, scalar)}
-{_element("right", rights, arrays[rights], operand, scalar)}
-fn multiply_add(left: Matrix, right: Matrix, before: Held) -> Held {{
+{_place("left_place", arrays[lefts], m, k, bits)}
+{_place("load_right", arrays[rights], k, n, bits)}
+{_place("result_place", arrays[results], m, n, 32)}
+{_element("left", arrays[lefts], operand, scalar)}
+{_element("right", arrays[rights], operand, scalar)}
+fn load_left(by_rows: bool, sheet: u32, offset: u32, stride: u32) -> Row {{
+  let at = left_place(by_rows, sheet, offset, stride);
+  return Row({row});
+}}
+fn multiply_add(left: Row, right: Matrix, before: Held) -> Held {{
+  var a = left;
   var sums = before;
-  for (var i = 0u; i < {k}u; i++) {{ let a = left_element(left, own_row(), i); {products} }}
+  for (var i = 0u; i < {k}u; i++) {{ {products} }}
   return sums;
 }}
-fn put_word(i: u32, word: u32) {{ {target}[i / {lanes}u][i % {lanes}u] = bitcast<{kind}>(word); }}
-fn store_result(by_rows: bool, offset: u32, sums: Held, stride: u32) {{
-  let at = result_place(by_rows, offset, stride);
+fn result_word(i: u32, sheet: u32) -> u32 {{ return {_word(arrays[results], "i")}; }}
+fn load_result(by_rows: bool, sheet: u32, offset: u32, stride: u32) -> Held {{
+  let at = result_place(by_rows, sheet, offset, stride);
+  return Held({result});
+}}
+fn put_word(i: u32, sheet: u32, word: u32) {{ {_word(arrays[results], "i")} = word; }}
+fn store_result(by_rows: bool, sheet: u32, offset: u32, sums: Held, stride: u32) {{
+  let at = result_place(by_rows, sheet, offset, stride);
   {stores}
 }}
 """
 
 
-def _is_by_rows(order):
-    return str(order == "row_major").lower()
+def _arguments(order, sheet):
+    return f"{str(order == 'row_major').lower()}, {sheet or '0u'}, "
+
+
+def _word(array, index):
+    name, has_sheets, _ = array
+    return f"{name}{'[sheet]' * bool(has_sheets)}[{index} / 4u][{index} % 4u]"
 
 
 def _place(name, array, rows, columns, bits):
-    lanes, kind, length = array
-    each = int(lanes) * int(kind[1:]) // bits
+    each, length = 128 // bits, array[2]
     return f"""
-fn {name}_place(by_rows: bool, offset: u32, stride: u32) -> Matrix {{
+fn {name}(by_rows: bool, sheet: u32, offset: u32, stride: u32) -> Matrix {{
   let lines = select({columns}u, {rows}u, by_rows);
   let line = select({rows}u, {columns}u, by_rows);
   let first = offset * {each}u;
   let step = stride * {each}u;
-  let is_aligned = (first | step) % min(line, {128 // bits}u) == 0u;
+  let is_aligned = (first | step) % min(line, {each}u) == 0u;
   let is_inside = step >= line && first + (lines - 1u) * step + line <= ({length}) * {each}u;
   if (!is_aligned || !is_inside) {{ return Matrix(); }}
-  return Matrix(first, select(vec2(1u, step), vec2(step, 1u), by_rows));
+  return Matrix(sheet, first, select(vec2(1u, step), vec2(step, 1u), by_rows));
 }}"""
 
 
-def _element(side, name, array, operand, scalar):
-    lanes, kind, _ = array
-    each = int(kind[1:]) // int(operand[1:])
-    value = f"{name}[i / {each * int(lanes)}u][i / {each}u % {lanes}u]"
-    if kind == "u32":
-        value = {
-            "f16": f"unpack2x16float({value} >> (i % 2u * 16u)).x",
-            "f32": f"bitcast<f32>({value})",
-            "i8": f"bitcast<i32>({value} << (24u - i % 4u * 8u)) >> 24u",
-        }[operand]
-    return f"""
-fn {side}_element(at: Matrix, row: u32, column: u32) -> {scalar} {{
-  let i = index_of(at, row, column);
-  return {scalar}({value});
-}}"""
+def _element(side, array, operand, scalar):
+    value = _ELEMENTS[operand].format(_word(array, f"i / {32 // int(operand[1:])}u"))
+    return f"fn {side}_element(i: u32, sheet: u32) -> {scalar} {{ return {value}; }}"

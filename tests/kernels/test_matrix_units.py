@@ -53,7 +53,7 @@ def test_aligned_halves_move_in_pieces(device, transposed, m, k, n):
     [
         ("units-128", (136, 200, 264), 1),
         ("units-128-light", (131, 199, 133), 2),
-        ("units-256", (130, 72, 264), 1),
+        ("units-64x128", (130, 72, 264), 1),
     ],
 )
 def test_every_tile(device, tile, sizes, splits):
@@ -174,6 +174,19 @@ def test_attention_with_masks_wide_heads_and_splits(device, sizes, workgroups):
     assert ("attention-merge" in ran) == (workgroups > 1)
 
 
+def rising_scores(device, sizes, slope):
+    """Half of the queries meet ever larger scores, so that their running sums must be scaled."""
+    q, k = (whole((1, 2, n, sizes[0]), n) / 8 for n in (70, 150))  # float32 holds their scores.
+    q[..., 0], k[..., 0] = np.resize([1, -1], 70), slope * np.arange(150)
+    inputs = [q, k, random_array((1, 2, 150, sizes[1]), "float16")]
+    return check(device, "Attention", inputs, {"scale": 1.0}, workgroups=1)
+
+
+@pytest.mark.parametrize("slope", [0.1, 0.35, 4])
+def test_attention_whose_scores_keep_rising(device, slope):
+    assert "units" in rising_scores(device, (8, 40), slope)
+
+
 def test_scores_beyond_the_range_of_float16(device):
     q, k, v = (random_array((2, 4, 33, 32), "float16", seed) for seed in range(3))
     assert "units" in check(device, "Attention", [q * 300, k[:, :2] * 300, v[:, :2]])
@@ -196,7 +209,7 @@ def test_an_adapter_that_lists_none_takes_the_plain_kernel(device, baseline_devi
 def test_the_units_of_other_adapters(device, adapter):
     own = emulating(adapter, device)
     assert check_gemm(own, 72, 88, 136, splits=1) == "matmul-units-64-halves"
-    assert "attention-units" in check_attention(own, 37, 70, (64, 40))
+    assert "attention-units" in rising_scores(own, (72, 40), 0.35)
     if adapter == "nvidia":
         assert check_integers(own, (67, 144), (144, 68), splits=1) == "matmul-units-64-bytes"
 
@@ -209,7 +222,7 @@ def test_dawn_accepts_the_shaders_for_other_adapters(device, adapter):
     sources = {
         dispatch.shader.source
         for case in reading.selected()
-        for _, plan in Computation.of(case).plans(capabilities, lambda x: x == "units-256")
+        for _, plan in Computation.of(case).plans(capabilities, lambda x: x == "units-64x128")
         for dispatch in plan.dispatches
         if "units" in dispatch.variant
     }

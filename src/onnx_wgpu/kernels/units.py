@@ -11,19 +11,22 @@ LEAST_WORKGROUP_SIZE = 128
 
 
 class Grid(NamedTuple):
-    """Subgroups stand `down` by `across`, and each holds `rows` by `columns` of the unit's results.
-    They take turns, so the first results of all subgroups are one band of the tile:
+    """Subgroups stand `down` by `across`, and each holds `rows` by `columns` of the unit's results:
 
-        0 1 0 1      subgroups 0 to 3: down 2, across 2
-        2 3 2 3
-        0 1 0 1      rows 2, columns 2
-        2 3 2 3
+    0 0 1 1      subgroups 0 to 3: down 2, across 2
+    0 0 1 1
+    2 2 3 3      rows 2, columns 2
+    2 2 3 3
     """
 
     down: int
     across: int
     rows: int
     columns: int
+
+    def share(self, unit: MatrixUnit) -> tuple[int, int]:
+        """A subgroup's rows and columns, in elements."""
+        return self.rows * unit.m, self.columns * unit.n
 
 
 def unit_for_halves(capabilities: Capabilities) -> MatrixUnit | None:
@@ -41,8 +44,9 @@ def _largest(capabilities: Capabilities, operand: str) -> MatrixUnit | None:
 
 
 def _fits(unit: MatrixUnit) -> bool:
-    """Whether it divides every tile, and its loads start at multiples of 8 elements."""
-    wholes = LEAST_SIDE, LEAST_SIDE, 8 * ROW_BYTES // unit.bits
+    """Whether it divides every tile, a staged row of sums and half a staged row of operands, and
+    its loads start at multiples of 8 elements."""
+    wholes = LEAST_SIDE, ROW_BYTES // 4, 8 * (ROW_BYTES // 2) // unit.bits
     if any(size < 8 or whole % size for size, whole in zip(unit[1:4], wholes, strict=True)):
         return False
     subgroups, rest = divmod(LEAST_WORKGROUP_SIZE, unit.subgroup_size)
@@ -57,4 +61,4 @@ def grid_for(unit: MatrixUnit, rows: int, columns: int, workgroup_size: int) -> 
         for down in range(1, min(subgroups, tall) + 1)
         if subgroups % down == 0 and subgroups // down <= wide
     ]
-    return min(grids, key=lambda grid: grid.rows * unit.m + grid.columns * unit.n)
+    return min(grids, key=lambda grid: sum(grid.share(unit)))

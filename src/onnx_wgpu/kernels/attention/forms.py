@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from onnx_wgpu.core.capabilities import Capabilities, MatrixUnit
-from onnx_wgpu.core.shapes import ceil_div, ceil_pow2, clamp
+from onnx_wgpu.core.shapes import ceil_div, ceil_pow2, clamp, round_up
 from onnx_wgpu.core.symbolic import always_at_most, largest, smallest
 from onnx_wgpu.core.tuning import tunable
-from onnx_wgpu.kernels.units import grid_for, unit_for_halves
+from onnx_wgpu.kernels.units import Grid, unit_for_halves
 
 WORKGROUP_SIZE = 128
 MAX_HEAD_SIZE = 256
@@ -40,8 +40,7 @@ MAX_SPLITS = 64
 WIDE_STREAM_BYTES = 20 << 10
 #: The rows and the keys of a tile, in the tiled form and on matrix units.
 TILE_ROWS, TILE_KEYS = 32, 64
-#: The most that a workgroup takes on matrix units.
-UNITS_BYTES = 30 << 10
+UNITS_ROWS, UNITS_KEYS = 64, 32
 
 
 @dataclass(frozen=True)
@@ -109,8 +108,8 @@ def choose_form(
     sizes: Sizes, tunables: AttentionTunables, capabilities: Capabilities, *, halves: bool
 ) -> Resident | Split:
     """With `halves`, the heads may be rounded to float16."""
-    has_room = capabilities.workgroup_bytes >= UNITS_BYTES
-    unit = unit_for_halves(capabilities) if halves and has_room else None
+    unit = unit_for_halves(capabilities) if halves else None
+    unit = unit if unit and _fits_units(sizes, unit, capabilities) else None
     variant = "auto" if tunables.variant == "units" and not unit else tunables.variant
     if variant == "auto" and sizes.queries <= FEW_QUERIES and sizes.queries < sizes.keys:
         variant = "streamed"
@@ -144,18 +143,29 @@ def _tiled(sizes: Sizes, tunables: AttentionTunables, capabilities: Capabilities
 def _on_units(
     sizes: Sizes, tunables: AttentionTunables, capabilities: Capabilities, unit: MatrixUnit
 ) -> Split:
-    """Each product takes 128 bytes of its depth at a time, or half that from narrow heads."""
-    depth = 8 * 128 // unit.bits
-    width = 32 if sizes.value_size <= 32 else 64
+    """Subgroups share out the rows. Only if there are too few of those, they share the keys too."""
+    subgroups = WORKGROUP_SIZE // unit.subgroup_size
+    down = min(subgroups, UNITS_ROWS // unit.m)
+    across = subgroups // down
+    grid = Grid(down, across, UNITS_ROWS // unit.m // down, UNITS_KEYS // unit.n // across)
+    value_width = round_up(int(sizes.value_size), UNITS_KEYS)
     options: dict[str, Hashable] = {
         "unit": unit,
-        "chunk": 32 if sizes.key_size <= 32 else depth,
-        "chunk_keys": depth,
-        "width": width,
-        "score_grid": grid_for(unit, TILE_ROWS, TILE_KEYS, WORKGROUP_SIZE),
-        "sum_grid": grid_for(unit, TILE_ROWS, width, WORKGROUP_SIZE),
+        "key_width": round_up(int(sizes.key_size), UNITS_KEYS),
+        "value_width": value_width,
+        "score_grid": grid,
+        "sum_grid": grid._replace(columns=grid.columns * value_width // UNITS_KEYS),
     }
-    return _tiled(sizes, tunables, capabilities)._replace(name="units", options=options)
+    is_long = sizes.keys > 2 * TILE_KEYS
+    wanted = capabilities.hardware.scaled(tunables.workgroups // 2) if is_long else 1
+    return Split("units", WORKGROUP_SIZE, *_divide(sizes, UNITS_ROWS, TILE_KEYS, wanted), options)
+
+
+def _fits_units(sizes: Sizes, unit: MatrixUnit, capabilities: Capabilities) -> bool:
+    """Workgroup memory holds the scores, and keys or values, with 16 spare bytes for each row."""
+    head_bytes = round_up(sizes.widest, UNITS_KEYS) * unit.bits // 8
+    rows = [(UNITS_ROWS, 4 * UNITS_KEYS), (UNITS_KEYS, head_bytes), (2, 0)]
+    return sum(count * (size + 16) for count, size in rows) <= capabilities.workgroup_bytes
 
 
 def _streamed(sizes: Sizes, tunables: AttentionTunables, capabilities: Capabilities) -> Split:

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from onnx_wgpu.core.capabilities import MatrixUnit
 from onnx_wgpu.core.layout import Layout
 from onnx_wgpu.core.shapes import ceil_div
 from onnx_wgpu.core.symbolic import always_at_most, always_multiple
@@ -11,6 +12,7 @@ from onnx_wgpu.core.tuning import size_class
 from onnx_wgpu.kernels.attention.forms import (
     FEW_QUERIES,
     MERGED_AT_ONCE,
+    UNITS_KEYS,
     WORKGROUP_SIZE,
     AttentionTunables,
     Resident,
@@ -20,6 +22,12 @@ from onnx_wgpu.kernels.attention.forms import (
 )
 from onnx_wgpu.kernels.call import Call, Context, Reads
 from onnx_wgpu.kernels.kernel import Kernel
+from onnx_wgpu.kernels.matmul.matrices import (
+    bind_pieces,
+    has_room_for_pieces,
+    is_packed_for,
+    per_piece,
+)
 from onnx_wgpu.kernels.operands import Operand, Sink, Storage
 
 MERGE_WORKGROUP_SIZE = 64
@@ -32,11 +40,10 @@ class Rows(NamedTuple):
     row_stride: int
     column_stride: int
 
-    @property
-    def has_aligned_quads(self) -> bool:
+    def is_aligned(self, elements: int) -> bool:
         steps = [axis.stride for axis in self.starts.axes if axis.size > 1]
         steps += [self.starts.offset, self.row_stride]
-        return self.column_stride == 1 and all(always_multiple(step, 4) for step in steps)
+        return self.column_stride == 1 and all(always_multiple(step, elements) for step in steps)
 
 
 @dataclass(frozen=True)
@@ -97,13 +104,15 @@ class Attention(Call):
         parts = Storage(rows * splits * (sizes.value_quads + 1) * 16)
 
         kernel = Kernel(context, f"attention/{form.name}", f"attention-{form.name}")
-        self._read_heads(kernel, inputs)
+        in_pieces = self._in_pieces(context, form, inputs, y)
+        self._read_heads(kernel, inputs, in_pieces)
         if form.merges:
             kernel.bind("parts", parts, "vec4<f32>", 16, writable=True)
         else:
             self._write_result(kernel, inputs, y)
         kernel.parameters(tiles=form.tiles, splits=splits, **counts)
         options = self._options | form.options | {"finishes": not form.merges}
+        options["in_pieces"] = in_pieces
         groups = sizes.key_heads * form.tiles * splits
         kernel.launch(groups, form.workgroup_size, subgroups=form.name == "units", **options)
         if not form.merges:
@@ -117,10 +126,29 @@ class Attention(Call):
         groups = ceil_div(rows * sizes.value_quads, MERGE_WORKGROUP_SIZE)
         kernel.launch(groups, MERGE_WORKGROUP_SIZE, subgroups=False, **options)
 
-    def _read_heads(self, kernel: Kernel, inputs: Sequence[Operand]) -> None:
+    def _in_pieces(
+        self, context: Context, form: Split, inputs: Sequence[Operand], y: Sink
+    ) -> tuple[str, ...]:
+        """Which heads are stored as matrix units take them, so that 16 bytes can move at once."""
+        unit = form.options.get("unit")
+        if not isinstance(unit, MatrixUnit) or self.sizes.key_size % UNITS_KEYS:
+            return ()
+        names = tuple(
+            name
+            for name, operand, rows in zip("qkv", inputs, self.rows, strict=False)
+            if is_packed_for(operand, unit) and rows.is_aligned(per_piece(operand))
+        )
+        return names if has_room_for_pieces(context.capabilities, inputs, y) else ()
+
+    def _read_heads(
+        self, kernel: Kernel, inputs: Sequence[Operand], in_pieces: Sequence[str] = ()
+    ) -> None:
         sizes = self.sizes
         for name, operand, rows in zip(("q", "k", "v", "bias"), inputs, self.rows, strict=False):
-            kernel.read(name, operand)
+            if name in in_pieces:
+                bind_pieces(kernel, name, operand)
+            else:
+                kernel.read(name, operand)
             kernel.index(f"{name}_start", rows.starts)
             kernel.parameters(
                 **{f"{name}_row_stride": rows.row_stride, f"{name}_step": rows.column_stride}
@@ -147,7 +175,7 @@ class Attention(Call):
             "key_quads": ceil_div(int(self.sizes.key_size), 4),
             "value_size": self.sizes.value_size,
             "value_quads": self.sizes.value_quads,
-            "aligned": tuple(rows.has_aligned_quads for rows in self.rows[:3]),
+            "aligned": tuple(rows.is_aligned(4) for rows in self.rows[:3]),
             "has_softcap": bool(self.softcap),
             "has_bias": len(self.rows) == 4,
             "has_window": bool(self.reach),

@@ -6,8 +6,8 @@ from onnx_wgpu.core.capabilities import Capabilities, MatrixUnit
 from onnx_wgpu.kernels.units import ROW_BYTES, Grid, grid_for
 
 PIECE_BYTES = 16
-#: A row has one piece more than it needs, which puts its neighbours in other banks.
-PITCH = ROW_BYTES // PIECE_BYTES + 1
+#: For matrix units, workgroup memory is an array of *sheets*, each of so many lines.
+SHEET_LINES = 32
 #: Of the unit's, for one subgroup. Units as small as Apple's come with few registers.
 MAX_RESULTS = 16
 #: Threads that sum by dots stand so many down.
@@ -17,10 +17,10 @@ DOTS_DOWN = 16
 #: from a draft of this kernel on float16, at 2048 and 4096 cubed. The others are estimates: from
 #: those, and for dots from the plain tiles and the rate of the instruction.
 SHAPES = {
-    "units-256": (128, 256, 256, 1700, 1450),
-    "units-128": (128, 128, 128, 1100, 810),
-    "units-128-light": (128, 128, 256, 1100, 900),
-    "units-64": (64, 64, 128, 700, 350),
+    "units-128": (128, 128, 128, 700, 580),
+    "units-128-light": (128, 128, 256, 620, 700),
+    "units-64x128": (64, 128, 128, 600, 450),
+    "units-64": (64, 64, 128, 340, 200),
     "dots-128": (128, 128, 256, 3800, 3300),
     "dots-64": (64, 64, 128, 1700, 1000),
 }
@@ -46,6 +46,11 @@ class PackedTile(NamedTuple):
         return 8 * ROW_BYTES // self.bits
 
     @property
+    def pitch(self) -> int:
+        """A line has one piece more than it needs, which puts its neighbours in other banks."""
+        return ROW_BYTES // PIECE_BYTES + 1
+
+    @property
     def grid(self) -> Grid:
         """Where dots are summed, it counts threads, and results of one row by four columns."""
         if self.unit:
@@ -59,20 +64,34 @@ class PackedTile(NamedTuple):
         return self.grid.down * (self.unit.m if self.unit else 1)
 
     @property
-    def band_pitch(self) -> int:
-        """With a spare piece, except where that would take a band beyond 32 KiB."""
-        return self.columns // 4 + (self.columns < 256)
+    def lines(self) -> int:
+        """Enough for the panels, and in the end for a band."""
+        panels = self.rows + self.columns * (1 + self.has_residues)
+        return max(panels, self.band * self.columns * 4 // ROW_BYTES)
 
     @property
-    def pieces(self) -> int:
-        """Of the array that holds the panels, and in the end the bands."""
-        panels = (self.rows + self.columns * (1 + self.has_residues)) * PITCH
-        return max(panels, self.band * self.band_pitch)
+    def sheet_lines(self) -> int:
+        return SHEET_LINES if self.unit else self.lines
+
+    @property
+    def sheets(self) -> int:
+        return self.lines // self.sheet_lines
+
+    @property
+    def sheet_pieces(self) -> int:
+        """With spare ones, which put its neighbours in other banks."""
+        return self.sheet_lines * self.pitch + 4
+
+    @property
+    def parts(self) -> int:
+        """A unit's loads count in the array's elements, so those are no longer than its rows."""
+        return 2 if self.unit and self.unit.k * self.bits == 64 else 1
 
     @property
     def workgroup_bytes(self) -> int:
         """Each row and column of bytes also has a total and a zero point."""
-        return self.pieces * PIECE_BYTES + (self.rows + self.columns) * 8 * (self.bits == 8)
+        totals = (self.rows + self.columns) * 8 * (self.bits == 8)
+        return self.sheets * self.sheet_pieces * PIECE_BYTES + totals
 
     def fits(self, capabilities: Capabilities) -> bool:
         return (

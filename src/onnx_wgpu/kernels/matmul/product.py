@@ -22,6 +22,8 @@ SCRATCH_BINDINGS = 1
 MERGE_UNROLL = 8
 #: For a compiler that is slow, the depths of a panel are a loop over so many.
 BRIEF_UNROLL = 4
+#: The quads that a thread of a packed tile stores at a time.
+STORES_AT_ONCE = 4
 
 
 def as_loaded(operand: Operand) -> Operand:
@@ -76,6 +78,7 @@ def launch_product(
         unsigned=tuple(zero.dtype is UINT8 for zero in zeros),
         aligned=aligned,
         unroll=BRIEF_UNROLL if context.capabilities.compiles_slowly else 0,
+        stores_at_once=1 if context.capabilities.compiles_slowly else STORES_AT_ONCE,
         **options,
     )
     if splits > 1:
