@@ -156,8 +156,9 @@ def _on_units(
         "score_grid": grid,
         "sum_grid": grid._replace(columns=grid.columns * value_width // UNITS_KEYS),
     }
+    # A multiprocessor holds only three or four of these workgroups.
     is_long = sizes.keys > 2 * TILE_KEYS
-    wanted = capabilities.hardware.scaled(tunables.workgroups // 2) if is_long else 1
+    wanted = capabilities.hardware.scaled(tunables.workgroups * 3 // 8) if is_long else 1
     return Split("units", WORKGROUP_SIZE, *_divide(sizes, UNITS_ROWS, TILE_KEYS, wanted), options)
 
 

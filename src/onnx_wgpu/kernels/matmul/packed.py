@@ -13,16 +13,15 @@ MAX_RESULTS = 16
 #: Threads that sum by dots stand so many down.
 DOTS_DOWN = 16
 
-#: Rows, columns, threads, and the nanoseconds of a step as in `PlainTile`. The large units' are
-#: from a draft of this kernel on float16, at 2048 and 4096 cubed. The others are estimates: from
-#: those, and for dots from the plain tiles and the rate of the instruction.
+#: Rows, columns, threads, and the costs that `PlainTile` explains. They are fitted to float16
+#: products and convolutions of 10 to 600 us. Codes and bytes keep about the same order.
 SHAPES = {
-    "units-128": (128, 128, 128, 700, 580),
-    "units-128-light": (128, 128, 256, 620, 700),
-    "units-64x128": (64, 128, 128, 600, 450),
-    "units-64": (64, 64, 128, 340, 200),
-    "dots-128": (128, 128, 256, 3800, 3300),
-    "dots-64": (64, 64, 128, 1700, 1000),
+    "units-128": (128, 128, 128, 800, 580, 9),
+    "units-128-light": (128, 128, 256, 700, 700, 7),
+    "units-64x128": (64, 128, 128, 570, 400, 7),
+    "units-64": (64, 64, 128, 340, 200, 5),
+    "dots-128": (128, 128, 256, 3800, 3300, 2),
+    "dots-64": (64, 64, 128, 1700, 850, 2),
 }
 
 
@@ -32,6 +31,7 @@ class PackedTile(NamedTuple):
     threads: int
     lone_ns: int
     busy_ns: int
+    store_steps: int
     #: Without one, it sums bytes by `dot4I8Packed`.
     unit: MatrixUnit | None = None
     #: Whether a third panel holds what rounding takes from b, which is multiplied too.

@@ -53,6 +53,8 @@ class PlainTile(NamedTuple):
     #: Nanoseconds for one step of `depth` with a multiprocessor to itself, and when it is busy.
     lone_ns: int
     busy_ns: int
+    #: Storing the tile takes as long as so many steps.
+    store_steps: int = 1
 
     @property
     def rows(self) -> int:
@@ -185,8 +187,7 @@ def _quickest(
         for splits in [tunables.splits] if tunables.splits else _useful_splits(product.k, tile):
             waves = ceil_div(count * splits, hardware.multiprocessors)
             step = largest(tile.lone_ns * digits, waves * (tile.busy_ns * digits))
-            # Storing a tile takes about as long as one more step.
-            estimate = step * (ceil_div(real(product.k), tile.depth * splits) + 1)
+            estimate = step * (ceil_div(real(product.k), tile.depth * splits) + tile.store_steps)
             if splits > 1:
                 estimate = estimate + merge_per_part * splits
             estimates.append(estimate + ((splits > 1) * merge + number * radix + splits))
