@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from math import prod
 
 import pytest
 from emulated_units import ADAPTERS, like
@@ -23,7 +22,7 @@ from onnx_wgpu.kernels.matmul.packed import SHAPES
 
 SQUARE = 4096, 4096
 NBITS = {"K": 4096, "N": 4096, "block_size": 32}
-QUANTIZED = [((512, 4096), "float16"), ((4096, 128, 16), "uint8"), ((4096, 128), "float16")]
+QUANTIZED = [((1024, 4096), "float16"), ((4096, 128, 16), "uint8"), ((4096, 128), "float16")]
 PROBLEMS = {
     "halves": ("MatMul", [(SQUARE, "float16")] * 2, {}),
     "odd": ("MatMul", [((2047, 2047), "float16")] * 2, {}),
@@ -31,7 +30,10 @@ PROBLEMS = {
     "conv": ("Conv", [((16, 128, 28, 28), "float16"), ((128, 128, 3, 3), "float16")], {}),
     "level 0": ("MatMulNBits", QUANTIZED, NBITS),
     "level 4": ("MatMulNBits", QUANTIZED, NBITS | {"accuracy_level": 4}),
-    **{f"heads of {n}": ("Attention", [((8, 12, 512, n), "float16")] * 3, {}) for n in (32, 256)},
+    **{
+        f"heads of {n}": ("Attention", [((8, 12, 512, n), "float16")] * 3, {})
+        for n in (32, 128, 256)
+    },
 }
 
 
@@ -52,9 +54,15 @@ def workgroup_bytes(source):
         text = re.sub(r"(?<=\d)u", "", text).replace("/", "//")
         return eval(re.sub(r"[A-Z_]{2,}", lambda name: str(value(constants[name[0]])), text))
 
-    arrays = re.findall(r"var<workgroup> \w+: array<(?:vec(\d))?\D*(\d+)>?, (.*)>;", source)
-    assert len(arrays) == source.count("var<workgroup>")
-    return sum(prod([int(lanes or 1), int(bits) // 8, value(n)]) for lanes, bits, n in arrays)
+    def size(kind):
+        if array := re.fullmatch(r"array<(.*), (.*)>", kind):
+            return size(array[1]) * value(array[2])
+        lanes, bits = re.fullmatch(r"(?:vec(\d))?\D*(\d+)>?", kind).groups()
+        return int(lanes or 1) * int(bits) // 8
+
+    kinds = re.findall(r"var<workgroup> \w+: (.*);", source)
+    assert len(kinds) == source.count("var<workgroup>")
+    return sum(map(size, kinds))
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)
@@ -69,6 +77,9 @@ def test_every_plan_keeps_to_the_adapters_list_and_limits(adapter):
             if problem == "bytes" and (adapter == "apple" or "dots" in tile):
                 assert "dots" in dispatch.variant
                 continue
+            if (adapter, problem) == ("apple", "heads of 256"):  # As float32, a tile is too large.
+                assert dispatch.variant == "attention-tiled"
+                continue
             operand, k, m = re.search(r"_left<(\w+), (\d+), (\d+)>", source).groups()
             n = re.search(r"_right<\w+, (\d+)", source)[1]
             size = re.search(r"SUBGROUP_SIZE = (\d+)", source)[1]
@@ -81,7 +92,7 @@ def test_every_plan_keeps_to_the_adapters_list_and_limits(adapter):
         ("halves", "matmul-units-128-halves", "matmul-128"),
         ("odd", "matmul-units-128-halves", "matmul-128"),
         ("bytes", "matmul-units-128-bytes", "matmul-dots-128-bytes"),
-        ("level 0", "matmul-units-128-mixed-codes", "matmul-64"),
+        ("level 0", "matmul-units-128-mixed-codes", "matmul-128"),
         ("level 4", "matmul-units-128-halves-codes", "matmul-dots-128-blocks-codes"),
         ("heads of 256", "attention-units", "attention-tiled"),
     ],
@@ -95,6 +106,17 @@ def test_what_an_h100_takes_with_and_without_them(problem, on_units, by_dots):
 def test_large_operands_are_loaded_16_bytes_at_a_time(problem):
     source = last_dispatch(problem, WITH_UNITS).shader.source
     assert re.findall(r"read> (\w+)_pieces: array<vec4<u32>>;", source) in (["a", "b"], ["b", "a"])
+
+
+@pytest.mark.parametrize("problem", ["halves", "bytes", "conv", "level 0", "heads of 128"])
+def test_an_h100_loads_operands_from_constant_offsets(problem):
+    """Others are checked as the shader runs, which costs up to half the speed."""
+    source = last_dispatch(problem, WITH_UNITS).shader.source
+    source = source[source.index("fn run(") :].partition("\n}")[0]
+    offsets = re.findall(r"subgroupMatrixLoad<.*>\(&[^,]*, (.*)\);", source)
+    names = set(re.findall(r"(?<![\w.])[a-z_]+", " ".join(offsets)))
+    assert offsets
+    assert [name for name in names if re.search(rf"(let|var) {name} =", source)] == []
 
 
 def test_no_operand_is_repacked_into_more_than_a_binding():
