@@ -15,6 +15,7 @@ DOTS_DOWN = 16
 
 #: Rows, columns, threads, and the costs that `PlainTile` explains. They are fitted to float16
 #: products and convolutions of 10 to 600 us. Codes and bytes keep about the same order.
+#: Panels are not doubled to save a barrier: with twice the workgroup memory, it ran half as fast.
 SHAPES = {
     "units-128": (128, 128, 128, 800, 580, 9),
     "units-128-light": (128, 128, 256, 700, 700, 7),
