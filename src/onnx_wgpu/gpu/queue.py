@@ -15,7 +15,6 @@ import wgpu
 
 from onnx_wgpu.core.dtypes import Bytes
 from onnx_wgpu.core.hardware import Hardware
-from onnx_wgpu.core.shapes import ceil_div, round_up
 from onnx_wgpu.gpu import native
 from onnx_wgpu.gpu.adapters import AdapterInfo
 from onnx_wgpu.gpu.memory import Buffer, create_buffer, size_class
@@ -39,10 +38,8 @@ TRANSFER_BYTES = 16 << 20
 THREAD_BYTES = 1 << 20
 #: Reads into new memory gain from more threads than this, and writes do not.
 MAX_WRITERS = 4
-#: On Dawn, a write of this size is quicker through a buffer that we keep.
+#: On Dawn, a write of this size is quicker through a buffer that we keep. Halves are slower.
 STAGED_BYTES = 1 << 20
-#: Such a write goes in so many pieces, so that the bus moves one while the host fills the next.
-STAGED_PIECES = 2
 #: A wait polls for this long before it starts to sleep, as waking costs more than a short run.
 SPIN_SECONDS = 0.002
 
@@ -134,9 +131,8 @@ class Queue:
 
     def write(self, buffer: Buffer, offset: int, data: Bytes) -> None:
         """It lands before the open batch."""
-        step = self._piece_bytes(data.size)
-        for start in range(0, data.size, step):
-            piece = data[start : start + step]
+        for start in range(0, data.size, TRANSFER_BYTES):
+            piece = data[start : start + TRANSFER_BYTES]
             if self._staged and piece.size >= STAGED_BYTES:
                 whole = piece.size // 4 * 4
                 self._staged.write(buffer.allocation.handle, offset + start, piece[:whole])
@@ -171,12 +167,6 @@ class Queue:
 
     def close(self) -> None:
         self._spare_staging, self._staged = [], None
-
-    def _piece_bytes(self, nbytes: int) -> int:
-        pieces = min(STAGED_PIECES, nbytes // (2 * THREAD_BYTES))
-        if not self._staged or pieces < 2:
-            return TRANSFER_BYTES
-        return min(round_up(ceil_div(nbytes, pieces), 4096), TRANSFER_BYTES)
 
     def _fetch(self, pieces: Sequence[Piece]) -> native.Mapping:
         total = sum([piece.size for _, _, piece in pieces])
