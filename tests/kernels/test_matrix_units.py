@@ -209,6 +209,7 @@ def test_an_adapter_that_lists_none_takes_the_plain_kernel(device, baseline_devi
 def test_the_units_of_other_adapters(device, adapter):
     own = emulating(adapter, device)
     assert check_gemm(own, 72, 88, 136, splits=1) == "matmul-units-64-halves"
+    assert "attention-units" in check_attention(own, 37, 70, (64, 40))
     assert "attention-units" in rising_scores(own, (72, 40), 0.35)
     if adapter == "nvidia":
         assert check_integers(own, (67, 144), (144, 68), splits=1) == "matmul-units-64-bytes"

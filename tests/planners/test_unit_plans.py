@@ -29,6 +29,7 @@ PROBLEMS = {
     "bytes": ("MatMulInteger", [(SQUARE, "uint8"), (SQUARE, "int8")], {}),
     "conv": ("Conv", [((16, 128, 28, 28), "float16"), ((128, 128, 3, 3), "float16")], {}),
     "level 0": ("MatMulNBits", QUANTIZED, NBITS),
+    "512 rows": ("MatMulNBits", [((512, 4096), "float16"), *QUANTIZED[1:]], NBITS),
     "level 4": ("MatMulNBits", QUANTIZED, NBITS | {"accuracy_level": 4}),
     **{
         f"heads of {n}": ("Attention", [((8, 12, 512, n), "float16")] * 3, {})
@@ -43,7 +44,7 @@ def last_dispatch(problem, capabilities, **tunables):
     outputs = apply_node(op, inputs, attributes, domain="com.microsoft" * (op == "MatMulNBits"))
     target = Target(capabilities, Tuning({EVERY_PROBLEM: {"splits": 1, **tunables}}))
     dispatches = fixed_plan(outputs, target)[0].dispatches
-    return next(d for d in reversed(dispatches) if d.variant != "map")
+    return next(d for d in reversed(dispatches) if d.variant not in ("map", "merge"))
 
 
 def workgroup_bytes(source):
@@ -100,6 +101,12 @@ def test_every_plan_keeps_to_the_adapters_list_and_limits(adapter):
 def test_what_an_h100_takes_with_and_without_them(problem, on_units, by_dots):
     assert last_dispatch(problem, WITH_UNITS).variant == on_units
     assert last_dispatch(problem, replace(WITH_UNITS, matrix_units=())).variant == by_dots
+
+
+def test_too_few_large_tiles_split_their_depth_on_matrix_units():
+    on_units = last_dispatch("512 rows", WITH_UNITS, splits=0)
+    assert on_units.variant == "matmul-units-128-mixed-codes-split"
+    assert last_dispatch("512 rows", replace(WITH_UNITS, matrix_units=())).variant == "matmul-64"
 
 
 @pytest.mark.parametrize("problem", ["halves", "odd", "bytes", "conv", "level 4"])

@@ -165,8 +165,8 @@ def _on_units(
 def _fits_units(sizes: Sizes, unit: MatrixUnit, capabilities: Capabilities) -> bool:
     """Workgroup memory holds the scores, and keys or values, with 16 spare bytes for each row."""
     head_bytes = round_up(sizes.widest, UNITS_KEYS) * unit.bits // 8
-    rows = [(UNITS_ROWS, 4 * UNITS_KEYS), (UNITS_KEYS, head_bytes), (2, 0)]
-    return sum(count * (size + 16) for count, size in rows) <= capabilities.workgroup_bytes
+    scores, heads, flags = UNITS_ROWS * (4 * UNITS_KEYS + 16), UNITS_KEYS * (head_bytes + 16), 32
+    return scores + heads + flags <= capabilities.workgroup_bytes
 
 
 def _streamed(sizes: Sizes, tunables: AttentionTunables, capabilities: Capabilities) -> Split:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from onnx_wgpu.core.capabilities import MatrixUnit
 from onnx_wgpu.core.layout import Layout
 from onnx_wgpu.core.shapes import ceil_div
-from onnx_wgpu.core.symbolic import always_at_most, always_multiple
+from onnx_wgpu.core.symbolic import always_at_most
 from onnx_wgpu.core.tuning import size_class
 from onnx_wgpu.kernels.attention.forms import (
     FEW_QUERIES,
@@ -23,6 +23,7 @@ from onnx_wgpu.kernels.attention.forms import (
 from onnx_wgpu.kernels.call import Call, Context, Reads
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.matmul.matrices import (
+    are_lines_aligned,
     bind_pieces,
     has_room_for_pieces,
     is_packed_for,
@@ -41,9 +42,7 @@ class Rows(NamedTuple):
     column_stride: int
 
     def is_aligned(self, elements: int) -> bool:
-        steps = [axis.stride for axis in self.starts.axes if axis.size > 1]
-        steps += [self.starts.offset, self.row_stride]
-        return self.column_stride == 1 and all(always_multiple(step, elements) for step in steps)
+        return self.column_stride == 1 and are_lines_aligned(self.starts, self.row_stride, elements)
 
 
 @dataclass(frozen=True)

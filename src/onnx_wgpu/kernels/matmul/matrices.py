@@ -76,9 +76,14 @@ class Matrices(NamedTuple):
         return self.along_k or (self.outer_stride == 1 and operand.dtype is FLOAT16)
 
     def _is_aligned(self, elements: int) -> bool:
-        steps = [axis.stride for axis in self.starts.axes if axis.size > 1]
-        steps += [self.starts.offset, self.outer_stride if self.along_k else self.k_stride]
-        return all(always_multiple(step, elements) for step in steps)
+        pitch = self.outer_stride if self.along_k else self.k_stride
+        return are_lines_aligned(self.starts, pitch, elements)
+
+
+def are_lines_aligned(starts: Layout, pitch: int, elements: int) -> bool:
+    """Whether lines that lie `pitch` apart, from each start, begin at multiples of `elements`."""
+    steps = [axis.stride for axis in starts.axes if axis.size > 1]
+    return all(always_multiple(step, elements) for step in (*steps, starts.offset, pitch))
 
 
 def is_packed_for(operand: Operand, taker: Taker) -> bool:
