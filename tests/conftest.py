@@ -59,6 +59,20 @@ def cramped_device(device):
     return ow.Device._with_capabilities(device.wgpu_device, lowered)
 
 
+@pytest.fixture(scope="session")
+def waiting_device(device):
+    """Its workgroups wait for one another. On a CPU that is often in vain, so they fold again."""
+    capabilities = replace(device.executor.capabilities, concurrent_workgroups=12)
+    return ow.Device._with_capabilities(device.wgpu_device, capabilities)
+
+
+@pytest.fixture(scope="session")
+def ticketed_device(device):
+    """Its workgroups never wait."""
+    capabilities = replace(device.executor.capabilities, concurrent_workgroups=0)
+    return ow.Device._with_capabilities(device.wgpu_device, capabilities)
+
+
 @pytest.fixture(scope="session", params=["device", "baseline_device", "cramped_device"])
 def any_device(request):
     return request.getfixturevalue(request.param)

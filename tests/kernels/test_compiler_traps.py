@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,6 +10,7 @@ import pytest
 from guarded import check, random_array
 
 import onnx_wgpu as ow
+from onnx_wgpu import kernels
 from onnx_wgpu.gpu import adapters
 from onnx_wgpu.kernels.aliases import without_aliases
 
@@ -32,6 +34,16 @@ def test_a_logarithm_of_a_value_whose_range_is_known(device):
     np.testing.assert_allclose(y, np.arcsinh(x), rtol=1.5e-6)
 
 
+def test_no_integers_are_reduced_by_a_subgroup_builtin():
+    """NVIDIA's driver 580 sometimes skips that instruction. Floats take shuffles there."""
+    users = {
+        path.name.removesuffix(".wgsl.jinja")
+        for path in Path(kernels.__file__).parent.rglob("*.wgsl*")
+        if re.search(r"subgroup(Add|Min|Max|And|Or|Xor)\(", path.read_text("utf-8"))
+    }
+    assert users == {"exponentials", "half_norm", "moments", "norm"}
+
+
 def test_aliases_are_expanded_in_code_alone():
     source = "alias A = f32;  // why\nalias B = array<A, 4>;\n// A B\nfn f(x: B) -> A { AB(); }\n"
     assert without_aliases(source) == "// A B\nfn f(x: array<f32, 4>) -> f32 { AB(); }\n"
@@ -45,6 +57,22 @@ def test_which_compilers_are_trusted(device, monkeypatch, vendor, backend, trust
     info = replace(device.executor.adapter, vendor=vendor, backend=backend)
     monkeypatch.setattr(adapters, "describe", lambda _: info)
     assert adapters.capabilities_of(device.wgpu_device).trusts_compiler == trusted
+
+
+@pytest.mark.parametrize(
+    ("vendor", "backend", "name", "count"),
+    [
+        ("nvidia", "Vulkan", "NVIDIA H100 80GB HBM3", 128),
+        ("nvidia", "Vulkan", "NVIDIA H100 PCIe", 108),
+        ("nvidia", "Vulkan", "NVIDIA RTX A1000 Laptop GPU", 8),
+        ("nvidia", "D3D12", "NVIDIA H100 80GB HBM3", 0),
+        ("apple", "Metal", "Apple M3 Max", 0),
+    ],
+)
+def test_how_many_workgroups_may_wait(device, monkeypatch, vendor, backend, name, count):
+    facts = {"vendor": vendor, "backend": backend, "name": name, "kind": "DiscreteGPU"}
+    monkeypatch.setattr(adapters, "describe", lambda _: replace(device.executor.adapter, **facts))
+    assert adapters.capabilities_of(device.wgpu_device).concurrent_workgroups == count
 
 
 @pytest.mark.parametrize("trusted", [False, True])
@@ -120,9 +148,17 @@ def test_a_slow_compiler_gets_a_loop_over_many_taps(slow_device):
 
 @pytest.mark.parametrize(("shape", "axis"), [((10, 131), 0), ((901, 131), 0), ((301, 1279), 1)])
 def test_a_slow_compiler_gets_few_quads_to_hold(slow_device, shape, axis):
-    check(slow_device, "LogSoftmax", [random_array(shape, "float16")], {"axis": axis})
+    x = random_array(shape, "float16")
+    check(slow_device, "LogSoftmax", [x], {"axis": axis}, variant="resident")
     assert "let quad0 " in sources(slow_device)
     assert "let quad5 " not in sources(slow_device)
+
+
+def test_a_slow_compiler_gets_few_words_to_hold(slow_device):
+    x = random_array((101, 131), "float16")
+    assert check(slow_device, "LogSoftmax", [x], {"axis": 0}, items=16) == "banded"
+    assert "let words1 " in sources(slow_device)
+    assert "let words2 " not in sources(slow_device)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

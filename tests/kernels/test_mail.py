@@ -23,6 +23,15 @@ PROBLEMS = [
     ("ReduceSum", (2, 9001, 6), {"variant": "split", "loads": "quads"}),
     ("ReduceLogSumExp", (3, 9001, 5), {"variant": "periodic"}),
 ]
+MVN = "MeanVarianceNormalization"
+MEETINGS = [
+    (MVN, (1, 9001), "float32", "rows-met"),
+    (MVN, (3, 5001), "float16", "rows-met"),
+    ("Softmax", (3, 5001), "float32", "rows-met"),
+    (MVN, (2, 3001, 11), "float32", "banded-met"),
+    (MVN, (3, 9001, 3), "float16", "banded-met"),
+    ("Softmax", (1, 1301, 45), "float16", "banded-met"),
+]
 
 
 def mailbox_is_empty(device):
@@ -31,25 +40,43 @@ def mailbox_is_empty(device):
     return not contents.any()
 
 
-def with_late_posts(*arguments):
+def rewritten(pattern, replacement):
+    def rendered(*arguments):
+        shader, parameters = render(*arguments)
+        source, count = re.subn(pattern, replacement, shader.source, flags=re.DOTALL)
+        assert count == 1
+        return replace(shader, source=source), parameters
+
+    return mock.patch.object(kernel, "render", rendered)
+
+
+def with_late_posts():
     """As the weakest memory would have it: each post comes after its ticket, and the collector's
     own after it has collected."""
-    shader, parameters = render(*arguments)
-    handover = re.compile(r"  let notes = post\(.*?  states = (collect\(.*?\));\n", re.DOTALL)
     late = r"""
-      let is_last = draws_last_ticket(place, tile);
+      let is_last = is_collector(place, tile, split);
       let own = states;
       if (is_last) { states = \1; }
       tidy(place, tile, split, post(place, tile, split, own));
       if (!is_last) { return; }
     """
-    source, count = handover.subn(late, shader.source)
-    assert count == 1
-    return replace(shader, source=source), parameters
+    return rewritten(r"  let notes = post\(.*?  states = (collect\(.*?\));\n", late)
+
+
+def with_posts_after_leaving():
+    """Nobody sees every state, and the last workgroup's comes when the slots have been emptied."""
+    late = r"""
+      let own = states;
+      states = identities();
+      if (place.thread == 0u) { atomicStore(&lacks_state, 1u); }
+      \2
+      tidy(place, tile, \1, post(place, tile, \1, own));
+    """
+    return rewritten(r"  states = meet\(place, tile, (\w+), states\);(.*?  leave\(.*?;)", late)
 
 
 @pytest.mark.parametrize(("op", "shape", "tunables"), PROBLEMS)
-@pytest.mark.parametrize("adapter", ["device", "baseline_device"])
+@pytest.mark.parametrize("adapter", ["ticketed_device", "baseline_device", "waiting_device"])
 def test_late_posts_change_no_bit_and_leave_nothing_behind(request, adapter, op, shape, tunables):
     device = request.getfixturevalue(adapter)
     inputs = [random_array(shape, "float32"), np.array([1])]
@@ -57,10 +84,26 @@ def test_late_posts_change_no_bit_and_leave_nothing_behind(request, adapter, op,
     (punctual,), _ = run(device, op, inputs, **tunables)
     assert mailbox_is_empty(device)
 
-    with mock.patch.object(kernel, "render", with_late_posts):
+    with with_late_posts():
         (late,), _ = run(device, op, inputs, **tunables)
     assert late.tobytes() == punctual.tobytes()
     assert mailbox_is_empty(device)
+
+
+@pytest.mark.parametrize(("op", "shape", "dtype", "variant"), MEETINGS)
+def test_a_meeting_that_fails_changes_no_bit_and_leaves_nothing_behind(
+    waiting_device, op, shape, dtype, variant
+):
+    x = random_array(shape, dtype) + np.array(30_000 if dtype == "float32" else 3, dtype)
+    problem = waiting_device, op, [x], {"axis": 1} if op == "Softmax" else {"axes": [1]}
+    assert check(*problem, variant="met") == variant
+    (punctual,), _ = run(*problem, variant="met")
+    assert mailbox_is_empty(waiting_device)
+
+    with with_posts_after_leaving():
+        (late,), _ = run(*problem, variant="met")
+    assert late.tobytes() == punctual.tobytes()
+    assert mailbox_is_empty(waiting_device)
 
 
 @pytest.mark.parametrize("word", [DISGUISE, DISGUISE ^ 1])

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 MVN = "MeanVarianceNormalization"
 FLOATS = st.sampled_from(["float32", "float16", "bfloat16"])
-VARIANTS = st.sampled_from(["auto", "resident", "two-pass", "flat", "staged"])
+VARIANTS = st.sampled_from(["auto", "resident", "two-pass", "flat", "staged", "banded"])
 LOADS = st.sampled_from(["auto", "quads", "strided"])
 
 
@@ -32,6 +32,7 @@ def test_scale_is_fused_into_the_store(any_device, shape, op, variant, data):
 
 QUADS, STRIDED = {"loads": "quads"}, {"loads": "strided"}
 RESIDENT, TWO_PASS, FLAT = ({"variant": name} for name in ("resident", "two-pass", "flat"))
+BANDED = {"variant": "banded"}
 EVERY_VARIANT = [
     ((1001, 2), [1], {}, "short"),
     ((1001, 15), [1], {"variant": "short"}, "short"),
@@ -43,6 +44,13 @@ EVERY_VARIANT = [
     *(((2, 65, n), [1], RESIDENT | QUADS, "columns-resident") for n in (3, 64, 130)),
     *(((3, 13, n), [1], RESIDENT | STRIDED, "strided-resident") for n in (3, 131)),
     ((19, 101, 7), [0, 2], RESIDENT | STRIDED, "strided-resident"),
+    ((5, 9, 301), [0, 2], RESIDENT, "rows-resident"),
+    ((2, 3, 1001), [1], {}, "columns-resident"),
+    *(((3, 29, n), [1], BANDED, "banded") for n in (2, 7, 130, 301)),
+    ((41, 21, 15), [1], BANDED, "banded"),
+    ((19, 101, 7), [0, 2], BANDED, "banded"),
+    ((3, 5, 17, 45), [0, 2], BANDED, "banded"),
+    ((17, 5, 3, 45), [0, 2], BANDED, "banded"),
     ((1, 70_001), [1], {}, "rows-split+apply"),
     ((8, 3, 9001), [0, 2], TWO_PASS, "rows-split+apply"),
     ((20_000, 3), [0], TWO_PASS | STRIDED, "split+apply"),
@@ -57,9 +65,9 @@ EVERY_VARIANT = [
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize(("shape", "axes", "tunables", "ran"), EVERY_VARIANT)
-def test_every_variant(device, shape, axes, tunables, ran, dtype):
+def test_every_variant(ticketed_device, shape, axes, tunables, ran, dtype):
     x = random_array(shape, dtype)
-    assert check(device, MVN, [x], {"axes": axes}, **tunables).endswith(ran)
+    assert check(ticketed_device, MVN, [x], {"axes": axes}, **tunables).endswith(ran)
 
 
 @pytest.mark.parametrize(("shape", "axes", "tunables", "ran"), EVERY_VARIANT)
@@ -68,6 +76,17 @@ def test_a_large_mean_does_not_cancel_and_constants_give_zero(device, shape, axe
     check(device, MVN, [x], {"axes": axes}, **tunables)
     (y,), _ = run(device, MVN, [np.full(shape, 0.1, np.float32)], {"axes": axes}, **tunables)
     assert not y.any()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("shape", [(3, 29, 7), (3, 29, 131), (3, 3, 131), (3, 701, 1)])
+def test_a_nan_stays_in_its_slice(device, shape, dtype):
+    """Lanes load beyond their slices, and share words with other slices."""
+    x = random_array(shape, dtype)
+    x[0, -1, -1] = x[2, 0, 0] = np.nan
+    (y,), _ = run(device, MVN, [x], {"axes": [1]})
+    wanted = np.broadcast_to(np.isnan(x).any(axis=1, keepdims=True), shape)
+    np.testing.assert_array_equal(np.isnan(y), wanted)
 
 
 def test_an_outlier_in_first_place_does_not_cost_the_others_their_digits(device):

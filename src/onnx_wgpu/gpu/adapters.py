@@ -13,7 +13,7 @@ import wgpu
 
 from onnx_wgpu.core.capabilities import Capabilities, MatrixUnit
 from onnx_wgpu.core.errors import DeviceError, InvalidArgumentError
-from onnx_wgpu.core.hardware import default_hardware
+from onnx_wgpu.core.hardware import default_hardware, fewest_multiprocessors
 from onnx_wgpu.gpu import matrix_units, native
 from onnx_wgpu.gpu.engines import ENGINES, MATRIX_FEATURE, engine_of
 
@@ -169,6 +169,8 @@ def capabilities_of(device: Any) -> Capabilities:
         raise InvalidArgumentError(f"a device of {engine.name} needs the feature {min(missing)!r}")
     info = describe(device.adapter)
     limits, subgroups = device.limits, engine.subgroups in device.features
+    is_known = (info.vendor, info.backend) == ("nvidia", "Vulkan")
+    is_discrete = is_known and info.kind == "DiscreteGPU"
     return Capabilities(
         storage_buffers=min(limits["max-storage-buffers-per-shader-stage"], 64),
         binding_bytes=limits["max-storage-buffer-binding-size"],
@@ -181,10 +183,11 @@ def capabilities_of(device: Any) -> Capabilities:
         ),
         groups_per_dimension=min(limits["max-compute-workgroups-per-dimension"], 65_535),
         subgroups=subgroups,
-        trusts_compiler=(info.vendor, info.backend) == ("nvidia", "Vulkan"),
+        trusts_compiler=is_known,
         compiles_slowly=info.backend == "D3D12",
         hardware=default_hardware(info.vendor, info.kind, info.name),
         matrix_units=_matrix_units(device.adapter, device.features),
         # It is no feature of a device, so subgroups stand for "recent, and not in baseline mode".
         packed_dots=subgroups and info.backend == "Vulkan",
+        concurrent_workgroups=fewest_multiprocessors(info.name) if is_discrete else 0,
     )

@@ -9,12 +9,14 @@ from onnx_wgpu.core.symbolic import largest, may_vary, smallest
 from onnx_wgpu.kernels.call import Context
 from onnx_wgpu.kernels.normalize import policy
 from onnx_wgpu.kernels.reduce.geometry import (
+    SECTOR_BYTES,
     Geometry,
     arrange,
     largest_team,
     largest_workgroup,
     spread_out,
 )
+from onnx_wgpu.kernels.reduce.mail import can_meet
 from onnx_wgpu.kernels.reduce.policy import thresholds
 from onnx_wgpu.kernels.reduce.reducer import Reducer
 from onnx_wgpu.kernels.reduce.slices import Slices
@@ -31,6 +33,17 @@ class Held(NamedTuple):
     statistics: Walk | None = None
 
 
+def sure_quads(slices: Slices, team_size: int, held: int) -> int:
+    """How many of a thread's quads need no mask, at nearly every size that needs so many."""
+    has_ragged_rows = slices.rows.size > 1 and not slices.is_aligned and slices.team_slices == 1
+    if has_ragged_rows or may_vary(slices.size):
+        return 0
+    sure = max(n for n in (0, *policy.HELD_QUADS) if n < held)
+    if slices.is_aligned or slices.columns:
+        return sure if sure * team_size <= slices.quads else 0
+    return sure - 1 if sure > 1 and (sure - 1) * team_size + 3 <= slices.quads else 0
+
+
 class Holder:
     def __init__(
         self,
@@ -41,6 +54,7 @@ class Holder:
         fused: bool,
     ) -> None:
         self.slices, self.reducer, self.tunables, self.fused = slices, reducer, tunables, fused
+        self.context = context
         self.capabilities, self.hardware = context.capabilities, context.hardware
         self.thresholds = thresholds(context.hardware)
         is_plain = slices.is_aligned and not slices.columns
@@ -75,6 +89,29 @@ class Holder:
                     return Held(slices, spread_out(slices, geometry, self.hardware), held)
         return None
 
+    def met(self) -> Held | None:
+        """Slices that several workgroups hold, in as many threads as run at once."""
+        slices, hardware = self.slices, self.hardware
+        quads = slices.teams * slices.quads
+        if quads > hardware.multiprocessors * policy.REGISTER_QUADS:
+            return None
+        if slices.nbytes > hardware.multiprocessors * policy.MET_BYTES:
+            return None
+        # Finding a quad among ragged rows takes divisions, which want more threads.
+        divides = slices.rows.size > 1 and not slices.is_aligned
+        busy = hardware.threads(policy.MET_THREADS) * (1 + divides)
+        fewest = next((n for n in (2, 4) if quads <= n * busy), 8)
+        for held in (n for n in (2, 4, 8, 12, 16) if n >= fewest):
+            for size in (policy.MET_WORKGROUP // 2, policy.MET_WORKGROUP):
+                team_size = largest_team(slices, size, SECTOR_BYTES)
+                geometry = arrange(slices, size, team_size, SECTOR_BYTES)
+                tiles = ceil_div(slices.teams, geometry.teams)
+                splits = ceil_div(slices.quads, team_size * held)
+                tile_slices = geometry.teams * slices.team_slices
+                if can_meet(self.context, self.reducer, tiles, splits, geometry, tile_slices):
+                    return Held(slices, geometry, held)
+        return None
+
     def applied(self, statistics: Walk) -> Held | None:
         """None if each of its workgroups would have too many splits to merge."""
         slices = replace(self.slices, is_strided=statistics.slices.is_strided)
@@ -91,10 +128,9 @@ class Holder:
         return Held(slices, arrange(slices, size, team_size, line_bytes), held, statistics)
 
     def _prefers_strides(self) -> bool:
-        """Narrow elements are then stored in pairs, which spares most atomics."""
         slices, limits = self.slices, self.thresholds
         if slices.is_narrow:
-            return has_ragged_quads(slices, limits)
+            return False  # Each element would take atomics.
         if not slices.columns:
             return has_ragged_quads(slices, limits) and slices.rows.size >= policy.STRIDED_ROWS
         if slices.innermost < 4 and slices.nbytes > limits.small_bytes:

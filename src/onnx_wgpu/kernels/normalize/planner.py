@@ -10,12 +10,14 @@ from onnx_wgpu.core.shapes import Shape, ceil_div, contiguous_strides
 from onnx_wgpu.kernels import steps
 from onnx_wgpu.kernels.call import Call, Context
 from onnx_wgpu.kernels.kernel import Kernel
-from onnx_wgpu.kernels.normalize.holding import Held
+from onnx_wgpu.kernels.normalize.bands import Banded
+from onnx_wgpu.kernels.normalize.holding import Held, sure_quads
 from onnx_wgpu.kernels.normalize.policy import FEW_SPLITS
 from onnx_wgpu.kernels.normalize.strategy import Flat, Staged, Strategist
 from onnx_wgpu.kernels.operands import Load, Operand, Sink
 from onnx_wgpu.kernels.reduce import planner as reduction
 from onnx_wgpu.kernels.reduce import reducer as reducers
+from onnx_wgpu.kernels.reduce.mail import DISGUISE
 from onnx_wgpu.kernels.reduce.slices import Slices
 from onnx_wgpu.kernels.reduce.strategy import Short
 from onnx_wgpu.kernels.reduce.teams import connect_teams
@@ -58,6 +60,8 @@ class Normalize(Call):
                 self._staged(context, slices, strategy, x, y)
             case Held():
                 self._held(context, strategy, x, y)
+            case Banded():
+                self._banded(context, slices, strategy, x, y)
             case Flat():
                 self._flat(context, slices, strategy, x, y)
 
@@ -110,7 +114,9 @@ class Normalize(Call):
 
     def _held(self, context: Context, strategy: Held, x: Operand, y: Sink) -> None:
         slices, geometry, held, walk = strategy
-        variant = "apply" if walk else f"{slices.walk_name}-resident"
+        spans = ceil_div(slices.quads, geometry.team_size * held)
+        meets = not walk and spans > 1
+        variant = "apply" if walk else f"{slices.walk_name}-{'met' if meets else 'resident'}"
         kernel = self._kernel(context, "transform", variant, slices, x)
         whole_quads = (slices.is_aligned or slices.count == 1) and y.dtype.bits >= 8
         kernel.write("y", y, whole_quads=whole_quads, exact=False)
@@ -120,7 +126,10 @@ class Normalize(Call):
             reduction.fold(context, self.reducer, walk, x, partials, states)
             partials.bind(kernel, "partials", self.reducer, writable=False)
             kernel.parameters(splits=walk.splits)
-        spans = ceil_div(slices.quads, geometry.team_size * held)
+        kernel.parameters(spans=spans)
+        if meets:
+            kernel.bind("mailbox", context.mailbox, "atomic<u32>", 4, writable=True)
+            kernel.parameters(splits=spans)
         kernel.launch(
             geometry.place(kernel, slices.teams) * spans,
             geometry.workgroup_size,
@@ -128,11 +137,46 @@ class Normalize(Call):
             transform=self.transform,
             subgroups=True,
             count=held,
-            pairs=slices.is_strided and y.dtype.bits == 16,
+            sure=0 if spans > 1 else sure_quads(slices, geometry.team_size, held),
+            shares_words=y.dtype.bits == 16 and slices.access == "packed" and slices.columns,
+            has_edges=y.dtype.bits == 16
+            and slices.access == "packed"
+            and not (slices.columns or whole_quads),
             wide=y.dtype.bits == 64,
-            statistics="own" if not walk else "few" if walk.splits <= FEW_SPLITS else "many",
+            disguise=DISGUISE,
+            statistics="met"
+            if meets
+            else "own"
+            if not walk
+            else "few"
+            if walk.splits <= FEW_SPLITS
+            else "many",
             whole_quads=whole_quads,
             **connect_teams(kernel, slices),
+        )
+
+    def _banded(
+        self, context: Context, slices: Slices, banded: Banded, x: Operand, y: Sink
+    ) -> None:
+        kernel = self._kernel(
+            context,
+            "banded",
+            "banded-met" if banded.splits > 1 else "banded",
+            replace(slices, is_strided=True),
+            x,
+        )
+        kernel.write("y", y, whole_quads=False, exact=False)
+        if banded.splits > 1:
+            kernel.bind("mailbox", context.mailbox, "atomic<u32>", 4, writable=True)
+        kernel.launch(
+            banded.tiles * banded.splits,
+            banded.workgroup_size,
+            subgroups=True,
+            reducer=self.reducer,
+            transform=self.transform,
+            pairs=y.dtype.bits == 16,
+            disguise=DISGUISE,
+            **banded.connect(kernel),
         )
 
     def _flat(self, context: Context, slices: Slices, flat: Flat, x: Operand, y: Sink) -> None:

@@ -33,6 +33,20 @@ STAGED_BLOCK, STAGED_ROW = 5, 100
 #: A workgroup's threads, and the quads that each of them stages. The first that serves is quickest.
 STAGES = ((128, 2), (128, 4), (256, 4))
 
+#: Bands need rows of at most this length, and so many of them along one axis.
+BANDED_ROW, BANDED_STEPS = 64, 7
+#: A band's threads hold more words once a multiprocessor has so many threads with fewer.
+BANDED_THREADS = 128
+BANDED_WORKGROUP = 512
+#: Aligned columns of a narrow type are quicker in quads, up to this length.
+DEEP_COLUMN = 256
+
+#: A meeting pays while all its workgroups run at once: up to this much for each multiprocessor.
+MET_BYTES = 112 << 10
+MET_WORKGROUP = 256
+#: Its threads hold more quads once a multiprocessor has so many threads.
+MET_THREADS = 512
+
 #: Each thread merges this many splits by itself. More are merged by the whole workgroup.
 FEW_SPLITS = 4
 #: Workgroups that a multiprocessor holds at once.
@@ -47,7 +61,9 @@ FLAT_QUADS, FLAT_THREADS = 4, 512
 
 @dataclass(frozen=True)
 class NormalizeTunables:
-    variant: str = tunable("auto", "short", "staged", "resident", "two-pass", "flat")
+    variant: str = tunable(
+        "auto", "short", "staged", "resident", "two-pass", "flat", "banded", "met"
+    )
     #: See `Access`.
     loads: str = tunable("auto", "quads", "strided")
     workgroup_size: int = tunable(128, 64, 256, 512)

@@ -1,12 +1,17 @@
 """Decides where a normalization keeps a slice between finding its statistics and using them.
 
-There are five cases:
+The slices are read once if they can be kept:
 
     short      in one thread
     staged     in workgroup memory, for small slices that share quads with their neighbours
+    banded     in the registers of a workgroup that has a band of neighbouring slices
     resident   in the registers of a team
-    applied    nowhere: a second pass reads it by teams, each of which merges the splits' states
-    flat       nowhere: a second pass reads the flat tensor, and looks up finished statistics
+    met        as the last two, but in several workgroups, which exchange their states
+
+and else twice:
+
+    applied    the second pass reads it by teams, each of which merges the splits' states
+    flat       the second pass reads the flat tensor, and looks up finished statistics
 """
 
 from dataclasses import replace
@@ -17,9 +22,11 @@ from onnx_wgpu.core.symbolic import smallest
 from onnx_wgpu.kernels.call import Context
 from onnx_wgpu.kernels.items import most_held
 from onnx_wgpu.kernels.normalize import policy
+from onnx_wgpu.kernels.normalize.banding import Bander
+from onnx_wgpu.kernels.normalize.bands import Banded
 from onnx_wgpu.kernels.normalize.holding import Held, Holder
 from onnx_wgpu.kernels.reduce import strategy as reduction
-from onnx_wgpu.kernels.reduce.geometry import Geometry
+from onnx_wgpu.kernels.reduce.geometry import SECTOR_BYTES, Geometry
 from onnx_wgpu.kernels.reduce.policy import affordable_states, thresholds
 from onnx_wgpu.kernels.reduce.reducer import Reducer
 from onnx_wgpu.kernels.reduce.slices import Slices
@@ -40,6 +47,9 @@ class Flat(NamedTuple):
     steps: Steps
 
 
+Strategy = Short | Staged | Banded | Held | Flat
+
+
 class Strategist:
     def __init__(self, context: Context, slices: Slices, reducer: Reducer, *, fused: bool) -> None:
         """`fused` says that the store loads too, as it does a scale and a bias."""
@@ -48,27 +58,72 @@ class Strategist:
         problem = f"normalize/{reducer.name}/{slices.problem_class}"
         self.tunables = context.tuning.choose(problem, policy.NormalizeTunables())
         self.holder = Holder(context, slices, reducer, self.tunables, fused)
+        self.bander = Bander(context, slices, reducer, self.tunables)
 
-    def decide(self) -> Short | Staged | Held | Flat:
-        variant, block = self.tunables.variant, self.slices.short_block
-        is_auto = variant == "auto"
-        wants_stage = variant == "staged" or (is_auto and self._shares_quads())
-        if wants_stage and (staged := self._staged()):
+    def decide(self) -> Strategy:
+        return self._forced() or self._held() or self._read_twice()
+
+    def _forced(self) -> Strategy | None:
+        """What the tunable asks for, if these slices allow it."""
+        match self.tunables.variant:
+            case "short":
+                return self._short()
+            case "staged":
+                return self._staged()
+            case "resident":
+                return self.holder.resident()
+            case "banded":
+                return self.bander.whole() if self.bander.is_possible else None
+            case "met":
+                return self._met()
+            case "two-pass":
+                return self._applied()
+            case "flat":
+                return self._flat()
+        return None
+
+    def _held(self) -> Strategy | None:
+        """The quickest way with one read."""
+        slices, holder, bander = self.slices, self.holder, self.bander
+        if holder.wants_few_shaders:
+            return self._short() or holder.resident()
+        if bander.beats_quads and (banded := bander.whole()):
+            return banded
+        if self._shares_quads() and (staged := self._staged()):
             return staged
-        if block and (is_auto or variant == "short"):
-            return Short(block, min(self.tunables.workgroup_size, 256))
-        if variant == "flat":
-            return self._flat()
-        may_hold = variant != "two-pass" and not (is_auto and self._stores_badly())
-        if may_hold and (resident := self.holder.resident()):
+        if slices.short_block and not self._has_long_rows():
+            return self._short()
+        if not self._stores_badly() and (resident := holder.resident()):
             return resident
-        if variant == "two-pass" or self._stores_well():
-            return self.holder.applied(self._statistics(merges_anyway=True)) or self._flat()
-        return self._flat()
+        return (bander.whole() if self._meets_in_bands() else None) or self._met()
+
+    def _met(self) -> Banded | Held | None:
+        if self._meets_in_bands():
+            return self.bander.met()
+        return None if self._stores_badly() else self.holder.met()
+
+    def _read_twice(self) -> Held | Flat:
+        return self._applied() if self._stores_well() else self._flat()
+
+    def _short(self) -> Short | None:
+        block = self.slices.short_block
+        return block and Short(block, min(self.tunables.workgroup_size, 256))
+
+    def _applied(self) -> Held | Flat:
+        return self.holder.applied(self._statistics(merges_anyway=True)) or self._flat()
+
+    def _has_long_rows(self) -> bool:
+        slices = self.slices
+        return slices.is_aligned and slices.row_length >= self.thresholds.long_block_row
+
+    def _meets_in_bands(self) -> bool:
+        slices = self.slices
+        has_sectors = slices.is_aligned and slices.dtype.nbytes(slices.row_length) >= SECTOR_BYTES
+        return self.bander.has_steps and not has_sectors
 
     def _shares_quads(self) -> bool:
         slices = self.slices
-        if slices.is_aligned or self.holder.wants_few_shaders or slices.block < policy.STAGED_BLOCK:
+        if slices.is_aligned or slices.block < policy.STAGED_BLOCK:
             return False
         if slices.rows.size == 1:
             return slices.row_length < policy.STAGED_ROW and slices.count > 1

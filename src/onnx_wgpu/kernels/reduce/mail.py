@@ -1,18 +1,24 @@
-"""Lets the last workgroup of a tile merge its splits, which saves the second dispatch.
+"""Lets the splits of a tile hand over their states within one dispatch.
 
     mailbox   [a ticket counter for each tile][a slot for each word of each split's states]
 
-Each workgroup posts its states and takes a ticket, and the last one collects. WGSL's atomics are
-relaxed, so a ticket does not prove that the words before it have arrived. Therefore each word shows
-by itself whether it has, and if one has not, the collector folds the splits again, to the same
-bits. Nobody waits, and a word that comes late finds the collector's note and empties the slot.
+Each workgroup posts its states. For a reduction one of them *collects*: the last to take a ticket,
+or, where workgroups are known to run side by side, simply the last split. For a normalization all
+of them *meet*, and read one another's states while their elements stay in registers.
+
+WGSL's atomics are relaxed, and promise nothing of when another workgroup runs. Therefore each word
+shows by itself whether it has arrived, and a reader looks for it only so many times. If one is
+still missing, it folds the splits again, to the same bits. A word that comes after its slot was
+emptied finds a note there, and empties the slot again.
 """
 
 from onnx_wgpu.core.plan import MAILBOX
 from onnx_wgpu.core.shapes import ceil_div
 from onnx_wgpu.kernels.call import Context
+from onnx_wgpu.kernels.reduce.geometry import Geometry
 from onnx_wgpu.kernels.reduce.policy import thresholds
 from onnx_wgpu.kernels.reduce.reducer import Reducer
+from onnx_wgpu.kernels.reduce.slices import Slices
 from onnx_wgpu.kernels.reduce.walk import Walk
 
 #: What the words are XORed with: a NaN that no arithmetic gives.
@@ -31,4 +37,21 @@ def can_mail(context: Context, walk: Walk, reducer: Reducer) -> bool:
         and words <= limits.mailed_words
         and walk.splits <= limits.mailed_rounds * walk.geometry.team_size
         and ceil_div(walk.teams, walk.tile_teams) * (1 + words) <= MAILBOX.size
+    )
+
+
+def can_wait(context: Context, slices: Slices) -> bool:
+    """Whether the other splits will post within a collector's tries, which saves it the ticket."""
+    is_brief = slices.nbytes <= 4 * thresholds(context.hardware).large_bytes
+    return context.capabilities.concurrent_workgroups > 0 and is_brief
+
+
+def can_meet(
+    context: Context, reducer: Reducer, tiles: int, splits: int, geometry: Geometry, slices: int
+) -> bool:
+    """Whether the splits of each tile, which has so many slices, can wait for one another."""
+    return (
+        splits <= context.capabilities.concurrent_workgroups
+        and splits <= thresholds(context.hardware).met_rounds * geometry.team_size
+        and tiles * (1 + splits * slices * reducer.state_bytes // 4) <= MAILBOX.size
     )

@@ -11,7 +11,7 @@ from onnx_wgpu.kernels.call import Call, Context
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.operands import Operand, Sink, Storage
 from onnx_wgpu.kernels.reduce.geometry import SMALLEST_WORKGROUP, Geometry
-from onnx_wgpu.kernels.reduce.mail import DISGUISE, can_mail
+from onnx_wgpu.kernels.reduce.mail import DISGUISE, can_mail, can_wait
 from onnx_wgpu.kernels.reduce.reducer import Reducer
 from onnx_wgpu.kernels.reduce.slices import Slices
 from onnx_wgpu.kernels.reduce.strategy import Short, Strategist
@@ -104,10 +104,6 @@ def fold(
     is_brief = context.capabilities.compiles_slowly and x.copy is None
     tiles = walk.geometry.place(kernel, walk.teams, walk.tile_teams)
     options = walk.connect(kernel)
-    if splits == "mailed" and reducer.name == "moments":
-        # In a shader that has the fold twice, NVIDIA's driver 580 gives their `merge_subgroup` a
-        # pivot from an empty lane, and a large mean loses its digits. Shuffles merge them rightly.
-        options["along_rows"] = False
     kernel.launch(
         tiles * walk.splits,
         walk.geometry.workgroup_size,
@@ -118,6 +114,7 @@ def fold(
         finishes=isinstance(y, Sink),
         splits=splits,
         disguise=DISGUISE,
+        waits=splits == "mailed" and can_wait(context, walk.slices),
         **options,
     )
 

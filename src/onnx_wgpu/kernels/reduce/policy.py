@@ -68,6 +68,8 @@ class Thresholds(NamedTuple):
     #: workgroup to collect, or so many rounds for its threads.
     mailed_words: int = 2048
     mailed_rounds: int = 2
+    #: A meeting saves a second read too, so its threads may take more.
+    met_rounds: int = 4
     #: Up to so many rounds, ragged slices are 5 to 15% quicker with a single, masked loop.
     brief_rounds: int = 2
 

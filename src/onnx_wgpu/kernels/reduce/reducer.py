@@ -32,9 +32,9 @@ class Reducer(NamedTuple):
 
     @property
     def merges_subgroups(self) -> bool:
-        """Whether it defines `merge_subgroup(state, lane)`, which beats a ladder of shuffles."""
+        """Whether it defines `merge_subgroup(state, size)`, which beats a loop of shuffles."""
         names = ("exponentials", "extreme", "half_norm", "moments", "norm")
-        return self.name in names and self.dtype.bits < 64
+        return self.name in names
 
 
 def monoid(op: str, neutral: Scalar, dtype: DType) -> Reducer:

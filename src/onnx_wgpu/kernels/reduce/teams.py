@@ -57,6 +57,7 @@ def connect_teams(kernel: Kernel, slices: Slices) -> Options:
         "along_rows": not slices.columns,
         "access": slices.access,
         "has_rows": has_rows,
+        "has_head": slices.access == "packed" and slices.stores,
         "rotates": slices.access == "packed" and not (has_rows or slices.stores),
     }
 

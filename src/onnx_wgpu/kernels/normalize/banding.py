@@ -1,0 +1,128 @@
+"""Which slices are best held in bands, and how wide and deep those are. See bands.py."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from onnx_wgpu.core.shapes import ceil_div, floor_pow2
+from onnx_wgpu.core.symbolic import largest, may_vary
+from onnx_wgpu.kernels.call import Context
+from onnx_wgpu.kernels.normalize import policy
+from onnx_wgpu.kernels.normalize.bands import Banded, stepped_axis
+from onnx_wgpu.kernels.reduce.geometry import SECTOR_BYTES
+from onnx_wgpu.kernels.reduce.mail import FLAG_BYTES, can_meet
+from onnx_wgpu.kernels.reduce.policy import thresholds
+from onnx_wgpu.kernels.reduce.reducer import Reducer
+from onnx_wgpu.kernels.reduce.slices import Slices
+
+
+class Bander:
+    def __init__(
+        self, context: Context, slices: Slices, reducer: Reducer, tunables: policy.NormalizeTunables
+    ) -> None:
+        self.context, self.slices, self.reducer, self.tunables = context, slices, reducer, tunables
+        self.thresholds = thresholds(context.hardware)
+
+    @property
+    def is_possible(self) -> bool:
+        slices = self.slices
+        is_short = slices.rows.size > 1 and slices.row_length <= policy.BANDED_ROW
+        return is_short and slices.dtype.bits in (16, 32)
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether a thread holds enough words to pay for finding its seat."""
+        return self.is_possible and stepped_axis(self.slices).size >= policy.BANDED_STEPS
+
+    @property
+    def beats_quads(self) -> bool:
+        slices = self.slices
+        if not self.has_steps or slices.short_block:
+            return False
+        if not slices.is_aligned or slices.dtype.nbytes(slices.innermost) < SECTOR_BYTES:
+            return True
+        return slices.columns and (not slices.is_narrow or slices.size >= policy.DEEP_COLUMN)
+
+    def whole(self) -> Banded | None:
+        """The smallest workgroup with a whole band that is wide enough, which then fills it."""
+        for least in map(self._slices_in, self._least_bytes):
+            for steps, size in self._shapes():
+                narrow = Banded(self.slices, size, steps, least)
+                if narrow.band_runs * narrow.run_words <= size and least <= size:
+                    return self._widened(narrow)
+        return None
+
+    def met(self) -> Banded | None:
+        """Narrow bands, since each workgroup of a meeting reads the states of all the others."""
+        slices = self.slices
+        if slices.nbytes > self.context.hardware.multiprocessors * policy.MET_BYTES:
+            return None
+        for steps, size in self._shapes():
+            for nbytes in (2 * SECTOR_BYTES, SECTOR_BYTES)[not slices.is_narrow :]:
+                banded = self._evened(Banded(slices, size, steps, self._slices_in(nbytes)))
+                if size < policy.MET_WORKGROUP or 2 * banded.run_words > size:
+                    continue
+                geometry, tile_slices = banded.geometry, banded.tile_slices
+                if can_meet(
+                    self.context, self.reducer, banded.tiles, banded.splits, geometry, tile_slices
+                ):
+                    return banded
+        return None
+
+    def _shapes(self) -> list[tuple[int, int]]:
+        """A thread's steps and a workgroup's size, in the order in which they are tried."""
+        capabilities, slices = self.context.capabilities, self.slices
+        word_lanes = 32 // slices.dtype.bits
+        fits = (capabilities.workgroup_bytes - FLAG_BYTES) // word_lanes // self.reducer.state_bytes
+        widest = floor_pow2(min(fits, capabilities.workgroup_size, policy.BANDED_WORKGROUP))
+        is_small = slices.nbytes <= self.thresholds.small_bytes
+        usual = min(self.tunables.workgroup_size * (1 if is_small else 2), widest)
+        sizes = [size for size in (64, 128, 256, 512) if usual <= size <= widest]
+
+        most = 16 // word_lanes if capabilities.compiles_slowly else 4 * min(self.tunables.items, 8)
+        # A small tensor needs threads more than it needs to save merging.
+        busy = self.context.hardware.threads(policy.BANDED_THREADS)
+        fewest = next((n for n in (8, 16) if slices.nbytes < 8 * n * busy), 32)
+        counts = [n for n in (8, 16, 32) if min(fewest, most) <= n <= most]
+        shapes = [(n, size) for n in counts for size in sizes]
+        if slices.nbytes <= 2 * self.thresholds.tiny_bytes:
+            return shapes
+        return sorted(shapes, key=lambda shape: shape[1] > policy.MET_WORKGROUP)
+
+    @cached_property
+    def _least_bytes(self) -> tuple[int, ...]:
+        """Of a band. Its edges waste parts of sectors, and for a narrow type cost atomics."""
+        nbytes, limits, line_bytes = self.slices.nbytes, self.thresholds, self.tunables.line_bytes
+        if nbytes <= limits.small_bytes:
+            return (line_bytes // 4,)
+        return line_bytes, line_bytes // 2
+
+    def _slices_in(self, nbytes: int) -> int:
+        """Those of a band of about this size, or of a line that is no longer."""
+        slices = self.slices
+        count = largest(nbytes // slices.dtype.nbytes(slices.row_length), 1)
+        line_slices = slices.starts.axes[-1].size
+        return line_slices if line_slices <= count else count
+
+    def _widened(self, narrow: Banded) -> Banded:
+        size, slices = narrow.workgroup_size, self.slices
+        if narrow.is_seamless:
+            return narrow
+        line = replace(narrow, band_slices=narrow.line_slices)
+        if line.band_slices <= size and line.band_runs * line.run_words <= size:
+            return line
+        has_overhang = narrow.period_rows > 1 or narrow.overhang
+        elements = min(size // narrow.band_runs * narrow.word_lanes - has_overhang, size)
+        nbytes = slices.dtype.nbytes(elements)
+        if slices.is_aligned or (slices.is_narrow and not has_overhang):
+            nbytes = nbytes // SECTOR_BYTES * SECTOR_BYTES
+        wide = replace(narrow, band_slices=largest(self._slices_in(nbytes), narrow.band_slices))
+        wide = self._evened(wide)
+        return wide if wide.band_runs * wide.run_words <= size else narrow
+
+    def _evened(self, banded: Banded) -> Banded:
+        """So that a line's last band is not nearly empty, unless bands start on sectors."""
+        line_slices, slices = banded.line_slices, self.slices
+        if may_vary(line_slices) or slices.is_aligned:
+            return banded
+        bands = ceil_div(line_slices, banded.band_slices)
+        return replace(banded, band_slices=ceil_div(line_slices, bands))
