@@ -130,6 +130,25 @@ def test_every_nan_ties_with_the_others_and_beats_the_infinities(device, op, las
     check(device, op, [np.tile(rows, 3)], {"axis": 1, "select_last_index": last})
 
 
+@pytest.mark.parametrize(("op", "last"), [("ArgMin", 0), ("ArgMax", 1)])
+@pytest.mark.parametrize(("dtype", "infinity"), [("float16", 0x7C00), ("bfloat16", 0x7F80)])
+def test_a_position_within_a_narrow_key_changes_no_order(device, op, last, dtype, infinity):
+    magnitudes = np.uint16([0, 1, 2, infinity - 1, infinity, infinity + 1, 0x7FFF])
+    values = np.append(magnitudes, magnitudes | 0x8000).view(random_array((), dtype).dtype)
+    rows = np.stack(np.meshgrid(values, values, values), -1).reshape(-1, 3)
+    check(device, op, [np.tile(rows, 3)], {"axis": 1, "select_last_index": last})
+
+
+@pytest.mark.parametrize("beyond", [0, 1])
+@pytest.mark.parametrize(("dtype", "size"), [("float16", 1 << 13), ("int16", 1 << 16)])
+def test_the_last_position_that_fits_in_a_narrow_key(device, dtype, size, beyond):
+    x = np.full((3, size + beyond), 32767 if dtype == "int16" else np.inf, dtype)
+    x[1, -1] = x[2, 0] = -5
+    for last, wanted in (0, [0, x.shape[1] - 1, 0]), (1, [x.shape[1] - 1, x.shape[1] - 1, 0]):
+        (y,), _ = run(device, "ArgMin", [x], {"axis": 1, "select_last_index": last})
+        assert y.ravel().tolist() == wanted
+
+
 def test_small_squares_carry_into_the_upper_words_of_an_integer_norm(device):
     """The first two nearly fill 64 bits, so that one of the small squares overflows them."""
     x = np.full((1, 4000), 30_000, np.int64)

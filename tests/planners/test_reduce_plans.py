@@ -58,9 +58,9 @@ def test_each_class_of_shape_gets_its_variant(shape, axes, variant):
     ("shape", "axes", "dtype", "variant"),
     [
         ((32768, 31), [0], FLOAT32, "strided-mailed+flat"),
-        ((148, 511, 7), [1], FLOAT16, "strided+flat"),
+        ((148, 511, 7), [1], FLOAT16, "banded"),
         ((1 << 18, 23), [1], FLOAT16, "staged"),
-        ((256, 65535), [0], FLOAT32, "strided-resident"),
+        ((256, 65535), [0], FLOAT32, "banded"),
         ((1, 1 << 22), [1], FLOAT32, "rows-split+apply"),
     ],
 )

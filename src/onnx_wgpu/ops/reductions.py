@@ -238,8 +238,8 @@ def _arg_extreme(
     axis, dtype = normalize_axis(axis, data.rank), index_type(index_dtype)
     if data.shape[axis] == 0:
         raise InvalidArgumentError(f"axis {axis} is empty, so it has no index to give")
-    wide = dtype is INT64
-    how = reducer.extreme(data.dtype, largest=largest, last=bool(last), wide_index=wide)
+    size, wide = data.shape[axis], dtype is INT64
+    how = reducer.extreme(data.dtype, size, largest=largest, last=bool(last), wide_index=wide)
     indices = fold(data, [axis], how, INT64 if wide else UINT32, 0).astype(dtype)
     return indices.reshape(reduced_shape(data.shape, [axis], keepdims))
 

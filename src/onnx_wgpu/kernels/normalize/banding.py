@@ -15,6 +15,11 @@ from onnx_wgpu.kernels.reduce.reducer import Reducer
 from onnx_wgpu.kernels.reduce.slices import Slices
 
 
+def _is_whole(banded: Banded) -> bool:
+    threads = largest(banded.band_runs * banded.run_words, banded.band_slices)
+    return threads <= banded.workgroup_size
+
+
 class Bander:
     def __init__(
         self, context: Context, slices: Slices, reducer: Reducer, tunables: policy.NormalizeTunables
@@ -45,48 +50,67 @@ class Bander:
     def whole(self) -> Banded | None:
         """The smallest workgroup with a whole band that is wide enough, which then fills it."""
         for least in map(self._slices_in, self._least_bytes):
-            for steps, size in self._shapes():
+            for steps, size in self._shapes(meets=False):
                 narrow = Banded(self.slices, size, steps, least)
-                if narrow.band_runs * narrow.run_words <= size and least <= size:
+                if _is_whole(narrow) and not self._is_unwieldy(narrow):
                     return self._widened(narrow)
         return None
 
+    def best(self) -> Banded | None:
+        whole = self.whole()
+        return (self.met() or whole) if whole and self._is_lonely(whole) else whole
+
     def met(self) -> Banded | None:
         """Narrow bands, since each workgroup of a meeting reads the states of all the others."""
-        slices = self.slices
-        if slices.nbytes > self.context.hardware.multiprocessors * policy.MET_BYTES:
+        slices, context = self.slices, self.context
+        most = context.hardware.multiprocessors * policy.RAGGED_MET_SIZE
+        most = most * 3 // 2 if slices.is_aligned or slices.innermost == 2 else most
+        if not context.capabilities.concurrent_workgroups or slices.count * slices.size > most:
             return None
-        for steps, size in self._shapes():
+        for steps, size in self._shapes(meets=True):
             for nbytes in (2 * SECTOR_BYTES, SECTOR_BYTES)[not slices.is_narrow :]:
                 banded = self._evened(Banded(slices, size, steps, self._slices_in(nbytes)))
                 if size < policy.MET_WORKGROUP or 2 * banded.run_words > size:
                     continue
                 geometry, tile_slices = banded.geometry, banded.tile_slices
                 if can_meet(
-                    self.context, self.reducer, banded.tiles, banded.splits, geometry, tile_slices
+                    context, self.reducer, banded.tiles, banded.splits, geometry, tile_slices
                 ):
                     return banded
         return None
 
-    def _shapes(self) -> list[tuple[int, int]]:
+    def _shapes(self, *, meets: bool) -> list[tuple[int, int]]:
         """A thread's steps and a workgroup's size, in the order in which they are tried."""
-        capabilities, slices = self.context.capabilities, self.slices
+        capabilities, slices, limits = self.context.capabilities, self.slices, self.thresholds
         word_lanes = 32 // slices.dtype.bits
         fits = (capabilities.workgroup_bytes - FLAG_BYTES) // word_lanes // self.reducer.state_bytes
         widest = floor_pow2(min(fits, capabilities.workgroup_size, policy.BANDED_WORKGROUP))
-        is_small = slices.nbytes <= self.thresholds.small_bytes
-        usual = min(self.tunables.workgroup_size * (1 if is_small else 2), widest)
+        is_ample = not slices.is_narrow and slices.nbytes > limits.small_bytes
+        usual = min(self.tunables.workgroup_size * (2 if is_ample else 1), widest)
         sizes = [size for size in (64, 128, 256, 512) if usual <= size <= widest]
 
         most = 16 // word_lanes if capabilities.compiles_slowly else 4 * min(self.tunables.items, 8)
         # A small tensor needs threads more than it needs to save merging.
         busy = self.context.hardware.threads(policy.BANDED_THREADS)
         fewest = next((n for n in (8, 16) if slices.nbytes < 8 * n * busy), 32)
+        if not meets and slices.nbytes <= 2 * limits.small_bytes:
+            fewest = min(fewest, 16)
         counts = [n for n in (8, 16, 32) if min(fewest, most) <= n <= most]
         shapes = [(n, size) for n in counts for size in sizes]
-        if slices.nbytes <= 2 * self.thresholds.tiny_bytes:
+        if slices.nbytes <= 2 * limits.tiny_bytes:
             return shapes
         return sorted(shapes, key=lambda shape: shape[1] > policy.MET_WORKGROUP)
+
+    def _is_unwieldy(self, banded: Banded) -> bool:
+        if banded.workgroup_size < policy.BANDED_WORKGROUP:
+            return False
+        is_heavy = 4 * banded.held_quads * banded.word_lanes > policy.LIGHT_THREAD
+        return is_heavy and self.slices.nbytes > self.thresholds.small_bytes
+
+    def _is_lonely(self, banded: Banded) -> bool:
+        """Whether few workgroups have much to do."""
+        is_few = 3 * banded.tiles < 2 * self.context.hardware.multiprocessors
+        return is_few and banded.tile_slices * self.slices.size > policy.LONE_BAND
 
     @cached_property
     def _least_bytes(self) -> tuple[int, ...]:
@@ -108,7 +132,7 @@ class Bander:
         if narrow.is_seamless:
             return narrow
         line = replace(narrow, band_slices=narrow.line_slices)
-        if line.band_slices <= size and line.band_runs * line.run_words <= size:
+        if _is_whole(line):
             return line
         has_overhang = narrow.period_rows > 1 or narrow.overhang
         elements = min(size // narrow.band_runs * narrow.word_lanes - has_overhang, size)
@@ -117,7 +141,7 @@ class Bander:
             nbytes = nbytes // SECTOR_BYTES * SECTOR_BYTES
         wide = replace(narrow, band_slices=largest(self._slices_in(nbytes), narrow.band_slices))
         wide = self._evened(wide)
-        return wide if wide.band_runs * wide.run_words <= size else narrow
+        return wide if _is_whole(wide) else narrow
 
     def _evened(self, banded: Banded) -> Banded:
         """So that a line's last band is not nearly empty, unless bands start on sectors."""

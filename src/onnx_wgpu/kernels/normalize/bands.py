@@ -149,6 +149,7 @@ class Banded:
         kernel.parameters(
             run_words=self.run_words,
             run_rows=self.run_rows,
+            sheets=sheets.size,
             sheet_runs=self.step_rows // self.run_rows,
             split_runs=self.split_runs,
             band_runs=self.band_runs,
@@ -176,13 +177,20 @@ class Banded:
             "count": self.held_quads,
             "word_lanes": self.word_lanes,
             "columns": slices.columns,
-            "has_sheets": bool(self._sheet_axes),
+            "sheets": self._sheet_order,
             "meets": self.splits > 1,
             "width": 1,
             "shared_width": self.word_lanes,
             "along_rows": False,
             "has_spares": True,
         }
+
+    @property
+    def _sheet_order(self) -> str:
+        """Runs are numbered as they lie in memory."""
+        if not self._sheet_axes:
+            return "none"
+        return "outside" if self.stepped is self.slices.rows.axes[-1] else "inside"
 
     @cached_property
     def _sheet_axes(self) -> list[Axis]:

@@ -93,9 +93,11 @@ class Holder:
         """Slices that several workgroups hold, in as many threads as run at once."""
         slices, hardware = self.slices, self.hardware
         quads = slices.teams * slices.quads
-        if quads > hardware.multiprocessors * policy.REGISTER_QUADS:
-            return None
-        if slices.nbytes > hardware.multiprocessors * policy.MET_BYTES:
+        most = policy.MET_BYTES // 16
+        if slices.is_narrow:
+            is_ragged = not slices.is_aligned and slices.count > 1
+            most = policy.RAGGED_MET_SIZE // 4 if is_ragged else policy.LONE_QUADS
+        if quads > hardware.multiprocessors * most:
             return None
         # Finding a quad among ragged rows takes divisions, which want more threads.
         divides = slices.rows.size > 1 and not slices.is_aligned
@@ -148,23 +150,38 @@ class Holder:
         wanted = ceil_div(slices.quads, min(share + share // 4, most_held))
         if slices.columns:
             return wanted
+        if slices.access == "quartered" and slices.rows.size == 1:
+            # Its threads load single elements, so a line takes four times as many.
+            return largest(wanted, smallest(4 * limits.row_threads, slices.quads // 2))
         return largest(wanted, smallest(limits.row_threads, slices.quads // 4))
 
     def _workgroup_quads(self, slices: Slices, geometry: Geometry) -> int:
         """The most that it should hold."""
         tiles = ceil_div(slices.teams, geometry.teams)
-        if self.tunables.variant == "resident" or tiles >= self.hardware.scaled(policy.FEW_TILES):
+        # Finding quads among ragged rows leaves no registers to spare.
+        divides = slices.rows.size > 1 and not (slices.is_aligned or slices.columns)
+        is_busy = tiles >= self.hardware.scaled(policy.FEW_TILES) and not divides
+        if self.tunables.variant == "resident" or is_busy:
             return policy.REGISTER_QUADS
         return policy.LONE_QUADS // (2 if slices.is_strided else 1)
 
     @cached_property
     def _items(self) -> int:
-        """Rows are 5 to 23% quicker with half as many, unless a few can each have a subgroup."""
         slices, items = self.slices, self.tunables.items
-        is_plain = slices.is_aligned and not self.fused
-        if not (slices.columns or (is_plain and slices.count < self.hardware.multiprocessors)):
-            items = max(items // 2, 2)
-        elif slices.columns and slices.is_narrow:
+        if slices.columns and slices.is_narrow:
             # They take half the registers, but if they are ragged, twice the instructions.
             items = min(2 * items, 16) if slices.is_aligned else max(items // 2, 2)
+        elif not (slices.columns or self._has_full_rows):
+            items = max(items // 2, 2)
         return min(items, 4) if self.holds_few else items
+
+    @property
+    def _has_full_rows(self) -> bool:
+        """Rows are 5 to 23% quicker with half the items, unless a few can each have a subgroup, or
+        a narrow type needs them to keep the bus busy."""
+        slices = self.slices
+        if self.fused:
+            return False
+        if slices.is_narrow and slices.nbytes > self.thresholds.small_bytes:
+            return True
+        return slices.is_aligned and slices.count < self.hardware.multiprocessors

@@ -37,12 +37,17 @@ STAGES = ((128, 2), (128, 4), (256, 4))
 BANDED_ROW, BANDED_STEPS = 64, 7
 #: A band's threads hold more words once a multiprocessor has so many threads with fewer.
 BANDED_THREADS = 128
-BANDED_WORKGROUP = 512
+#: The largest has a multiprocessor to itself unless its threads hold at most so many elements.
+BANDED_WORKGROUP, LIGHT_THREAD = 512, 24
+#: A meeting is quicker than few workgroups with more elements than this each.
+LONE_BAND = 8192
 #: Aligned columns of a narrow type are quicker in quads, up to this length.
 DEEP_COLUMN = 256
 
 #: A meeting pays while all its workgroups run at once: up to this much for each multiprocessor.
 MET_BYTES = 112 << 10
+#: And so many elements, if rows are narrow and ragged, or bands cut lines.
+RAGGED_MET_SIZE = 12 << 10
 MET_WORKGROUP = 256
 #: Its threads hold more quads once a multiprocessor has so many threads.
 MET_THREADS = 512
@@ -57,6 +62,8 @@ APPLIED_COLUMNS = 16
 APPLYING_WORKGROUP = 256
 #: Quads for a thread of the flat pass, if a multiprocessor still gets so many threads.
 FLAT_QUADS, FLAT_THREADS = 4, 512
+#: Along an axis with so many elements inside, its threads take twice as many.
+LONG_RUN = 1 << 17
 
 
 @dataclass(frozen=True)

@@ -87,20 +87,20 @@ class Strategist:
         slices, holder, bander = self.slices, self.holder, self.bander
         if holder.wants_few_shaders:
             return self._short() or holder.resident()
-        if bander.beats_quads and (banded := bander.whole()):
+        if bander.beats_quads and (banded := bander.best()):
             return banded
         if self._shares_quads() and (staged := self._staged()):
             return staged
         if slices.short_block and not self._has_long_rows():
             return self._short()
-        if not self._stores_badly() and (resident := holder.resident()):
+        if self._is_worth_holding() and (resident := holder.resident()):
             return resident
-        return (bander.whole() if self._meets_in_bands() else None) or self._met()
+        return (bander.best() if self._meets_in_bands() else None) or self._met()
 
     def _met(self) -> Banded | Held | None:
         if self._meets_in_bands():
             return self.bander.met()
-        return None if self._stores_badly() else self.holder.met()
+        return self.holder.met() if self._is_worth_holding() else None
 
     def _read_twice(self) -> Held | Flat:
         return self._applied() if self._stores_well() else self._flat()
@@ -129,6 +129,9 @@ class Strategist:
             return slices.row_length < policy.STAGED_ROW and slices.count > 1
         return slices.is_narrow and slices.row_length < self.thresholds.ragged_row
 
+    def _is_worth_holding(self) -> bool:
+        return not self._stores_badly() or affordable_states(self.slices, self.reducer) == 0
+
     def _stores_badly(self) -> bool:
         """Whether teams would store such short or ragged rows that a second read costs less."""
         slices, limits = self.slices, self.thresholds
@@ -139,8 +142,7 @@ class Strategist:
         if slices.nbytes <= limits.slight_bytes:
             longest *= policy.SLIGHT_FACTOR
         # Several axes cost a held element a division each, for its load and again for its store.
-        is_long = slices.size * (len(slices.rows.axes) if slices.is_narrow else 1) > longest
-        return is_long and affordable_states(slices, self.reducer) > 0
+        return slices.size * (len(slices.rows.axes) if slices.is_narrow else 1) > longest
 
     def _stores_well(self) -> bool:
         """Whether teams store about as quickly as the flat pass, which needs merged statistics."""
@@ -174,7 +176,9 @@ class Strategist:
         slices = self.slices
         axis = max(*slices.rows.axes, Axis(slices.row_length, 1), key=lambda axis: axis.size)
         run, busy = axis.size * axis.stride, self.context.hardware.threads(policy.FLAT_THREADS)
-        held = most_held(slices.count * slices.size // 4, busy, policy.FLAT_QUADS)
+        is_long = run >= policy.LONG_RUN and slices.nbytes > self.thresholds.small_bytes
+        most = policy.FLAT_QUADS * (2 if is_long else 1)
+        held = most_held(slices.count * slices.size // 4, busy, most)
         steps = Steps.of(run, run, axis.stride, 4, held)
         return Flat(self._statistics(merges_anyway=False), steps)
 

@@ -60,9 +60,12 @@ def periodic_walk(
     if blocks >= context.hardware.multiprocessors:
         wanted = largest(limits.busy_threads // blocks, largest(2 * period_quads, needed))
         size = ceil_pow2(clamp(wanted, SMALLEST_WORKGROUP, widest))
-    elif is_large:
-        workgroups *= max(1, 32 // slices.dtype.bits)  # To keep as many bytes in flight.
-    unroll = tunables.unroll or (8 if slices.dtype.bits < (16 if is_large else 32) else 4)
+    elif is_large and slices.is_narrow and reducer.name != "moments":
+        # To keep as many bytes in flight. Moments take too many registers for more to run at once.
+        workgroups = workgroups * 24 // max(slices.dtype.bits, 8)
+    if size < widest and 4 * (size % period_quads) > size:
+        size, workgroups = 2 * size, workgroups // 2  # Too many threads would have no period.
+    unroll = tunables.unroll or (8 if slices.dtype.bits < (64 if is_large else 32) else 4)
     step_quads = size // period_quads * period_quads
     overhang = 3 if runs_to_fill(slices.block) > 1 else 0
     rounds = ceil_div(ceil_div(slices.block + overhang, 4), step_quads * unroll)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from onnx_wgpu.core.dtypes import DType
 from onnx_wgpu.core.expr import Expr, Scalar, arg, const, node
+from onnx_wgpu.core.symbolic import always_at_most
 
 
 class Reducer(NamedTuple):
@@ -31,9 +32,16 @@ class Reducer(NamedTuple):
     wide_index: bool = False
 
     @property
+    def position_bits(self) -> int:
+        """What a narrow type leaves free of a word. Its floats come as float32."""
+        if self.dtype.is_float:
+            return 13 if self.dtype.name == "float16" else 16
+        return 32 - self.dtype.bits
+
+    @property
     def merges_subgroups(self) -> bool:
         """Whether it defines `merge_subgroup(state, size)`, which beats a loop of shuffles."""
-        names = ("exponentials", "extreme", "half_norm", "moments", "norm")
+        names = ("exponentials", "extreme", "half_norm", "moments", "norm", "tagged_extreme")
         return self.name in names
 
 
@@ -43,10 +51,13 @@ def monoid(op: str, neutral: Scalar, dtype: DType) -> Reducer:
     return Reducer("monoid", dtype, 8 if dtype.bits == 64 else 4, combine, const(neutral, dtype))
 
 
-def extreme(dtype: DType, *, largest: bool, last: bool, wide_index: bool) -> Reducer:
-    """The position of the least or the largest element."""
+def extreme(dtype: DType, size: int, *, largest: bool, last: bool, wide_index: bool) -> Reducer:
+    """The position of the least or the largest among so many elements."""
     state_bytes = 16 if dtype.bits == 64 else 8
-    return Reducer("extreme", dtype, state_bytes, largest=largest, last=last, wide_index=wide_index)
+    own = Reducer("extreme", dtype, state_bytes, largest=largest, last=last, wide_index=wide_index)
+    if dtype.bits < 32 and always_at_most(size, 1 << own.position_bits):
+        return own._replace(name="tagged_extreme", state_bytes=4)
+    return own
 
 
 def norm(dtype: DType) -> Reducer:

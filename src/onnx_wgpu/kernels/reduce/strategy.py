@@ -93,4 +93,4 @@ class Strategist:
             return False
         if slices.nbytes > limits.large_bytes:
             return teams.splits > 1 or not slices.is_aligned
-        return teams.splits > 1 and not (teams.slices.is_strided and slices.dtype.bits == 32)
+        return teams.splits > 1 and not (teams.slices.is_strided and not slices.is_narrow)

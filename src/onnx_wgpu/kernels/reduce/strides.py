@@ -19,10 +19,12 @@ def with_loads(slices: Slices, loads: str, prefers_strides: bool) -> Slices:
 
 def reads_better_strided(slices: Slices, limits: Thresholds) -> bool:
     if lacks_teams(slices, limits):
-        return slices.dtype.bits == 32
+        return not slices.is_narrow
     if not has_ragged_quads(slices, limits):
         return False
-    if not slices.is_narrow or slices.innermost < 4 or slices.nbytes <= limits.small_bytes:
+    if not (slices.is_narrow and slices.columns) or slices.innermost < 4:
+        return True
+    if slices.nbytes <= limits.small_bytes:
         return True
     # A narrow element is worth few instructions, and each further axis takes a division.
     is_cheap = slices.dtype.bits == 16 and len(slices.rows.axes) == 1
@@ -34,11 +36,14 @@ def lacks_teams(slices: Slices, limits: Thresholds) -> bool:
     if not (slices.columns and slices.is_aligned) or may_vary(slices.size):
         return False  # What a few sizes gain would not pay for their shader.
     is_long = slices.size >= limits.strided_aligned_rows
-    return is_long and limits.tiny_bytes < slices.nbytes <= limits.small_bytes
+    most = limits.large_bytes if slices.dtype.bits == 64 else limits.small_bytes
+    return is_long and limits.tiny_bytes < slices.nbytes <= most
 
 
 def has_ragged_quads(slices: Slices, limits: Thresholds) -> bool:
     """Whether quads along the innermost axis fit badly, and strided ones have rows enough."""
     if slices.is_aligned or slices.rows.size < 4 or slices.row_length >= limits.ragged_row:
         return False
+    if not slices.columns and slices.row_length < 8 and not slices.stores:
+        return True  # Half of the lanes of their quads would be idle.
     return slices.rows.size >= limits.strided_rows or slices.nbytes <= limits.slight_bytes

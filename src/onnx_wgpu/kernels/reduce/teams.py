@@ -11,7 +11,7 @@ Slices stay whole unless that leaves so much of the device idle that merging pay
 
 from functools import cached_property
 
-from onnx_wgpu.core.shapes import ceil_div, ceil_pow2, coarse
+from onnx_wgpu.core.shapes import ceil_div, ceil_pow2, clamp, coarse
 from onnx_wgpu.core.symbolic import largest, smallest
 from onnx_wgpu.kernels.call import Context
 from onnx_wgpu.kernels.kernel import Kernel
@@ -115,8 +115,8 @@ class TeamPlanner:
         """A multiprocessor holds one strided workgroup of this size, so more mean a second wave."""
         if not self.slices.is_strided or geometry.workgroup_size < 1024:
             return False
-        wave = self.hardware.multiprocessors * 33 // 32  # The record's count is rounded down.
-        return self._is_small or ceil_div(self.slices.teams, geometry.teams) > wave
+        tiles = ceil_div(self.slices.teams, geometry.teams)
+        return self._is_small or tiles > self._multiprocessors
 
     def _split(self) -> tuple[Geometry, int]:
         """With as many splits as fill the device."""
@@ -132,12 +132,10 @@ class TeamPlanner:
         slices, usual = self.slices, self.usual_workgroup
         if slices.columns or slices.is_strided:
             return usual
-        if self._is_small:
-            return max(usual // 2, SMALLEST_WORKGROUP) if self._is_tiny else usual
-        if slices.access == "packed" and slices.rows.size > 1 and not self._is_large:
-            return usual
-        # Rows have half as many loads in flight as columns, so they get twice the threads.
-        return min(2 * usual, self.largest_workgroup)
+        size = usual // 2 if self._is_small else usual
+        # A second pass that merges the splits itself wants half as many of them.
+        size *= 2 if self.merges_anyway and not self._is_tiny else 1
+        return clamp(size, SMALLEST_WORKGROUP, self.largest_workgroup)
 
     def _waves(self) -> int:
         """Narrow or scattered loads need more workgroups to keep as many bytes in flight."""
@@ -145,9 +143,11 @@ class TeamPlanner:
         if slices.is_strided:
             return 4 if self._is_large else 2
         if not slices.columns:
-            return 2 if slices.dtype.bits < 16 and not self._is_tiny else 1
+            if self._is_tiny or self.merges_anyway:
+                return 1
+            return 3 if slices.dtype.bits < 16 and not self._is_small else 2
         if not self._is_large:
-            return 1
+            return 2 if slices.dtype.bits < 16 else 1
         return (2 if slices.is_narrow else 1) if slices.is_aligned else 4
 
     def _arranged(self, workgroup_size: int, line_bytes: int) -> Geometry:
@@ -185,10 +185,14 @@ class TeamPlanner:
         loads = coarse(smallest(whole.teams, slices.teams) * slices.quads, 256)
         loads *= max(1, slices.dtype.bits // 32)
         # Ragged quads cost twice as much, and so do strided ones that use part of a sector.
-        fills_sectors = slices.dtype.nbytes(whole.along * whole.across) >= SECTOR_BYTES
+        line_bytes = slices.dtype.nbytes(whole.along * whole.across)
+        fills_sectors = line_bytes >= SECTOR_BYTES * (1 if self._is_small else 2)
         if not slices.is_aligned:
             loads = loads * (3 if slices.is_strided and fills_sectors else 4) // 2
+        if self._multiprocessors < ceil_div(slices.teams, whole.teams) <= 2 * self._multiprocessors:
+            loads *= 2  # Some multiprocessors get two workgroups.
         thread_us = self._rounds(whole) * self.thresholds.load_latency_us
+        thread_us *= 2 if slices.dtype.bits == 64 else 1
         workgroup_us = loads / self.thresholds.workgroup_quads_per_us
         return largest(self._bus_us, largest(thread_us, workgroup_us))
 
@@ -207,6 +211,10 @@ class TeamPlanner:
     def _rounds(self, geometry: Geometry) -> int:
         """Of loads, for a thread on a whole slice."""
         return ceil_div(self.slices.quads, geometry.team_size * self._unroll)
+
+    @property
+    def _multiprocessors(self) -> int:
+        return self.hardware.multiprocessors * 33 // 32  # The record's count is rounded down.
 
     @property
     def _is_tiny(self) -> bool:
