@@ -49,6 +49,7 @@ def test_ragged_scales_are_found_in_steps(device, shape, axis, block, target):
     )
     scale = np.random.default_rng(1).uniform(0.1, 0.5, own).astype(np.float16)
     inputs = [random_array(shape, "float16"), scale, random_array(own, target, spread=2)]
+    inputs[0].reshape(-1)[::1001] = np.inf  # Its thread takes all its steps again, exactly.
     attributes = {"axis": axis, "block_size": block}
     ran = check(device, "QuantizeLinear", inputs, attributes, tolerance=EXACT, variant="stepped")
     assert ran == "map-stepped"

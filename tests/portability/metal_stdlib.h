@@ -9,6 +9,8 @@
 #define constant const
 #define INFINITY __builtin_inff()
 
+using uint64_t = unsigned long long;
+
 namespace metal {
 
 using uint = unsigned;
@@ -70,6 +72,8 @@ template <class T, int N> vec<T, N> select(vec<T, N>, like<vec<T, N>>, vec<bool,
 template <class T> T extract_bits(T, uint, uint);
 template <class T> T simd_shuffle(T, uint);
 template <class T> T simd_shuffle_xor(T, uint);
+struct simd_vote { explicit operator uint64_t() const; };
+simd_vote simd_ballot(bool);
 template <class T, int N> T dot(vec<T, N>, vec<T, N>);
 template <int N> bool any(vec<bool, N>);
 template <int N> bool all(vec<bool, N>);

@@ -87,7 +87,7 @@ def _reductions() -> Iterator[Entry]:
     x = tensor([13, 131], "float16")
     yield entry("MeanVarianceNormalization", "odd-columns", {"x": x}, {"y": x}, {"axes": [0]})
     x = tensor([2, 3001, 11], dist="uniform", scale=1, offset=3000)
-    yield entry("MeanVarianceNormalization", "large-mean", {"x": x}, {"y": x}, {"axes": [1]})
+    yield entry("MeanVarianceNormalization", "deep-columns", {"x": x}, {"y": x}, {"axes": [1]})
     x = tensor([33, 384], "float16")
     inputs = {"x": x, "scale": tensor([384], "float16", value=0.5)}
     yield entry("RMSNormalization", "float16", inputs, {"y": x})

@@ -43,9 +43,10 @@ class Bander:
         slices = self.slices
         if not self.has_steps or slices.short_block:
             return False
-        if not slices.is_aligned or slices.dtype.nbytes(slices.innermost) < SECTOR_BYTES:
-            return True
-        return slices.columns and (not slices.is_narrow or slices.size >= policy.DEEP_COLUMN)
+        if not (slices.is_aligned and slices.columns):
+            return not slices.is_aligned
+        is_thin = slices.dtype.nbytes(slices.innermost) < SECTOR_BYTES
+        return is_thin or not slices.is_narrow or slices.size >= policy.DEEP_COLUMN
 
     def whole(self) -> Banded | None:
         """The smallest workgroup with a whole band that is wide enough, which then fills it."""
@@ -63,14 +64,15 @@ class Bander:
     def met(self) -> Banded | None:
         """Narrow bands, since each workgroup of a meeting reads the states of all the others."""
         slices, context = self.slices, self.context
-        most = context.hardware.multiprocessors * policy.RAGGED_MET_SIZE
-        most = most * 3 // 2 if slices.is_aligned or slices.innermost == 2 else most
+        is_tidy = not slices.is_narrow and (slices.is_aligned or slices.innermost == 2)
+        most = context.hardware.multiprocessors * policy.MET_BAND_SIZES[not is_tidy]
         if not context.capabilities.concurrent_workgroups or slices.count * slices.size > most:
             return None
         for steps, size in self._shapes(meets=True):
             for nbytes in (2 * SECTOR_BYTES, SECTOR_BYTES)[not slices.is_narrow :]:
                 banded = self._evened(Banded(slices, size, steps, self._slices_in(nbytes)))
-                if size < policy.MET_WORKGROUP or 2 * banded.run_words > size:
+                is_spilled = slices.is_narrow and self._is_heavy(banded)
+                if size < policy.MET_WORKGROUP or 2 * banded.run_words > size or is_spilled:
                     continue
                 geometry, tile_slices = banded.geometry, banded.tile_slices
                 if can_meet(
@@ -93,7 +95,7 @@ class Bander:
         # A small tensor needs threads more than it needs to save merging.
         busy = self.context.hardware.threads(policy.BANDED_THREADS)
         fewest = next((n for n in (8, 16) if slices.nbytes < 8 * n * busy), 32)
-        if not meets and slices.nbytes <= 2 * limits.small_bytes:
+        if slices.nbytes <= 2 * limits.small_bytes and (slices.is_narrow or not meets):
             fewest = min(fewest, 16)
         counts = [n for n in (8, 16, 32) if min(fewest, most) <= n <= most]
         shapes = [(n, size) for n in counts for size in sizes]
@@ -101,11 +103,18 @@ class Bander:
             return shapes
         return sorted(shapes, key=lambda shape: shape[1] > policy.MET_WORKGROUP)
 
+    def _is_heavy(self, banded: Banded) -> bool:
+        """Whether a workgroup has a multiprocessor to itself."""
+        elements = 4 * banded.held_quads * banded.word_lanes
+        return banded.workgroup_size >= policy.BANDED_WORKGROUP and elements > policy.LIGHT_THREAD
+
     def _is_unwieldy(self, banded: Banded) -> bool:
-        if banded.workgroup_size < policy.BANDED_WORKGROUP:
+        """A heavy one beats a second read only with wide bands, and in several waves."""
+        if self.slices.nbytes <= self.thresholds.small_bytes or not self._is_heavy(banded):
             return False
-        is_heavy = 4 * banded.held_quads * banded.word_lanes > policy.LIGHT_THREAD
-        return is_heavy and self.slices.nbytes > self.thresholds.small_bytes
+        waves = banded.tiles // self.context.hardware.multiprocessors
+        is_narrow = banded.band_slices < self._slices_in(self.tunables.line_bytes)
+        return is_narrow or waves < 3 * banded.word_lanes
 
     def _is_lonely(self, banded: Banded) -> bool:
         """Whether few workgroups have much to do."""

@@ -93,11 +93,8 @@ class Holder:
         """Slices that several workgroups hold, in as many threads as run at once."""
         slices, hardware = self.slices, self.hardware
         quads = slices.teams * slices.quads
-        most = policy.MET_BYTES // 16
-        if slices.is_narrow:
-            is_ragged = not slices.is_aligned and slices.count > 1
-            most = policy.RAGGED_MET_SIZE // 4 if is_ragged else policy.LONE_QUADS
-        if quads > hardware.multiprocessors * most:
+        is_ragged = not slices.is_aligned and slices.count > 1
+        if quads > hardware.multiprocessors * policy.MET_QUADS[is_ragged + slices.is_narrow]:
             return None
         # Finding a quad among ragged rows takes divisions, which want more threads.
         divides = slices.rows.size > 1 and not slices.is_aligned
@@ -182,6 +179,7 @@ class Holder:
         slices = self.slices
         if self.fused:
             return False
-        if slices.is_narrow and slices.nbytes > self.thresholds.small_bytes:
-            return True
+        is_simple = slices.is_aligned or slices.rows.size == 1
+        if slices.is_narrow and is_simple and slices.nbytes > 2 * self.thresholds.small_bytes:
+            return slices.quads > policy.SUBGROUP_QUADS // 2
         return slices.is_aligned and slices.count < self.hardware.multiprocessors

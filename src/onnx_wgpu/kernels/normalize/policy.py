@@ -25,6 +25,8 @@ LONG_ROW = 64
 #: Elements of a slice that are worth holding if its rows are ragged and short, for 32-bit and for
 #: narrower types. Beyond them, two flat passes beat stores of less than a line.
 RAGGED_SLICE, NARROW_RAGGED_SLICE = 512, 32
+#: And if several long rows of a narrow type make a slice of a large tensor.
+SCATTERED_SLICE = 4000
 #: So many times more where the tensor is slight, and a second dispatch is most of its time.
 SLIGHT_FACTOR = 6
 
@@ -44,10 +46,11 @@ LONE_BAND = 8192
 #: Aligned columns of a narrow type are quicker in quads, up to this length.
 DEEP_COLUMN = 256
 
-#: A meeting pays while all its workgroups run at once: up to this much for each multiprocessor.
-MET_BYTES = 112 << 10
-#: And so many elements, if rows are narrow and ragged, or bands cut lines.
-RAGGED_MET_SIZE = 12 << 10
+#: A meeting pays while all its workgroups run at once: up to so many quads for a multiprocessor.
+#: The later ones are for slices that are ragged or narrow, and for those that are both.
+MET_QUADS = (7168, 4096, 3072)
+#: The same in elements, for bands that are whole sectors of 32-bit elements, and for others.
+MET_BAND_SIZES = (18 << 10, 12 << 10)
 MET_WORKGROUP = 256
 #: Its threads hold more quads once a multiprocessor has so many threads.
 MET_THREADS = 512
@@ -62,8 +65,6 @@ APPLIED_COLUMNS = 16
 APPLYING_WORKGROUP = 256
 #: Quads for a thread of the flat pass, if a multiprocessor still gets so many threads.
 FLAT_QUADS, FLAT_THREADS = 4, 512
-#: Along an axis with so many elements inside, its threads take twice as many.
-LONG_RUN = 1 << 17
 
 
 @dataclass(frozen=True)

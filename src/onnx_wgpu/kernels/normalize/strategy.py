@@ -136,8 +136,12 @@ class Strategist:
         """Whether teams would store such short or ragged rows that a second read costs less."""
         slices, limits = self.slices, self.thresholds
         long_row = policy.LONG_ROW if slices.is_narrow else limits.ragged_row
-        if slices.is_aligned or slices.row_length >= long_row or slices.nbytes <= limits.tiny_bytes:
+        if slices.is_aligned or slices.nbytes <= limits.tiny_bytes:
             return False
+        if slices.row_length >= long_row:
+            is_scattered = slices.is_narrow and slices.rows.size > 1
+            is_large = slices.nbytes > 2 * limits.small_bytes
+            return is_scattered and is_large and slices.size > policy.SCATTERED_SLICE
         longest = policy.NARROW_RAGGED_SLICE if slices.is_narrow else policy.RAGGED_SLICE
         if slices.nbytes <= limits.slight_bytes:
             longest *= policy.SLIGHT_FACTOR
@@ -176,9 +180,7 @@ class Strategist:
         slices = self.slices
         axis = max(*slices.rows.axes, Axis(slices.row_length, 1), key=lambda axis: axis.size)
         run, busy = axis.size * axis.stride, self.context.hardware.threads(policy.FLAT_THREADS)
-        is_long = run >= policy.LONG_RUN and slices.nbytes > self.thresholds.small_bytes
-        most = policy.FLAT_QUADS * (2 if is_long else 1)
-        held = most_held(slices.count * slices.size // 4, busy, most)
+        held = most_held(slices.count * slices.size // 4, busy, policy.FLAT_QUADS)
         steps = Steps.of(run, run, axis.stride, 4, held)
         return Flat(self._statistics(merges_anyway=False), steps)
 

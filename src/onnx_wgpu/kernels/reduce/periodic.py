@@ -65,7 +65,8 @@ def periodic_walk(
         workgroups = workgroups * 24 // max(slices.dtype.bits, 8)
     if size < widest and 4 * (size % period_quads) > size:
         size, workgroups = 2 * size, workgroups // 2  # Too many threads would have no period.
-    unroll = tunables.unroll or (8 if slices.dtype.bits < (64 if is_large else 32) else 4)
+    is_deep = is_large and blocks < context.hardware.multiprocessors
+    unroll = tunables.unroll or (8 if slices.dtype.bits < (64 if is_deep else 32) else 4)
     step_quads = size // period_quads * period_quads
     overhang = 3 if runs_to_fill(slices.block) > 1 else 0
     rounds = ceil_div(ceil_div(slices.block + overhang, 4), step_quads * unroll)

@@ -56,6 +56,8 @@ class Thresholds(NamedTuple):
     long_line_bytes: int = 512
     #: Columns from so many rows on have eight loads in flight, and not four.
     deep_rows: int = 64
+    #: Ragged columns of 16 bits only beyond so many: they need the registers for more threads.
+    brief_rows: int = 2048
     #: A tiny tensor's slices are split from this length on, and then have two loads in flight.
     tiny_split_quads: int = 4096
 
@@ -83,6 +85,8 @@ class Thresholds(NamedTuple):
     strided_aligned_rows: int = 16
     #: A smaller block spends more on collecting its lanes than on folding them.
     periodic_block: int = 8192
+    #: From so many rows on, it beats strided loads of 64 bits.
+    periodic_rows: int = 1000
 
 
 @cache

@@ -39,6 +39,11 @@ class Reducer(NamedTuple):
         return 32 - self.dtype.bits
 
     @property
+    def is_costly(self) -> bool:
+        """Whether its arithmetic takes about as long as its loads."""
+        return self.name == "integer_norm" and self.dtype.bits == 64
+
+    @property
     def merges_subgroups(self) -> bool:
         """Whether it defines `merge_subgroup(state, size)`, which beats a loop of shuffles."""
         names = ("exponentials", "extreme", "half_norm", "moments", "norm", "tagged_extreme")

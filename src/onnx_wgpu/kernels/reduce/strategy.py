@@ -93,4 +93,8 @@ class Strategist:
             return False
         if slices.nbytes > limits.large_bytes:
             return teams.splits > 1 or not slices.is_aligned
-        return teams.splits > 1 and not (teams.slices.is_strided and not slices.is_narrow)
+        if teams.slices.is_strided and not slices.is_narrow:
+            # Strided loads of 64 bits are two words each.
+            is_long = teams.splits > 1 or slices.size >= limits.periodic_rows
+            return slices.dtype.bits == 64 and is_long and not self.reducer.is_costly
+        return teams.splits > 1

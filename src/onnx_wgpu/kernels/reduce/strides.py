@@ -19,7 +19,7 @@ def with_loads(slices: Slices, loads: str, prefers_strides: bool) -> Slices:
 
 def reads_better_strided(slices: Slices, limits: Thresholds) -> bool:
     if lacks_teams(slices, limits):
-        return not slices.is_narrow
+        return slices.dtype.bits == 32
     if not has_ragged_quads(slices, limits):
         return False
     if not (slices.is_narrow and slices.columns) or slices.innermost < 4:
@@ -36,14 +36,16 @@ def lacks_teams(slices: Slices, limits: Thresholds) -> bool:
     if not (slices.columns and slices.is_aligned) or may_vary(slices.size):
         return False  # What a few sizes gain would not pay for their shader.
     is_long = slices.size >= limits.strided_aligned_rows
-    most = limits.large_bytes if slices.dtype.bits == 64 else limits.small_bytes
-    return is_long and limits.tiny_bytes < slices.nbytes <= most
+    return is_long and limits.tiny_bytes < slices.nbytes <= limits.small_bytes
 
 
 def has_ragged_quads(slices: Slices, limits: Thresholds) -> bool:
     """Whether quads along the innermost axis fit badly, and strided ones have rows enough."""
-    if slices.is_aligned or slices.rows.size < 4 or slices.row_length >= limits.ragged_row:
+    if slices.is_aligned or slices.rows.size == 1 or slices.row_length >= limits.ragged_row:
         return False
-    if not slices.columns and slices.row_length < 8 and not slices.stores:
+    is_sparse = not (slices.columns or slices.stores) and slices.row_length < 8
+    if is_sparse and (slices.row_length < 4 or slices.rows.size >= 4):
         return True  # Half of the lanes of their quads would be idle.
+    if slices.rows.size < 4:
+        return False
     return slices.rows.size >= limits.strided_rows or slices.nbytes <= limits.slight_bytes

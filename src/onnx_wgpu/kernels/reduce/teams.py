@@ -12,7 +12,7 @@ Slices stay whole unless that leaves so much of the device idle that merging pay
 from functools import cached_property
 
 from onnx_wgpu.core.shapes import ceil_div, ceil_pow2, clamp, coarse
-from onnx_wgpu.core.symbolic import largest, smallest
+from onnx_wgpu.core.symbolic import largest, may_vary, smallest
 from onnx_wgpu.kernels.call import Context
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.reduce.geometry import (
@@ -85,7 +85,8 @@ class TeamPlanner:
             geometry, splits = self._split()
         # Where most threads meet a ragged end, a second loop is only more code to fetch.
         is_ragged = slices.is_strided or (slices.access == "packed" and slices.count > 1)
-        is_brief = self._rounds(geometry) <= self.thresholds.brief_rounds * splits
+        has_fives = splits == 1 and self._has_rounds_of_five(geometry)
+        is_brief = has_fives or self._rounds(geometry) <= self.thresholds.brief_rounds * splits
         return Teamwork(
             name=slices.walk_name,
             slices=slices,
@@ -94,7 +95,7 @@ class TeamPlanner:
             tile_teams=geometry.teams,
             team_slices=slices.team_slices,
             splits=splits,
-            unroll=self._unroll,
+            unroll=5 if has_fives else self._unroll,
             has_whole_loop=not (is_ragged and is_brief),
             merges_by_subgroups=self.tunables.merging == "subgroups",
         )
@@ -115,8 +116,8 @@ class TeamPlanner:
         """A multiprocessor holds one strided workgroup of this size, so more mean a second wave."""
         if not self.slices.is_strided or geometry.workgroup_size < 1024:
             return False
-        tiles = ceil_div(self.slices.teams, geometry.teams)
-        return self._is_small or tiles > self._multiprocessors
+        wave = self.hardware.multiprocessors * 33 // 32  # The record's count is rounded down.
+        return self._is_small or ceil_div(self.slices.teams, geometry.teams) > wave
 
     def _split(self) -> tuple[Geometry, int]:
         """With as many splits as fill the device."""
@@ -133,8 +134,7 @@ class TeamPlanner:
         if slices.columns or slices.is_strided:
             return usual
         size = usual // 2 if self._is_small else usual
-        # A second pass that merges the splits itself wants half as many of them.
-        size *= 2 if self.merges_anyway and not self._is_tiny else 1
+        size *= 2 if self._wants_few_splits and not self._is_tiny else 1
         return clamp(size, SMALLEST_WORKGROUP, self.largest_workgroup)
 
     def _waves(self) -> int:
@@ -143,9 +143,8 @@ class TeamPlanner:
         if slices.is_strided:
             return 4 if self._is_large else 2
         if not slices.columns:
-            if self._is_tiny or self.merges_anyway:
-                return 1
-            return 3 if slices.dtype.bits < 16 and not self._is_small else 2
+            is_doubled = slices.dtype.bits < 16 or not self._wants_few_splits
+            return 2 if is_doubled and not self._is_tiny else 1
         if not self._is_large:
             return 2 if slices.dtype.bits < 16 else 1
         return (2 if slices.is_narrow else 1) if slices.is_aligned else 4
@@ -185,16 +184,13 @@ class TeamPlanner:
         loads = coarse(smallest(whole.teams, slices.teams) * slices.quads, 256)
         loads *= max(1, slices.dtype.bits // 32)
         # Ragged quads cost twice as much, and so do strided ones that use part of a sector.
-        line_bytes = slices.dtype.nbytes(whole.along * whole.across)
-        fills_sectors = line_bytes >= SECTOR_BYTES * (1 if self._is_small else 2)
+        fills_sectors = slices.dtype.nbytes(whole.along * whole.across) >= SECTOR_BYTES
         if not slices.is_aligned:
             loads = loads * (3 if slices.is_strided and fills_sectors else 4) // 2
-        if self._multiprocessors < ceil_div(slices.teams, whole.teams) <= 2 * self._multiprocessors:
-            loads *= 2  # Some multiprocessors get two workgroups.
         thread_us = self._rounds(whole) * self.thresholds.load_latency_us
-        thread_us *= 2 if slices.dtype.bits == 64 else 1
         workgroup_us = loads / self.thresholds.workgroup_quads_per_us
-        return largest(self._bus_us, largest(thread_us, workgroup_us))
+        effort = 2 if self.reducer.is_costly else 1
+        return largest(self._bus_us, effort * largest(thread_us, workgroup_us))
 
     def _fills_device(self, geometry: Geometry) -> bool:
         # Four wide columns, eight deep, are twice the bytes that other threads have in flight.
@@ -205,16 +201,27 @@ class TeamPlanner:
     def _lacks_workgroups(self, geometry: Geometry) -> bool:
         """To draw the whole bandwidth. Coalesced loads do so from half of the device."""
         enough = geometry.teams * self.hardware.multiprocessors
-        enough //= 2 if self.slices.access in ("aligned", "strided") else 1
-        return not self._is_small and self.slices.teams < enough
+        slices = self.slices
+        is_plain = slices.is_aligned and not self.reducer.is_costly
+        enough //= 2 if is_plain or (slices.is_strided and not self._is_large) else 1
+        return not self._is_small and slices.teams < enough
+
+    def _has_rounds_of_five(self, geometry: Geometry) -> bool:
+        """Ragged ends often give a thread just over one round of loads, or two."""
+        slices = self.slices
+        if slices.columns or slices.access != "packed" or self._is_tiny:
+            return False
+        is_free = not (self.tunables.unroll or may_vary(slices.size))
+        return is_free and ceil_div(slices.quads, geometry.team_size) in (5, 9, 10)
 
     def _rounds(self, geometry: Geometry) -> int:
         """Of loads, for a thread on a whole slice."""
         return ceil_div(self.slices.quads, geometry.team_size * self._unroll)
 
     @property
-    def _multiprocessors(self) -> int:
-        return self.hardware.multiprocessors * 33 // 32  # The record's count is rounded down.
+    def _wants_few_splits(self) -> bool:
+        """Of rows. Smaller workgroups end sooner, which counts for little in a large tensor."""
+        return self.merges_anyway or self._is_large or self.slices.dtype.bits == 64
 
     @property
     def _is_tiny(self) -> bool:
@@ -240,7 +247,9 @@ class TeamPlanner:
         if slices.team_slices == 4:
             is_wide = slices.is_aligned and slices.dtype.bits == 32
             is_long = slices.quads >= self.thresholds.deep_rows
-            return 8 if is_wide or (is_long and (slices.is_aligned or not self._is_small)) else 4
+            is_brief = slices.dtype.bits == 16 and slices.quads <= self.thresholds.brief_rows
+            is_cheap = slices.is_aligned or not (self._is_small or is_brief)
+            return 8 if is_wide or (is_long and is_cheap) else 4
         # A small problem is one wave of latency, and longer code only adds to it.
         if not self._is_small:
             return 8 if slices.dtype.bits < 16 else 4
