@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from guarded import check, random_array, run, shapes, shapes_and_axes
@@ -74,8 +75,9 @@ def test_every_variant(ticketed_device, shape, axes, tunables, ran, dtype):
 def test_a_large_mean_does_not_cancel_and_constants_give_zero(device, shape, axes, tunables, ran):
     x = random_array(shape, "float32") + 30_000
     check(device, MVN, [x], {"axes": axes}, **tunables)
-    (y,), _ = run(device, MVN, [np.full(shape, 0.1, np.float32)], {"axes": axes}, **tunables)
-    assert not y.any()
+    for constant in (np.full(shape, value, np.float32) for value in (0.1, -3e38)):
+        (y,), _ = run(device, MVN, [constant], {"axes": axes}, **tunables)
+        assert not y.any()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -89,10 +91,18 @@ def test_a_nan_stays_in_its_slice(device, shape, dtype):
     np.testing.assert_array_equal(np.isnan(y), wanted)
 
 
-def test_an_outlier_in_first_place_does_not_cost_the_others_their_digits(device):
-    x = random_array((1, 1_000_000), "float32")
-    x[0, 0] = 1e6
+@pytest.mark.parametrize("shape", [(1, 1_000_000), (3, 70_001), (1, 3001, 5), (1, 70_001, 3)])
+def test_an_outlier_in_first_place_does_not_cost_the_others_their_digits(device, shape):
+    x = random_array(shape, "float32")
+    x[:, 0] = 1e6
     check(device, MVN, [x], {"axes": [1]})
+
+
+def test_a_fused_sum_of_bfloat16_rounds_its_ties_to_even(device):
+    x = np.tile(np.float32([-1, 1]), (5, 32)).astype(ml_dtypes.bfloat16)
+    scale, bias = np.full(64, 2**-8, x.dtype), np.full(64, 1, x.dtype)
+    (y,), _ = run(device, "LayerNormalization", [x, scale, bias], {"epsilon": 0.0})
+    np.testing.assert_array_equal(y, x * scale + bias)
 
 
 @pytest.mark.parametrize("mask", [-np.inf, np.finfo(np.float32).min])

@@ -68,6 +68,22 @@ def test_each_class_of_normalization_gets_its_variant(shape, axes, dtype, varian
     assert mvn_plan(shape, axes, dtype=dtype).variant == variant
 
 
+@pytest.mark.parametrize(
+    ("shape", "axes", "dtype", "variant"),
+    [
+        ((1, 1 << 18), [1], FLOAT32, "rows-met"),
+        ((32768, 31), [0], FLOAT32, "banded-met"),
+        ((4, 1025, 16, 191), [0, 2], BFLOAT16, "banded"),
+        ((1, 1 << 24), [1], FLOAT32, "rows-mailed+flat"),
+    ],
+)
+def test_workgroups_meet_only_where_all_run_at_once(shape, axes, dtype, variant):
+    capabilities = replace(LARGE, concurrent_workgroups=128)
+    assert mvn_plan(shape, axes, capabilities, dtype).variant == variant
+    few = replace(LARGE, concurrent_workgroups=8)
+    assert "-met" not in mvn_plan(shape, axes, few, dtype).variant
+
+
 def test_states_that_fill_workgroup_memory_leave_no_room_for_the_mail():
     """wgpu does not check that limit, and Dawn and browsers do."""
     roomy = replace(Capabilities(), workgroup_bytes=(16 << 10) + 32)

@@ -66,7 +66,7 @@ class Kernel:
         `name_store(i, value)` and `name_store_lanes(q, values, valid)`, and stores are slower.
         Each store is also given in two steps, `name_encode*` and `name_put*`, so that the loads of
         a fused expression can all be in flight before the first store.
-        Without `exact`, float16 is rounded by the hardware, which is quicker and may be 1 ULP off.
+        Without `exact`, 16-bit floats are rounded more quickly, and may be 1 ULP off.
         """
         whole_quads = whole_quads and sink.dtype.bits >= 8
         element = ("u32" if sink.dtype.bits >= 32 else "atomic<u32>", 4)

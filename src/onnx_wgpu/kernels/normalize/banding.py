@@ -10,7 +10,7 @@ from onnx_wgpu.kernels.normalize import policy
 from onnx_wgpu.kernels.normalize.bands import Banded, stepped_axis
 from onnx_wgpu.kernels.reduce.geometry import SECTOR_BYTES
 from onnx_wgpu.kernels.reduce.mail import FLAG_BYTES, can_meet
-from onnx_wgpu.kernels.reduce.policy import thresholds
+from onnx_wgpu.kernels.reduce.policy import affordable_states, thresholds
 from onnx_wgpu.kernels.reduce.reducer import Reducer
 from onnx_wgpu.kernels.reduce.slices import Slices
 
@@ -33,15 +33,28 @@ class Bander:
         is_short = slices.rows.size > 1 and slices.row_length <= policy.BANDED_ROW
         return is_short and slices.dtype.bits in (16, 32)
 
+    @cached_property
+    def is_suitable(self) -> bool:
+        """A thread must hold enough words to pay for finding its seat."""
+        if not self.is_possible or stepped_axis(self.slices).size < policy.BANDED_STEPS:
+            return False
+        return not self._is_scattered
+
     @property
-    def has_steps(self) -> bool:
-        """Whether a thread holds enough words to pay for finding its seat."""
-        return self.is_possible and stepped_axis(self.slices).size >= policy.BANDED_STEPS
+    def _is_scattered(self) -> bool:
+        """Whether short lines make pieces that a second, flat pass would move more quickly."""
+        slices = self.slices
+        line = Banded(slices, policy.MET_WORKGROUP, 4, slices.starts.axes[-1].size)
+        if line.is_seamless or affordable_states(slices, self.reducer) == 0:
+            return False
+        is_large = slices.nbytes > self.thresholds.large_bytes
+        has_close_edges = line.overhang and slices.dtype.nbytes(line.width) < 2 * SECTOR_BYTES
+        return bool(is_large and has_close_edges) or line.piece_bytes < SECTOR_BYTES
 
     @property
     def beats_quads(self) -> bool:
         slices = self.slices
-        if not self.has_steps or slices.short_block:
+        if not self.is_suitable or slices.short_block:
             return False
         if not (slices.is_aligned and slices.columns):
             return not slices.is_aligned
@@ -126,7 +139,8 @@ class Bander:
         """Of a band. Its edges waste parts of sectors, and for a narrow type cost atomics."""
         nbytes, limits, line_bytes = self.slices.nbytes, self.thresholds, self.tunables.line_bytes
         if nbytes <= limits.small_bytes:
-            return (line_bytes // 4,)
+            has_edges = self.slices.is_narrow and not self.slices.is_aligned
+            return (line_bytes // 2, line_bytes // 4)[not has_edges :]
         return line_bytes, line_bytes // 2
 
     def _slices_in(self, nbytes: int) -> int:

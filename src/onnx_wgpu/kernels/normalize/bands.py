@@ -18,7 +18,7 @@ from onnx_wgpu.core.layout import Axis, Layout
 from onnx_wgpu.core.shapes import ceil_div, ceil_pow2, floor_pow2, round_up
 from onnx_wgpu.core.symbolic import always_at_most, always_multiple, largest, smallest
 from onnx_wgpu.kernels.kernel import Kernel
-from onnx_wgpu.kernels.reduce.geometry import Geometry
+from onnx_wgpu.kernels.reduce.geometry import SECTOR_BYTES, Geometry
 from onnx_wgpu.kernels.reduce.slices import Slices
 from onnx_wgpu.kernels.reduce.walk import Options
 
@@ -85,7 +85,12 @@ class Banded:
 
     @cached_property
     def step_rows(self) -> int:
-        return round_up(ceil_div(self.covered_rows, self.most_steps), self.period_rows)
+        rows = ceil_div(self.covered_rows, self.most_steps)
+        if self.is_seamless:
+            # Neighbouring threads should fill two sectors, as long as each keeps four steps.
+            filling = 2 * SECTOR_BYTES // self.slices.dtype.nbytes(self.width)
+            rows = largest(rows, smallest(filling, ceil_div(self.covered_rows, 4)))
+        return round_up(rows, self.period_rows)
 
     @property
     def held_quads(self) -> int:
@@ -178,12 +183,19 @@ class Banded:
             "word_lanes": self.word_lanes,
             "columns": slices.columns,
             "sheets": self._sheet_order,
-            "meets": self.splits > 1,
             "width": 1,
             "shared_width": self.word_lanes,
             "along_rows": False,
             "has_spares": True,
         }
+
+    @property
+    def piece_bytes(self) -> int:
+        """What neighbouring threads move in one piece, if the band is not seamless."""
+        inner = self.slices.rows.axes[-1]
+        is_whole_line = always_at_most(self.line_slices, self.band_slices)
+        lines = inner.size if is_whole_line and inner is not self.stepped else 1
+        return self.slices.dtype.nbytes(lines * self.width)
 
     @property
     def _sheet_order(self) -> str:

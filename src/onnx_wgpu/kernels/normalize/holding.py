@@ -25,7 +25,8 @@ from onnx_wgpu.kernels.reduce.walk import Walk
 
 
 class Held(NamedTuple):
-    """The case "applied" if a pass before it finds the statistics, and else "resident"."""
+    """The case "applied" if a pass before it finds the statistics; else "resident", or "met" if a
+    slice is more than a team holds."""
 
     slices: Slices
     geometry: Geometry
@@ -77,7 +78,10 @@ class Holder:
             counts = tuple(n for n in counts if n in policy.COARSE_HELD_QUADS)
         wanted = self._wanted_team(slices, counts[-1])
         is_halved = slices.is_strided and slices.nbytes <= self.thresholds.large_bytes
-        for line_bytes in (self.tunables.line_bytes // (2 if is_halved else 1), 64, 32):
+        lines = [self.tunables.line_bytes // (2 if is_halved else 1), 2 * SECTOR_BYTES]
+        if self.tunables.variant == "resident" or slices.nbytes <= 2 * self.thresholds.small_bytes:
+            lines.append(SECTOR_BYTES)
+        for line_bytes in lines:
             for size in (size for size in (64, 128, 256, 512, 1024) if usual <= size <= widest):
                 most = largest_team(slices, size, line_bytes)
                 if wanted > most and size < roomy:
@@ -96,9 +100,7 @@ class Holder:
         is_ragged = not slices.is_aligned and slices.count > 1
         if quads > hardware.multiprocessors * policy.MET_QUADS[is_ragged + slices.is_narrow]:
             return None
-        # Finding a quad among ragged rows takes divisions, which want more threads.
-        divides = slices.rows.size > 1 and not slices.is_aligned
-        busy = hardware.threads(policy.MET_THREADS) * (1 + divides)
+        busy = hardware.threads(policy.MET_THREADS) * (1 + self._has_ragged_rows)
         fewest = next((n for n in (2, 4) if quads <= n * busy), 8)
         for held in (n for n in (2, 4, 8, 12, 16) if n >= fewest):
             for size in (policy.MET_WORKGROUP // 2, policy.MET_WORKGROUP):
@@ -155,19 +157,27 @@ class Holder:
     def _workgroup_quads(self, slices: Slices, geometry: Geometry) -> int:
         """The most that it should hold."""
         tiles = ceil_div(slices.teams, geometry.teams)
-        # Finding quads among ragged rows leaves no registers to spare.
-        divides = slices.rows.size > 1 and not (slices.is_aligned or slices.columns)
-        is_busy = tiles >= self.hardware.scaled(policy.FEW_TILES) and not divides
+        few = policy.FEW_TILES * (2 if self.capabilities.concurrent_workgroups else 1)
+        is_busy = tiles >= self.hardware.scaled(few) and not self._has_ragged_rows
         if self.tunables.variant == "resident" or is_busy:
             return policy.REGISTER_QUADS
         return policy.LONE_QUADS // (2 if slices.is_strided else 1)
 
+    @property
+    def _has_ragged_rows(self) -> bool:
+        """Finding a quad among them takes a division and registers, so threads should hold few."""
+        slices = self.slices
+        return slices.rows.size > 1 and not (slices.is_aligned or slices.columns)
+
     @cached_property
     def _items(self) -> int:
         slices, items = self.slices, self.tunables.items
+        is_short = 4 < slices.row_length < self.thresholds.ragged_row
         if slices.columns and slices.is_narrow:
             # They take half the registers, but if they are ragged, twice the instructions.
             items = min(2 * items, 16) if slices.is_aligned else max(items // 2, 2)
+        elif self._has_ragged_rows and is_short and not slices.is_narrow:
+            items = max(items // 4, 2)
         elif not (slices.columns or self._has_full_rows):
             items = max(items // 2, 2)
         return min(items, 4) if self.holds_few else items

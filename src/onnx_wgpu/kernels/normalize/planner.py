@@ -17,7 +17,7 @@ from onnx_wgpu.kernels.normalize.strategy import Flat, Staged, Strategist
 from onnx_wgpu.kernels.operands import Load, Operand, Sink
 from onnx_wgpu.kernels.reduce import planner as reduction
 from onnx_wgpu.kernels.reduce import reducer as reducers
-from onnx_wgpu.kernels.reduce.mail import DISGUISE
+from onnx_wgpu.kernels.reduce.mail import connect_meeting
 from onnx_wgpu.kernels.reduce.slices import Slices
 from onnx_wgpu.kernels.reduce.strategy import Short
 from onnx_wgpu.kernels.reduce.teams import connect_teams
@@ -61,15 +61,22 @@ class Normalize(Call):
             case Held():
                 self._held(context, strategy, x, y)
             case Banded():
-                self._banded(context, slices, strategy, x, y)
+                self._banded(context, strategy, x, y)
             case Flat():
                 self._flat(context, slices, strategy, x, y)
 
     def _kernel(
-        self, context: Context, template: str, variant: str, slices: Slices, x: Operand
+        self,
+        context: Context,
+        template: str,
+        variant: str,
+        slices: Slices,
+        x: Operand,
+        *,
+        by_words: bool = False,
     ) -> Kernel:
         kernel = Kernel(context, f"normalize/{template}", variant)
-        kernel.read("x", x, quads=not slices.is_strided)
+        kernel.read("x", x, quads=not (by_words or slices.is_strided))
         kernel.parameters(epsilon=float(self.epsilon), slice_size=slices.size)
         return kernel
 
@@ -116,6 +123,7 @@ class Normalize(Call):
         slices, geometry, held, walk = strategy
         spans = ceil_div(slices.quads, geometry.team_size * held)
         meets = not walk and spans > 1
+        statistics = "met" if meets else "own"
         variant = "apply" if walk else f"{slices.walk_name}-{'met' if meets else 'resident'}"
         kernel = self._kernel(context, "transform", variant, slices, x)
         whole_quads = (slices.is_aligned or slices.count == 1) and y.dtype.bits >= 8
@@ -126,10 +134,9 @@ class Normalize(Call):
             reduction.fold(context, self.reducer, walk, x, partials, states)
             partials.bind(kernel, "partials", self.reducer, writable=False)
             kernel.parameters(splits=walk.splits)
+            statistics = "few" if walk.splits <= FEW_SPLITS else "many"
         kernel.parameters(spans=spans)
-        if meets:
-            kernel.bind("mailbox", context.mailbox, "atomic<u32>", 4, writable=True)
-            kernel.parameters(splits=spans)
+        shares_words = y.dtype.bits == 16 and slices.access == "packed" and not whole_quads
         kernel.launch(
             geometry.place(kernel, slices.teams) * spans,
             geometry.workgroup_size,
@@ -138,45 +145,30 @@ class Normalize(Call):
             subgroups=True,
             count=held,
             sure=0 if spans > 1 else sure_quads(slices, geometry.team_size, held),
-            shares_words=y.dtype.bits == 16 and slices.access == "packed" and slices.columns,
-            has_edges=y.dtype.bits == 16
-            and slices.access == "packed"
-            and not (slices.columns or whole_quads),
+            shares_words=shares_words and slices.columns,
+            has_edges=shares_words and not slices.columns,
             wide=y.dtype.bits == 64,
-            disguise=DISGUISE,
-            statistics="met"
-            if meets
-            else "own"
-            if not walk
-            else "few"
-            if walk.splits <= FEW_SPLITS
-            else "many",
+            statistics=statistics,
             whole_quads=whole_quads,
             **connect_teams(kernel, slices),
+            **(connect_meeting(kernel, context, spans, geometry) if meets else {}),
         )
 
-    def _banded(
-        self, context: Context, slices: Slices, banded: Banded, x: Operand, y: Sink
-    ) -> None:
-        kernel = self._kernel(
-            context,
-            "banded",
-            "banded-met" if banded.splits > 1 else "banded",
-            replace(slices, is_strided=True),
-            x,
-        )
+    def _banded(self, context: Context, banded: Banded, x: Operand, y: Sink) -> None:
+        splits, meets = banded.splits, banded.splits > 1
+        variant = "banded-met" if meets else "banded"
+        kernel = self._kernel(context, "banded", variant, banded.slices, x, by_words=True)
         kernel.write("y", y, whole_quads=False, exact=False)
-        if banded.splits > 1:
-            kernel.bind("mailbox", context.mailbox, "atomic<u32>", 4, writable=True)
         kernel.launch(
-            banded.tiles * banded.splits,
+            banded.tiles * splits,
             banded.workgroup_size,
             subgroups=True,
             reducer=self.reducer,
             transform=self.transform,
             pairs=y.dtype.bits == 16,
-            disguise=DISGUISE,
+            meets=meets,
             **banded.connect(kernel),
+            **(connect_meeting(kernel, context, splits, banded.geometry) if meets else {}),
         )
 
     def _flat(self, context: Context, slices: Slices, flat: Flat, x: Operand, y: Sink) -> None:

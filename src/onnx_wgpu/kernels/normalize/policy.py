@@ -13,6 +13,7 @@ COARSE_HELD_QUADS = (5, 10, 16)
 #: Quads that a workgroup may hold: half of the registers that run it.
 REGISTER_QUADS = 8192
 #: On the reference GPU, two wide passes beat fewer workgroups than this of over LONE_QUADS each.
+#: A meeting beats twice as many.
 FEW_TILES = 32
 LONE_QUADS = 4096
 #: Up to this many quads, a row is quickest in one subgroup, which needs no barrier.

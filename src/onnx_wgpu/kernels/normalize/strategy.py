@@ -119,7 +119,7 @@ class Strategist:
     def _meets_in_bands(self) -> bool:
         slices = self.slices
         has_sectors = slices.is_aligned and slices.dtype.nbytes(slices.row_length) >= SECTOR_BYTES
-        return self.bander.has_steps and not has_sectors
+        return self.bander.is_suitable and not has_sectors
 
     def _shares_quads(self) -> bool:
         slices = self.slices

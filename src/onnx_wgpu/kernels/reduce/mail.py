@@ -13,13 +13,14 @@ emptied finds a note there, and empties the slot again.
 """
 
 from onnx_wgpu.core.plan import MAILBOX
-from onnx_wgpu.core.shapes import ceil_div
+from onnx_wgpu.core.shapes import ceil_div, ceil_pow2
 from onnx_wgpu.kernels.call import Context
+from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.reduce.geometry import Geometry
 from onnx_wgpu.kernels.reduce.policy import thresholds
 from onnx_wgpu.kernels.reduce.reducer import Reducer
 from onnx_wgpu.kernels.reduce.slices import Slices
-from onnx_wgpu.kernels.reduce.walk import Walk
+from onnx_wgpu.kernels.reduce.walk import Options, Walk
 
 #: What the words are XORed with: a NaN that no arithmetic gives.
 DISGUISE = 0x7F9D_3A64
@@ -55,3 +56,10 @@ def can_meet(
         and splits <= thresholds(context.hardware).met_rounds * geometry.team_size
         and tiles * (1 + splits * slices * reducer.state_bytes // 4) <= MAILBOX.size
     )
+
+
+def connect_meeting(kernel: Kernel, context: Context, splits: int, geometry: Geometry) -> Options:
+    """Give `meeting.wgsl.jinja` its parameters, and return its options."""
+    kernel.bind("mailbox", context.mailbox, "atomic<u32>", 4, writable=True)
+    kernel.parameters(splits=splits)
+    return {"disguise": DISGUISE, "rounds": ceil_pow2(ceil_div(splits, geometry.team_size))}

@@ -45,6 +45,8 @@ class Thresholds(NamedTuple):
     slight_bytes: int = 2 << 20
     #: Up to this size all loads are in flight at once, so short lines waste no bandwidth.
     small_bytes: int = 4 << 20
+    #: Up to this size, merging moments takes a large part of their time.
+    brief_bytes: int = 17 << 19
     #: Above this size, fixed costs matter less than the bytes that are in flight.
     large_bytes: int = 24 << 20
 
@@ -83,6 +85,10 @@ class Thresholds(NamedTuple):
     strided_rows: int = 8
     #: Aligned columns of a small tensor are up to 25% quicker strided, from so many rows on.
     strided_aligned_rows: int = 16
+    #: So few are all in one tile.
+    few_columns: int = 256
+    #: So many narrow columns fill the device in quads too.
+    many_columns: int = 16_384
     #: A smaller block spends more on collecting its lanes than on folding them.
     periodic_block: int = 8192
     #: From so many rows on, it beats strided loads of 64 bits.
@@ -93,7 +99,8 @@ class Thresholds(NamedTuple):
 def thresholds(hardware: Hardware) -> Thresholds:
     """The reference's, with those that grow with the GPU scaled to this one."""
     reference = Thresholds()
-    growing = "busy_threads", "tiny_bytes", "slight_bytes", "small_bytes", "large_bytes"
+    sizes = "tiny", "slight", "small", "brief", "large"
+    growing = "busy_threads", *(f"{size}_bytes" for size in sizes)
     scaled = {name: hardware.scaled(getattr(reference, name)) for name in growing}
     return reference._replace(**scaled)
 

@@ -49,6 +49,8 @@ class Strategist:
     def walk(self, *, merges_anyway: bool) -> Walk:
         """`merges_anyway` says that a later dispatch of the caller's can merge splits."""
         context, tunables = self.context, self.tunables
+        if self._merges_slowly(merges_anyway):
+            tunables = replace(tunables, split_groups=tunables.split_groups // 2)
         walk = self._walk(tunables, merges_anyway)
         if walk.splits == 1 or merges_anyway or can_mail(context, walk, self.reducer):
             return walk
@@ -57,6 +59,14 @@ class Strategist:
             if other.splits > 1 and can_mail(context, other, self.reducer):
                 return other
         return walk
+
+    def _merges_slowly(self, merges_anyway: bool) -> bool:
+        """Moments take long to merge, so up to a size they are 4 to 7% quicker in fewer splits."""
+        slices, limits = self.slices, self.thresholds
+        if self.reducer.name != "moments" or merges_anyway:
+            return False
+        most = limits.few_columns if slices.columns and slices.is_narrow else 1
+        return slices.count <= most and slices.nbytes <= limits.brief_bytes
 
     def _with_fewer_states(self, walk: Walk) -> Iterator[ReduceTunables]:
         """Ways to give a collector few enough for the mail: larger workgroups, or smaller tiles."""

@@ -22,13 +22,12 @@ def reads_better_strided(slices: Slices, limits: Thresholds) -> bool:
         return slices.dtype.bits == 32
     if not has_ragged_quads(slices, limits):
         return False
-    if not (slices.is_narrow and slices.columns) or slices.innermost < 4:
-        return True
-    if slices.nbytes <= limits.small_bytes:
+    has_narrow_quads = slices.is_narrow and slices.columns and slices.innermost >= 4
+    if not has_narrow_quads or slices.nbytes <= limits.small_bytes:
         return True
     # A narrow element is worth few instructions, and each further axis takes a division.
     is_cheap = slices.dtype.bits == 16 and len(slices.rows.axes) == 1
-    return is_cheap and slices.nbytes <= limits.large_bytes
+    return is_cheap and slices.nbytes <= limits.large_bytes and slices.count < limits.many_columns
 
 
 def lacks_teams(slices: Slices, limits: Thresholds) -> bool:

@@ -147,7 +147,10 @@ class TeamPlanner:
             return 2 if is_doubled and not self._is_tiny else 1
         if not self._is_large:
             return 2 if slices.dtype.bits < 16 else 1
-        return (2 if slices.is_narrow else 1) if slices.is_aligned else 4
+        if not slices.is_aligned:
+            return 4
+        # Moments take too many registers for more workgroups to run at once.
+        return 2 if slices.is_narrow and self.reducer.name != "moments" else 1
 
     def _arranged(self, workgroup_size: int, line_bytes: int) -> Geometry:
         """Teams large enough to fill the device, if each thread keeps a full round of loads.
@@ -200,8 +203,7 @@ class TeamPlanner:
 
     def _lacks_workgroups(self, geometry: Geometry) -> bool:
         """To draw the whole bandwidth. Coalesced loads do so from half of the device."""
-        enough = geometry.teams * self.hardware.multiprocessors
-        slices = self.slices
+        slices, enough = self.slices, geometry.teams * self.hardware.multiprocessors
         is_plain = slices.is_aligned and not self.reducer.is_costly
         enough //= 2 if is_plain or (slices.is_strided and not self._is_large) else 1
         return not self._is_small and slices.teams < enough
