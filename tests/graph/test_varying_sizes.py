@@ -290,3 +290,14 @@ def test_a_few_rows_that_grow_keep_their_shader():
         (y,) = session.run(None, {"x": x})
         np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
     assert session.stats()["shaders"] == 1
+
+
+def test_bands_follow_axes_that_change_their_size_and_parity():
+    graph = "g(float16[a, b, c] x) => (y) { y = MeanVarianceNormalization<axes = [0, 2]>(x) }"
+    session = ow.InferenceSession(parse(graph))
+    for shape in (61, 701, 7), (62, 640, 8), (63, 703, 9), (64, 641, 7):
+        x = noise(*shape).astype(np.float16)
+        (y,) = session.run(None, {"x": x})
+        centred = x - x.mean((0, 2), np.float64, keepdims=True)
+        np.testing.assert_allclose(y, centred / centred.std((0, 2), keepdims=True), 1e-3, 1e-4)
+    assert session.stats()["traces"] == 1
