@@ -58,8 +58,12 @@ class Bander:
             return False
         if not (slices.is_aligned and slices.columns):
             return not slices.is_aligned
-        is_thin = slices.dtype.nbytes(slices.innermost) < SECTOR_BYTES
-        return is_thin or not slices.is_narrow or slices.size >= policy.DEEP_COLUMN
+        if (
+            slices.dtype.nbytes(slices.innermost) < SECTOR_BYTES
+            or slices.size >= policy.DEEP_COLUMN
+        ):
+            return True
+        return not slices.is_narrow and slices.nbytes <= self.thresholds.large_bytes
 
     def whole(self) -> Banded | None:
         """The smallest workgroup with a whole band that is wide enough, which then fills it."""

@@ -44,7 +44,7 @@ BANDED_THREADS = 128
 BANDED_WORKGROUP, LIGHT_THREAD = 512, 24
 #: A meeting is quicker than few workgroups with more elements than this each.
 LONE_BAND = 8192
-#: Aligned columns of a narrow type are quicker in quads, up to this length.
+#: Up to this length, aligned columns are quicker in quads if they are narrow or the tensor large.
 DEEP_COLUMN = 256
 
 #: A meeting pays while all its workgroups run at once: up to so many quads for a multiprocessor.
