@@ -74,6 +74,7 @@ def _reductions() -> Iterator[Entry]:
     yield reduction("ArgMin", (2001, 36), 0)
     yield reduction("ArgMax", (301, 15), 0, "int8")
     yield reduction("ArgMax", (1001, 132), 0, "float16")
+    yield reduction("ReduceL2", (1001, 132), 0, "bfloat16")
     yield reduction("ReduceSum", (9001, 5), 0)
     yield reduction("ReduceL2", (3001, 31), 0, "bfloat16")
     for op, shape, axis in (
