@@ -36,7 +36,7 @@ STAGED_BLOCK, STAGED_ROW = 5, 100
 #: A workgroup's threads, and the quads that each of them stages. The first that serves is quickest.
 STAGES = ((128, 2), (128, 4), (256, 4))
 
-#: Bands need rows of at most this length, and so many of them along one axis.
+#: Bands need rows of at most this length, and at least so many of them along one axis.
 BANDED_ROW, BANDED_STEPS = 64, 7
 #: A band's threads hold more words once a multiprocessor has so many threads with fewer.
 BANDED_THREADS = 128

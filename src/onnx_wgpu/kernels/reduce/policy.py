@@ -58,7 +58,7 @@ class Thresholds(NamedTuple):
     long_line_bytes: int = 512
     #: Columns from so many rows on have eight loads in flight, and not four.
     deep_rows: int = 64
-    #: Ragged columns of 16 bits only beyond so many: they need the registers for more threads.
+    #: Ragged columns of 16 bits get eight only beyond so many rows: more threads are worth more.
     brief_rows: int = 2048
     #: A tiny tensor's slices are split from this length on, and then have two loads in flight.
     tiny_split_quads: int = 4096
@@ -85,7 +85,7 @@ class Thresholds(NamedTuple):
     strided_rows: int = 8
     #: Aligned columns of a small tensor are up to 25% quicker strided, from so many rows on.
     strided_aligned_rows: int = 16
-    #: So few are all in one tile.
+    #: So few narrow columns are all in one tile.
     few_columns: int = 256
     #: So many narrow columns fill the device in quads too.
     many_columns: int = 16_384
