@@ -69,6 +69,8 @@ def waiting_device(device):
 @pytest.fixture(scope="session")
 def ticketed_device(device):
     """Its workgroups never wait."""
+    if not device.executor.capabilities.concurrent_workgroups:
+        return device  # A second Device would compile every shader again.
     capabilities = replace(device.executor.capabilities, concurrent_workgroups=0)
     return ow.Device._with_capabilities(device.wgpu_device, capabilities)
 

@@ -146,10 +146,13 @@ def test_a_slow_compiler_gets_a_loop_over_many_taps(slow_device):
     assert "tap < p.taps" in sources(slow_device)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((10, 131), 0), ((901, 131), 0), ((301, 1279), 1)])
-def test_a_slow_compiler_gets_few_quads_to_hold(slow_device, shape, axis):
+@pytest.mark.parametrize(
+    ("shape", "axis", "variant"),
+    [((10, 131), 0, "resident"), ((901, 131), 0, "auto"), ((301, 1279), 1, "auto")],
+)
+def test_a_slow_compiler_gets_few_quads_to_hold(slow_device, shape, axis, variant):
     x = random_array(shape, "float16")
-    check(slow_device, "LogSoftmax", [x], {"axis": axis}, variant="resident")
+    check(slow_device, "LogSoftmax", [x], {"axis": axis}, variant=variant)
     assert "let quad0 " in sources(slow_device)
     assert "let quad5 " not in sources(slow_device)
 

@@ -15,11 +15,6 @@ from onnx_wgpu.kernels.reduce.reducer import Reducer
 from onnx_wgpu.kernels.reduce.slices import Slices
 
 
-def _is_whole(banded: Banded) -> bool:
-    threads = largest(banded.band_runs * banded.run_words, banded.band_slices)
-    return threads <= banded.workgroup_size
-
-
 class Bander:
     def __init__(
         self, context: Context, slices: Slices, reducer: Reducer, tunables: policy.NormalizeTunables
@@ -44,12 +39,15 @@ class Bander:
     def _is_scattered(self) -> bool:
         """Whether short lines make pieces that a second, flat pass would move more quickly."""
         slices = self.slices
-        line = Banded(slices, policy.MET_WORKGROUP, 4, slices.starts.axes[-1].size)
+        line = Banded(slices, policy.MET_WORKGROUP, 4, slices.neighbours)
         if line.is_seamless or affordable_states(slices, self.reducer) == 0:
             return False
         is_large = slices.nbytes > self.thresholds.large_bytes
-        has_close_edges = line.overhang and slices.dtype.nbytes(line.width) < 2 * SECTOR_BYTES
-        return bool(is_large and has_close_edges) or line.piece_bytes < SECTOR_BYTES
+        line_bytes = slices.dtype.nbytes(line.width)
+        if is_large and line.overhang and line_bytes < 2 * SECTOR_BYTES:
+            return True
+        # The lines of the innermost sheets follow one another.
+        return slices.rows.axes[-1].size * line_bytes < SECTOR_BYTES
 
     @property
     def beats_quads(self) -> bool:
@@ -70,10 +68,11 @@ class Bander:
         for least in map(self._slices_in, self._least_bytes):
             for steps, size in self._shapes(meets=False):
                 narrow = Banded(self.slices, size, steps, least)
-                if _is_whole(narrow) and not self._is_unwieldy(narrow):
+                if narrow.is_whole and not self._is_unwieldy(narrow):
                     return self._widened(narrow)
         return None
 
+    @cached_property
     def best(self) -> Banded | None:
         whole = self.whole()
         return (self.met() or whole) if whole and self._is_lonely(whole) else whole
@@ -85,8 +84,9 @@ class Bander:
         most = context.hardware.multiprocessors * policy.MET_BAND_SIZES[not is_tidy]
         if not context.capabilities.concurrent_workgroups or slices.count * slices.size > most:
             return None
+        widths = (2 * SECTOR_BYTES, SECTOR_BYTES) if slices.is_narrow else (SECTOR_BYTES,)
         for steps, size in self._shapes(meets=True):
-            for nbytes in (2 * SECTOR_BYTES, SECTOR_BYTES)[not slices.is_narrow :]:
+            for nbytes in widths:
                 banded = self._evened(Banded(slices, size, steps, self._slices_in(nbytes)))
                 is_spilled = slices.is_narrow and self._is_heavy(banded)
                 if size < policy.MET_WORKGROUP or 2 * banded.run_words > size or is_spilled:
@@ -144,22 +144,21 @@ class Bander:
         nbytes, limits, line_bytes = self.slices.nbytes, self.thresholds, self.tunables.line_bytes
         if nbytes <= limits.small_bytes:
             has_edges = self.slices.is_narrow and not self.slices.is_aligned
-            return (line_bytes // 2, line_bytes // 4)[not has_edges :]
+            return (line_bytes // 2, line_bytes // 4) if has_edges else (line_bytes // 4,)
         return line_bytes, line_bytes // 2
 
     def _slices_in(self, nbytes: int) -> int:
         """Those of a band of about this size, or of a line that is no longer."""
         slices = self.slices
         count = largest(nbytes // slices.dtype.nbytes(slices.row_length), 1)
-        line_slices = slices.starts.axes[-1].size
-        return line_slices if line_slices <= count else count
+        return slices.neighbours if slices.neighbours <= count else count
 
     def _widened(self, narrow: Banded) -> Banded:
         size, slices = narrow.workgroup_size, self.slices
         if narrow.is_seamless:
             return narrow
-        line = replace(narrow, band_slices=narrow.line_slices)
-        if _is_whole(line):
+        line = replace(narrow, band_slices=slices.neighbours)
+        if line.is_whole:
             return line
         has_overhang = narrow.period_rows > 1 or narrow.overhang
         elements = min(size // narrow.band_runs * narrow.word_lanes - has_overhang, size)
@@ -168,12 +167,12 @@ class Bander:
             nbytes = nbytes // SECTOR_BYTES * SECTOR_BYTES
         wide = replace(narrow, band_slices=largest(self._slices_in(nbytes), narrow.band_slices))
         wide = self._evened(wide)
-        return wide if _is_whole(wide) else narrow
+        return wide if wide.is_whole else narrow
 
     def _evened(self, banded: Banded) -> Banded:
         """So that a line's last band is not nearly empty, unless bands start on sectors."""
-        line_slices, slices = banded.line_slices, self.slices
-        if may_vary(line_slices) or slices.is_aligned:
+        neighbours = self.slices.neighbours
+        if may_vary(neighbours) or self.slices.is_aligned:
             return banded
-        bands = ceil_div(line_slices, banded.band_slices)
-        return replace(banded, band_slices=ceil_div(line_slices, bands))
+        bands = ceil_div(neighbours, banded.band_slices)
+        return replace(banded, band_slices=ceil_div(neighbours, bands))

@@ -41,10 +41,6 @@ class Banded:
         return 2 if self.slices.is_narrow else 1
 
     @property
-    def line_slices(self) -> int:
-        return self.slices.starts.axes[-1].size
-
-    @property
     def width(self) -> int:
         return self.band_slices * self.slices.row_length
 
@@ -54,13 +50,13 @@ class Banded:
 
     @cached_property
     def is_seamless(self) -> bool:
-        is_whole_line = always_at_most(self.line_slices, self.band_slices)
+        is_whole_line = always_at_most(self.slices.neighbours, self.band_slices)
         return is_whole_line and self.stepped is self.slices.rows.axes[-1]
 
     @cached_property
     def overhang(self) -> int:
         """1 if a run may start in the middle of a word."""
-        line = self.line_slices * self.slices.row_length
+        line = self.slices.neighbours * self.slices.row_length
         starts = (line * self.stepped.size,) if self.is_seamless else (line, self.width)
         return int(not all(always_multiple(start, self.word_lanes) for start in starts))
 
@@ -116,13 +112,20 @@ class Banded:
     @cached_property
     def bands(self) -> int:
         lines = Layout.of(self.slices.starts.axes[:-1]).size
-        return lines * ceil_div(self.line_slices, self.band_slices)
+        return lines * ceil_div(self.slices.neighbours, self.band_slices)
+
+    @cached_property
+    def band_threads(self) -> int:
+        """Each slice needs a thread for its team too."""
+        return largest(self.band_runs * self.run_words, self.band_slices)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.band_threads <= self.workgroup_size
 
     @cached_property
     def tile_bands(self) -> int:
-        """Each slice needs a thread for its team too."""
-        threads = largest(self.split_runs * self.run_words, self.band_slices)
-        return self.workgroup_size // threads if self.splits == 1 else 1
+        return self.workgroup_size // self.band_threads if self.splits == 1 else 1
 
     @property
     def tiles(self) -> int:
@@ -161,8 +164,8 @@ class Banded:
             band_slices=self.band_slices,
             bands=self.bands,
             tile_bands=self.tile_bands,
-            line_bands=ceil_div(self.line_slices, self.band_slices),
-            line=self.line_slices * slices.row_length,
+            line_bands=ceil_div(self.slices.neighbours, self.band_slices),
+            line=self.slices.neighbours * slices.row_length,
             width=self.width,
             wrap=self.width if self.is_seamless else self.width + 2,
             rows=stepped.size,
@@ -188,14 +191,6 @@ class Banded:
             "along_rows": False,
             "has_spares": True,
         }
-
-    @property
-    def piece_bytes(self) -> int:
-        """What neighbouring threads move in one piece, if the band is not seamless."""
-        inner = self.slices.rows.axes[-1]
-        is_whole_line = always_at_most(self.line_slices, self.band_slices)
-        lines = inner.size if is_whole_line and inner is not self.stepped else 1
-        return self.slices.dtype.nbytes(lines * self.width)
 
     @property
     def _sheet_order(self) -> str:

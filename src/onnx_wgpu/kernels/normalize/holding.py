@@ -95,6 +95,8 @@ class Holder:
 
     def met(self) -> Held | None:
         """Slices that several workgroups hold, in as many threads as run at once."""
+        if not self.capabilities.concurrent_workgroups:
+            return None
         slices, hardware = self.slices, self.hardware
         quads = slices.teams * slices.quads
         is_ragged = not slices.is_aligned and slices.count > 1

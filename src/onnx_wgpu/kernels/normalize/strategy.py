@@ -87,7 +87,7 @@ class Strategist:
         slices, holder, bander = self.slices, self.holder, self.bander
         if holder.wants_few_shaders:
             return self._short() or holder.resident()
-        if bander.beats_quads and (banded := bander.best()):
+        if bander.beats_quads and (banded := bander.best):
             return banded
         if self._shares_quads() and (staged := self._staged()):
             return staged
@@ -95,7 +95,7 @@ class Strategist:
             return self._short()
         if self._is_worth_holding() and (resident := holder.resident()):
             return resident
-        return (bander.best() if self._meets_in_bands() else None) or self._met()
+        return (bander.best if self._meets_in_bands() else None) or self._met()
 
     def _met(self) -> Banded | Held | None:
         if self._meets_in_bands():

@@ -110,10 +110,9 @@ def largest_workgroup(capabilities: Capabilities, slices: Slices, reducer: Reduc
 
 
 def _teams_side_by_side(slices: Slices) -> int:
-    neighbours = slices.starts.axes[-1].size
     if slices.columns and slices.access in ("aligned", "packed"):
-        return ceil_div(neighbours, 4)
-    return smallest(neighbours, slices.teams)
+        return ceil_div(slices.neighbours, 4)
+    return smallest(slices.neighbours, slices.teams)
 
 
 def _teams_in_a_line(slices: Slices, line_bytes: int) -> int:

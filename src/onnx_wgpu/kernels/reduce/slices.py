@@ -115,8 +115,13 @@ class Slices:
         return Layout.of([*self.rows.axes, Axis(self.row_length, 1)])
 
     @property
+    def neighbours(self) -> int:
+        """The slices along the last kept axis."""
+        return self.starts.axes[-1].size
+
+    @property
     def innermost(self) -> int:
-        return self.starts.axes[-1].size if self.columns else self.row_length
+        return self.neighbours if self.columns else self.row_length
 
     @property
     def access(self) -> Access:
