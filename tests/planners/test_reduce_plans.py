@@ -74,7 +74,7 @@ def test_each_class_of_normalization_gets_its_variant(shape, axes, dtype, varian
         ((1, 1 << 18), [1], FLOAT32, "rows-met"),
         ((32768, 31), [0], FLOAT32, "banded-met"),
         ((4, 1025, 16, 191), [0, 2], BFLOAT16, "banded"),
-        ((1, 1 << 24), [1], FLOAT32, "rows-mailed+flat"),
+        ((1, 1 << 24), [1], FLOAT32, "rows-revisited"),
     ],
 )
 def test_workgroups_meet_only_where_all_run_at_once(shape, axes, dtype, variant):

@@ -78,7 +78,7 @@ class Constant:
 
 #: Where a dispatch's workgroups hand results to one another. Each dispatch leaves it all zero
 #: again, so one buffer serves a whole device.
-MAILBOX = Constant(np.zeros(1 << 14, np.uint32), UINT32)
+MAILBOX = Constant(np.zeros(1 << 18, np.uint32), UINT32)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple, Self
 
 from onnx_wgpu.core.capabilities import Capabilities
@@ -43,7 +44,10 @@ class Context:
     tuning: Tuning = field(default_factory=Tuning)
     launches: list[Launch] = field(default_factory=list)
     status: Storage = field(default_factory=lambda: Storage(4))
-    mailbox: Storage = field(default_factory=lambda: Storage(MAILBOX.nbytes))
+
+    @cached_property
+    def mailbox(self) -> Storage:
+        return Storage(min(MAILBOX.nbytes, self.capabilities.window_bytes))
 
     @property
     def hardware(self) -> Hardware:

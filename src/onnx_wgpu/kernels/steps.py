@@ -13,12 +13,16 @@ thread to itself.
 from typing import Any, NamedTuple
 
 from onnx_wgpu.core.shapes import ceil_div, round_up
-from onnx_wgpu.core.symbolic import always_equal, always_multiple, largest
+from onnx_wgpu.core.symbolic import always_equal, always_multiple, largest, may_vary
 from onnx_wgpu.kernels.kernel import Kernel
 
 WORKGROUP_SIZE = 256
 #: With more spans than this, it does not matter that the last may be nearly empty.
 EVEN_SPANS = 8
+#: An unusual count of items is a shader of its own, and must bring the effort down to this.
+ODD_EFFORT = 0.8
+#: Neighbouring threads must store neighbouring items: so many fill two sectors.
+SHORTEST_STEP = 16
 
 
 def runs_to_fill(length: int, unit: int = 4) -> int:
@@ -46,11 +50,26 @@ class Steps(NamedTuple):
         items, held = largest(block // unit, 1), most
         while held > 1 and items <= held // 2 * period_items:
             held //= 2
-        step = round_up(WORKGROUP_SIZE, period_items)
-        spans = ceil_div(items, held * step)
-        if spans <= EVEN_SPANS:
-            step = round_up(ceil_div(items, held * spans), period_items)
-        return Steps(run, block, unit, step, spans, held)
+
+        def holding(held: int) -> Steps:
+            step = round_up(WORKGROUP_SIZE, period_items)
+            spans = ceil_div(items, held * step)
+            if spans <= EVEN_SPANS:
+                step = round_up(ceil_div(items, held * spans), period_items)
+            return Steps(run, block, unit, step, spans, held)
+
+        usual = holding(held)
+        if held < 4 or may_vary(items) or may_vary(period):
+            return usual
+        # A block of few periods may fit a step more or less far better.
+        other = min(holding(held + 1), holding(held - 1), key=lambda steps: steps.effort)
+        is_better = other.effort < ODD_EFFORT * usual.effort and other.step >= SHORTEST_STEP
+        return other if is_better else usual
+
+    @property
+    def effort(self) -> int:
+        """For a block. A thread's indices cost about as much as two items."""
+        return self.spans * self.step * (self.held + 2)
 
     def launch(self, kernel: Kernel, size: int, **options: Any) -> None:
         """Over so many elements, with a template that includes `steps.wgsl.jinja`."""

@@ -12,7 +12,7 @@ from onnx_wgpu.kernels.access import spread
 from onnx_wgpu.kernels.call import Context
 from onnx_wgpu.kernels.items import CopyTunables, most_held
 from onnx_wgpu.kernels.kernel import Kernel
-from onnx_wgpu.kernels.map.ragged import Ragged, ragged_loads
+from onnx_wgpu.kernels.map.ragged import Ragged, ragged_loads, steps_over_runs
 from onnx_wgpu.kernels.operands import Load, Operand, Sink, Storage
 from onnx_wgpu.kernels.transpose import plan_transpose
 
@@ -93,9 +93,15 @@ def _plan_runs(context: Context, load: Load, storage: Storage) -> None:
     kernel = Kernel(context, "map/runs", "copy-runs")
     kernel.bind("x", load.storage, "vec4<u32>", 16, writable=False)
     kernel.bind("y", storage, "vec4<u32>", 16, writable=True)
-    kernel.index("source", _in_parts(layout, width))
-    kernel.parameters(run=layout.axes[-1].size * width)
-    _launch(kernel, Operand.of(load, layout.size), 16 // width, 256, 1)
+    source = _in_parts(layout, width)
+    kernel.index("source", source)
+    kernel.parameters(length=layout.axes[-1].size * width)
+    if stepped := steps_over_runs(context, source):
+        steps, advance = stepped
+        kernel.parameters(advance=advance)
+        steps.launch(kernel, source.size, is_stepped=True)
+    else:
+        _launch(kernel, Operand.of(load, layout.size), 16 // width, 256, 1)
 
 
 def _launch(kernel: Kernel, operand: Operand, per_store: int, size: int, items: int) -> None:
@@ -117,6 +123,7 @@ def _launch(kernel: Kernel, operand: Operand, per_store: int, size: int, items: 
         repeats=bool(repeat),
         dtype=dtype,
         is_plain=is_plain,
+        is_stepped=False,
     )
 
 

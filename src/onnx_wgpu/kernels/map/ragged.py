@@ -14,17 +14,17 @@ from onnx_wgpu.kernels.access import spread
 from onnx_wgpu.kernels.call import Context
 from onnx_wgpu.kernels.items import most_held
 from onnx_wgpu.kernels.operands import Load, Operand
-from onnx_wgpu.kernels.steps import Steps
+from onnx_wgpu.kernels.steps import SHORTEST_STEP, Steps
 
 #: Bits that move for an element, up to which steps pay: if the loads stay, and if they move on.
 STAYING_BITS, MOVING_BITS = 48, 32
 #: Items for a thread, and threads for a multiprocessor, without which the plain map is quicker.
 MAP_STEPS, MAP_THREADS = 4, 768
 COPY_STEPS, COPY_THREADS = 8, 512
+#: The same for runs of bytes, up to the length at which few subgroups meet the end of one.
+RUN_STEPS, RUN_THREADS, STEPPED_RUN = 4, 1280, 600
 #: A shorter block leaves too many of a thread's steps beyond its end.
 FEWEST_PERIODS = 8
-#: Neighbouring threads must store neighbouring items: so many fill two sectors.
-SHORTEST_STEP = 16
 
 
 class Ragged(NamedTuple):
@@ -61,6 +61,9 @@ def ragged_loads(
     if layout is None or not all(always_equal(layout, other) for other in layouts.values()):
         return None
     most, threads = (COPY_STEPS, COPY_THREADS) if operand.copy else (MAP_STEPS, MAP_THREADS)
+    if bits > MOVING_BITS and not operand.copy:
+        # Wide sources leave time for more instructions, and take more registers.
+        most, threads = most * 4 // unit, threads * 4 * unit // 4
     held = most_held(
         operand.size // unit, 0 if is_forced else context.hardware.threads(threads), most
     )
@@ -72,6 +75,19 @@ def ragged_loads(
             if steps.held > 1 and steps.step >= SHORTEST_STEP:
                 advance = None if stride is None else steps.step * unit // period * stride
                 return Ragged(tuple(layouts), steps, advance)
+    return None
+
+
+def steps_over_runs(context: Context, source: Layout) -> tuple[Steps, int] | None:
+    """For a copy of short runs of bytes: its steps, and how far the source moves with each."""
+    is_busy = source.size >= 16 * RUN_STEPS * context.hardware.threads(RUN_THREADS)
+    if not is_busy or source.axes[-1].size > STEPPED_RUN:
+        return None
+    for run, block, period, stride in _courses(source, may_move=True):
+        steps = Steps.of(run, block, period, 16, RUN_STEPS)
+        is_full = 3 * 16 * steps.spans * steps.step * steps.held <= 4 * block
+        if period > 1 and steps.held > 2 and steps.step >= SHORTEST_STEP and is_full:
+            return steps, steps.step * 16 // period * (stride or 0)
     return None
 
 

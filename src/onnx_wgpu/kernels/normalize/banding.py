@@ -1,5 +1,6 @@
 """Which slices are best held in bands, and how wide and deep those are. See bands.py."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -78,25 +79,34 @@ class Bander:
         return (self.met() or whole) if whole and self._is_lonely(whole) else whole
 
     def met(self) -> Banded | None:
-        """Narrow bands, since each workgroup of a meeting reads the states of all the others."""
+        """Wide bands, unless each workgroup then has too many states of the others to read."""
         slices, context = self.slices, self.context
         is_tidy = not slices.is_narrow and (slices.is_aligned or slices.innermost == 2)
         most = context.hardware.multiprocessors * policy.MET_BAND_SIZES[not is_tidy]
         if not context.capabilities.concurrent_workgroups or slices.count * slices.size > most:
             return None
-        widths = (2 * SECTOR_BYTES, SECTOR_BYTES) if slices.is_narrow else (SECTOR_BYTES,)
+        usual = (2, 1) if slices.is_narrow else (1,)
+        is_ample = not slices.columns or slices.nbytes > self.thresholds.slight_bytes
+        uncrowded = (
+            each
+            for each in self._meetings((4, 2, 1) if is_ample else (2, 1))
+            if each.splits * each.tile_slices <= policy.MET_STATES
+            and 3 * each.tiles * each.splits >= context.hardware.multiprocessors
+        )
+        return next(uncrowded, None) or next(self._meetings(usual), None)
+
+    def _meetings(self, sectors: tuple[int, ...]) -> Iterator[Banded]:
+        """Those that are possible with bands of so many sectors."""
+        slices = self.slices
         for steps, size in self._shapes(meets=True):
-            for nbytes in widths:
-                banded = self._evened(Banded(slices, size, steps, self._slices_in(nbytes)))
-                is_spilled = slices.is_narrow and self._is_heavy(banded)
-                if size < policy.MET_WORKGROUP or 2 * banded.run_words > size or is_spilled:
+            for count in sectors if size >= policy.MET_WORKGROUP else ():
+                width = self._slices_in(count * SECTOR_BYTES)
+                banded = self._evened(Banded(slices, size, steps, width))
+                if 2 * banded.run_words > size or (slices.is_narrow and self._is_heavy(banded)):
                     continue
-                geometry, tile_slices = banded.geometry, banded.tile_slices
-                if can_meet(
-                    context, self.reducer, banded.tiles, banded.splits, geometry, tile_slices
-                ):
-                    return banded
-        return None
+                meeting = banded.tiles, banded.splits, banded.geometry, banded.tile_slices
+                if can_meet(self.context, self.reducer, *meeting):
+                    yield banded
 
     def _shapes(self, *, meets: bool) -> list[tuple[int, int]]:
         """A thread's steps and a workgroup's size, in the order in which they are tried."""
@@ -127,7 +137,7 @@ class Bander:
 
     def _is_unwieldy(self, banded: Banded) -> bool:
         """A heavy one beats a second read only with wide bands, and in several waves."""
-        if self.slices.nbytes <= self.thresholds.small_bytes or not self._is_heavy(banded):
+        if self._is_small or not self._is_heavy(banded):
             return False
         waves = banded.tiles // self.context.hardware.multiprocessors
         is_narrow = banded.band_slices < self._slices_in(self.tunables.line_bytes)
@@ -138,11 +148,16 @@ class Bander:
         is_few = 3 * banded.tiles < 2 * self.context.hardware.multiprocessors
         return is_few and banded.tile_slices * self.slices.size > policy.LONE_BAND
 
+    @property
+    def _is_small(self) -> bool:
+        """One wave of heavy workgroups holds a little more than what is small for a reduction."""
+        return self.slices.nbytes <= self.thresholds.small_bytes * 9 // 8
+
     @cached_property
     def _least_bytes(self) -> tuple[int, ...]:
         """Of a band. Its edges waste parts of sectors, and for a narrow type cost atomics."""
-        nbytes, limits, line_bytes = self.slices.nbytes, self.thresholds, self.tunables.line_bytes
-        if nbytes <= limits.small_bytes:
+        line_bytes = self.tunables.line_bytes
+        if self._is_small:
             has_edges = self.slices.is_narrow and not self.slices.is_aligned
             return (line_bytes // 2, line_bytes // 4) if has_edges else (line_bytes // 4,)
         return line_bytes, line_bytes // 2

@@ -100,12 +100,14 @@ class Holder:
         slices, hardware = self.slices, self.hardware
         quads = slices.teams * slices.quads
         is_ragged = not slices.is_aligned and slices.count > 1
-        if quads > hardware.multiprocessors * policy.MET_QUADS[is_ragged + slices.is_narrow]:
+        if quads > hardware.multiprocessors * policy.MET_QUADS[is_ragged and slices.is_narrow]:
             return None
-        busy = hardware.threads(policy.MET_THREADS) * (1 + self._has_ragged_rows)
-        fewest = next((n for n in (2, 4) if quads <= n * busy), 8)
+        busy = hardware.threads(policy.MET_THREADS)
+        most = 4 if slices.count >= policy.MET_SLICES else 8
+        fewest = next((n for n in (2, 4) if quads <= n * busy * (1 + self._has_ragged_rows)), most)
+        is_heavy = self._has_ragged_rows and quads > 4 * busy
         for held in (n for n in (2, 4, 8, 12, 16) if n >= fewest):
-            for size in (policy.MET_WORKGROUP // 2, policy.MET_WORKGROUP):
+            for size in (policy.MET_WORKGROUP // 2, policy.MET_WORKGROUP)[is_heavy:]:
                 team_size = largest_team(slices, size, SECTOR_BYTES)
                 geometry = arrange(slices, size, team_size, SECTOR_BYTES)
                 tiles = ceil_div(slices.teams, geometry.teams)

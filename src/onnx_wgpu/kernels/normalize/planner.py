@@ -7,20 +7,25 @@ from typing import Literal
 from onnx_wgpu.core.dtypes import FLOAT32
 from onnx_wgpu.core.layout import Layout
 from onnx_wgpu.core.shapes import Shape, ceil_div, contiguous_strides
+from onnx_wgpu.core.symbolic import always_multiple
 from onnx_wgpu.kernels import steps
 from onnx_wgpu.kernels.call import Call, Context
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.normalize.bands import Banded
 from onnx_wgpu.kernels.normalize.holding import Held, sure_quads
 from onnx_wgpu.kernels.normalize.policy import FEW_SPLITS
-from onnx_wgpu.kernels.normalize.strategy import Flat, Staged, Strategist
+from onnx_wgpu.kernels.normalize.revisiting import Revisited
+from onnx_wgpu.kernels.normalize.stages import Staged
+from onnx_wgpu.kernels.normalize.strategy import Flat, Strategist
 from onnx_wgpu.kernels.operands import Load, Operand, Sink
 from onnx_wgpu.kernels.reduce import planner as reduction
 from onnx_wgpu.kernels.reduce import reducer as reducers
-from onnx_wgpu.kernels.reduce.mail import connect_meeting
+from onnx_wgpu.kernels.reduce.mail import connect_meeting, connect_relay
+from onnx_wgpu.kernels.reduce.periodic import Periodic
 from onnx_wgpu.kernels.reduce.slices import Slices
 from onnx_wgpu.kernels.reduce.strategy import Short
 from onnx_wgpu.kernels.reduce.teams import connect_teams
+from onnx_wgpu.kernels.reduce.walk import Options
 
 #: See transforms.wgsl.jinja.
 Transform = Literal["standardize", "mean_variance", "rms", "unit_norm", "softmax", "log_softmax"]
@@ -57,7 +62,9 @@ class Normalize(Call):
             case Short():
                 self._short(context, slices, strategy, x, y)
             case Staged():
-                self._staged(context, slices, strategy, x, y)
+                self._staged(context, strategy, x, y)
+            case Revisited():
+                self._revisited(context, strategy, x, y)
             case Held():
                 self._held(context, strategy, x, y)
             case Banded():
@@ -73,10 +80,10 @@ class Normalize(Call):
         slices: Slices,
         x: Operand,
         *,
-        by_words: bool = False,
+        quads: bool = True,
     ) -> Kernel:
         kernel = Kernel(context, f"normalize/{template}", variant)
-        kernel.read("x", x, quads=not (by_words or slices.is_strided))
+        kernel.read("x", x, quads=quads)
         kernel.parameters(epsilon=float(self.epsilon), slice_size=slices.size)
         return kernel
 
@@ -99,24 +106,49 @@ class Normalize(Call):
             repeats=repeats,
         )
 
-    def _staged(
-        self, context: Context, slices: Slices, staged: Staged, x: Operand, y: Sink
-    ) -> None:
-        kernel = self._kernel(context, "staged", "staged", slices, x)
-        kernel.write("y", y, whole_quads=True, exact=False)
-        kernel.index("slice_start", slices.starts)
-        kernel.index("member", slices.members)
-        kernel.parameters(quads=ceil_div(x.size, 4), tile_quads=staged.blocks * slices.block // 4)
+    def _staged(self, context: Context, staged: Staged, x: Operand, y: Sink) -> None:
+        kernel = self._kernel(context, "staged", "staged", staged.slices, x)
+        kernel.write("y", y, whole_quads=not staged.has_edges, exact=False)
         kernel.launch(
-            staged.geometry.place(kernel, slices.count, staged.blocks * slices.block_slices),
-            staged.geometry.workgroup_size,
-            subgroups=True,
+            staged.tiles,
+            staged.workgroup_size,
+            subgroups=staged.team_size > 1,
             reducer=self.reducer,
             transform=self.transform,
-            held=staged.held,
-            width=1,
-            along_rows=False,
-            has_spares=True,
+            pairs=y.dtype.bits == 16,
+            **staged.connect(kernel),
+        )
+
+    def _revisited(self, context: Context, strategy: Revisited, x: Operand, y: Sink) -> None:
+        walk, splits = strategy
+        slices, geometry = walk.slices, walk.geometry
+        kernel = self._kernel(
+            context, "revisit", f"{walk.name}-revisited", slices, x, quads=walk.loads_quads
+        )
+        kernel.parameters(splits=walk.splits, spans=walk.splits)
+        if isinstance(walk, Periodic):
+            is_whole = always_multiple(slices.block, 4) or slices.count == slices.block_slices
+            options: Options = {"whole_quads": is_whole and y.dtype.bits >= 8}
+            kernel.write("y", y, whole_quads=is_whole, exact=False)
+            kernel.index("slice_of", self._slice_of)
+        else:
+            options = _write_by_teams(kernel, slices, y)
+        if splits == "met":
+            options |= connect_meeting(kernel, context, walk.splits, geometry)
+        elif splits == "relayed":
+            options |= connect_relay(kernel, context, walk)
+        kernel.launch(
+            geometry.place(kernel, walk.teams, walk.tile_teams) * walk.splits,
+            geometry.workgroup_size,
+            subgroups=True,
+            walk=walk.template,
+            reducer=self.reducer,
+            transform=self.transform,
+            unroll=walk.unroll,
+            has_whole_loop=walk.has_whole_loop,
+            splits=splits,
+            **options,
+            **walk.connect(kernel),
         )
 
     def _held(self, context: Context, strategy: Held, x: Operand, y: Sink) -> None:
@@ -125,9 +157,8 @@ class Normalize(Call):
         meets = not walk and spans > 1
         statistics = "met" if meets else "own"
         variant = "apply" if walk else f"{slices.walk_name}-{'met' if meets else 'resident'}"
-        kernel = self._kernel(context, "transform", variant, slices, x)
-        whole_quads = (slices.is_aligned or slices.count == 1) and y.dtype.bits >= 8
-        kernel.write("y", y, whole_quads=whole_quads, exact=False)
+        kernel = self._kernel(context, "transform", variant, slices, x, quads=slices.loads_quads)
+        stores = _write_by_teams(kernel, slices, y)
         if walk:
             partials = reduction.Partials.of(slices, self.reducer, walk.splits)
             states: reduction.Splits = "stored" if walk.splits > 1 else "none"
@@ -136,7 +167,6 @@ class Normalize(Call):
             kernel.parameters(splits=walk.splits)
             statistics = "few" if walk.splits <= FEW_SPLITS else "many"
         kernel.parameters(spans=spans)
-        shares_words = y.dtype.bits == 16 and slices.access == "packed" and not whole_quads
         kernel.launch(
             geometry.place(kernel, slices.teams) * spans,
             geometry.workgroup_size,
@@ -145,11 +175,8 @@ class Normalize(Call):
             subgroups=True,
             count=held,
             sure=0 if spans > 1 else sure_quads(slices, geometry.team_size, held),
-            shares_words=shares_words and slices.columns,
-            has_edges=shares_words and not slices.columns,
-            wide=y.dtype.bits == 64,
             statistics=statistics,
-            whole_quads=whole_quads,
+            **stores,
             **connect_teams(kernel, slices),
             **(connect_meeting(kernel, context, spans, geometry) if meets else {}),
         )
@@ -157,7 +184,7 @@ class Normalize(Call):
     def _banded(self, context: Context, banded: Banded, x: Operand, y: Sink) -> None:
         splits, meets = banded.splits, banded.splits > 1
         variant = "banded-met" if meets else "banded"
-        kernel = self._kernel(context, "banded", variant, banded.slices, x, by_words=True)
+        kernel = self._kernel(context, "banded", variant, banded.slices, x, quads=False)
         kernel.write("y", y, whole_quads=False, exact=False)
         kernel.launch(
             banded.tiles * splits,
@@ -175,10 +202,27 @@ class Normalize(Call):
         states = reduction.Partials.of(slices, self.reducer, 1)
         reduction.reduce(context, self.reducer, flat.statistics, x, states)
 
-        kept = [1 if axis in self.axes else size for axis, size in enumerate(self.shape)]
-        strides = [0 if i in self.axes else s for i, s in enumerate(contiguous_strides(kept))]
         kernel = self._kernel(context, "flat", "flat", slices, x)
         kernel.write("y", y, whole_quads=True, exact=False)
         states.bind(kernel, "states", self.reducer, writable=False)
-        kernel.index("slice_of", Layout.strided(self.shape, strides))
+        kernel.index("slice_of", self._slice_of)
         flat.steps.launch(kernel, x.size, reducer=self.reducer, transform=self.transform)
+
+    @property
+    def _slice_of(self) -> Layout:
+        kept = [1 if axis in self.axes else size for axis, size in enumerate(self.shape)]
+        strides = [0 if i in self.axes else s for i, s in enumerate(contiguous_strides(kept))]
+        return Layout.strided(self.shape, strides)
+
+
+def _write_by_teams(kernel: Kernel, slices: Slices, y: Sink) -> Options:
+    """Give `stores.wgsl.jinja` its sink, and return its options."""
+    whole_quads = (slices.is_aligned or slices.count == 1) and y.dtype.bits >= 8
+    kernel.write("y", y, whole_quads=whole_quads, exact=False)
+    shares_words = y.dtype.bits == 16 and slices.access == "packed" and not whole_quads
+    return {
+        "whole_quads": whole_quads,
+        "shares_words": shares_words and slices.columns,
+        "has_edges": shares_words and not slices.columns,
+        "wide": y.dtype.bits == 64,
+    }

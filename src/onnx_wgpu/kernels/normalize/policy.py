@@ -31,10 +31,14 @@ SCATTERED_SLICE = 4000
 #: So many times more where the tensor is slight, and a second dispatch is most of its time.
 SLIGHT_FACTOR = 6
 
-#: Ragged rows from the first length to below the second are up to 3 x as quick when staged.
-STAGED_BLOCK, STAGED_ROW = 5, 100
-#: A workgroup's threads, and the quads that each of them stages. The first that serves is quickest.
-STAGES = ((128, 2), (128, 4), (256, 4))
+#: Ragged slices from the first size to below the second are up to 3 x as quick when staged.
+STAGED_BLOCK, STAGED_SLICE = 5, 100
+#: Not so if they are several rows of this length or more,
+STAGED_ROW = 24
+#: or columns, unless a block is at most so many elements, or so many lie side by side.
+STAGED_COLUMN_BLOCK, STAGED_COLUMNS = 256, 16
+#: A window has at most so many pieces.
+STAGED_PIECES = 9
 
 #: Bands need rows of at most this length, and at least so many of them along one axis.
 BANDED_ROW, BANDED_STEPS = 64, 7
@@ -48,13 +52,24 @@ LONE_BAND = 8192
 DEEP_COLUMN = 256
 
 #: A meeting pays while all its workgroups run at once: up to so many quads for a multiprocessor.
-#: The later ones are for slices that are ragged or narrow, and for those that are both.
-MET_QUADS = (7168, 4096, 3072)
+#: The second is for slices that are both ragged and narrow.
+MET_QUADS = (4608, 3072)
 #: The same in elements, for bands that are whole sectors of 32-bit elements, and for others.
 MET_BAND_SIZES = (18 << 10, 12 << 10)
 MET_WORKGROUP = 256
 #: Its threads hold more quads once a multiprocessor has so many threads.
 MET_THREADS = 512
+#: From so many slices on, four quads are enough: small meetings cost less than long threads.
+MET_SLICES = 8
+#: Each workgroup reads so many states of the others before that costs more than 0.5 µs.
+MET_STATES = 512
+
+#: A workgroup that reads its split twice, that split, and how many a multiprocessor holds.
+REVISITING_WORKGROUP, REVISITED_BYTES, REVISITING_WAVE = 256, 32 << 10, 3
+#: One wave of them beats two dispatches up to so many times the bytes of a large tensor.
+REVISITED_FACTOR = 3
+#: Relays beat a dispatch that merges up to so many slices: of 32 bits, and narrower ones.
+RELAYED_SLICES = (100, 320)
 
 #: Each thread merges this many splits by itself. More are merged by the whole workgroup.
 FEW_SPLITS = 4
@@ -71,7 +86,7 @@ FLAT_QUADS, FLAT_THREADS = 4, 512
 @dataclass(frozen=True)
 class NormalizeTunables:
     variant: str = tunable(
-        "auto", "short", "staged", "resident", "two-pass", "flat", "banded", "met"
+        "auto", "short", "staged", "resident", "two-pass", "flat", "banded", "met", "revisited"
     )
     #: See `Access`.
     loads: str = tunable("auto", "quads", "strided")

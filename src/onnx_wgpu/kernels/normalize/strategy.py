@@ -10,6 +10,7 @@ The slices are read once if they can be kept:
 
 and else twice:
 
+    revisited  the same workgroups read it again, mostly from their caches, after they have met
     applied    the second pass reads it by teams, each of which merges the splits' states
     flat       the second pass reads the flat tensor, and looks up finished statistics
 """
@@ -18,28 +19,23 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from onnx_wgpu.core.layout import Axis
-from onnx_wgpu.core.symbolic import smallest
 from onnx_wgpu.kernels.call import Context
 from onnx_wgpu.kernels.items import most_held
 from onnx_wgpu.kernels.normalize import policy
 from onnx_wgpu.kernels.normalize.banding import Bander
 from onnx_wgpu.kernels.normalize.bands import Banded
 from onnx_wgpu.kernels.normalize.holding import Held, Holder
+from onnx_wgpu.kernels.normalize.revisiting import Revisited, Revisitor
+from onnx_wgpu.kernels.normalize.stages import Staged
+from onnx_wgpu.kernels.normalize.staging import Stager
 from onnx_wgpu.kernels.reduce import strategy as reduction
-from onnx_wgpu.kernels.reduce.geometry import SECTOR_BYTES, Geometry
+from onnx_wgpu.kernels.reduce.geometry import SECTOR_BYTES
 from onnx_wgpu.kernels.reduce.policy import affordable_states, thresholds
 from onnx_wgpu.kernels.reduce.reducer import Reducer
 from onnx_wgpu.kernels.reduce.slices import Slices
 from onnx_wgpu.kernels.reduce.strategy import Short
 from onnx_wgpu.kernels.reduce.walk import Walk
-from onnx_wgpu.kernels.steps import Steps, runs_to_fill
-
-
-class Staged(NamedTuple):
-    geometry: Geometry
-    #: For each workgroup. Together they are whole quads.
-    blocks: int
-    held: int
+from onnx_wgpu.kernels.steps import Steps
 
 
 class Flat(NamedTuple):
@@ -47,7 +43,7 @@ class Flat(NamedTuple):
     steps: Steps
 
 
-Strategy = Short | Staged | Banded | Held | Flat
+Strategy = Short | Staged | Banded | Held | Revisited | Flat
 
 
 class Strategist:
@@ -58,6 +54,7 @@ class Strategist:
         problem = f"normalize/{reducer.name}/{slices.problem_class}"
         self.tunables = context.tuning.choose(problem, policy.NormalizeTunables())
         self.holder = Holder(context, slices, reducer, self.tunables, fused)
+        self.stager = Stager(context, slices, reducer)
         self.bander = Bander(context, slices, reducer, self.tunables)
 
     def decide(self) -> Strategy:
@@ -69,13 +66,15 @@ class Strategist:
             case "short":
                 return self._short()
             case "staged":
-                return self._staged()
+                return self.stager.stage()
             case "resident":
                 return self.holder.resident()
             case "banded":
                 return self.bander.whole() if self.bander.is_possible else None
             case "met":
                 return self._met()
+            case "revisited":
+                return Revisitor(self.context, self.slices, self.reducer, is_forced=True).decide()
             case "two-pass":
                 return self._applied()
             case "flat":
@@ -87,10 +86,10 @@ class Strategist:
         slices, holder, bander = self.slices, self.holder, self.bander
         if holder.wants_few_shaders:
             return self._short() or holder.resident()
+        if self.stager.is_suitable and (staged := self.stager.stage()):
+            return staged
         if bander.beats_quads and (banded := bander.best):
             return banded
-        if self._shares_quads() and (staged := self._staged()):
-            return staged
         if slices.short_block and not self._has_long_rows():
             return self._short()
         if self._is_worth_holding() and (resident := holder.resident()):
@@ -102,8 +101,9 @@ class Strategist:
             return self.bander.met()
         return self.holder.met() if self._is_worth_holding() else None
 
-    def _read_twice(self) -> Held | Flat:
-        return self._applied() if self._stores_well() else self._flat()
+    def _read_twice(self) -> Revisited | Held | Flat:
+        revisited = Revisitor(self.context, self.slices, self.reducer, is_forced=False).decide()
+        return revisited or (self._applied() if self._stores_well() else self._flat())
 
     def _short(self) -> Short | None:
         block = self.slices.short_block
@@ -120,14 +120,6 @@ class Strategist:
         slices = self.slices
         has_sectors = slices.is_aligned and slices.dtype.nbytes(slices.row_length) >= SECTOR_BYTES
         return self.bander.is_suitable and not has_sectors
-
-    def _shares_quads(self) -> bool:
-        slices = self.slices
-        if slices.is_aligned or slices.block < policy.STAGED_BLOCK:
-            return False
-        if slices.rows.size == 1:
-            return slices.row_length < policy.STAGED_ROW and slices.count > 1
-        return slices.is_narrow and slices.row_length < self.thresholds.ragged_row
 
     def _is_worth_holding(self) -> bool:
         return not self._stores_badly() or affordable_states(self.slices, self.reducer) == 0
@@ -159,21 +151,6 @@ class Strategist:
         else:
             is_fair = slices.row_length >= policy.LONG_ROW
         return is_fair and slices.nbytes <= self.thresholds.slight_bytes
-
-    def _staged(self) -> Staged | None:
-        slices, capabilities = self.slices, self.context.capabilities
-        together, fullest = runs_to_fill(slices.block), None
-        for size, held in policy.STAGES:
-            nbytes = size * (16 * held + self.reducer.state_bytes)
-            blocks = smallest(4 * held * size // slices.block, size // slices.block_slices)
-            blocks = blocks // together * together
-            if nbytes <= capabilities.workgroup_bytes and blocks > 0:
-                geometry = Geometry.side_by_side(size, blocks * slices.block_slices)
-                fullest = Staged(geometry, blocks, held)
-                # Rounding to whole quads may waste half of a stage that takes few blocks.
-                if blocks >= 4 * together:
-                    break
-        return fullest
 
     def _flat(self) -> Flat:
         """Steps go along the longest reduced axis, which gets the most use out of each lookup."""

@@ -4,7 +4,8 @@
 
 Each workgroup posts its states. For a reduction one of them *collects*: the last to take a ticket,
 or, where workgroups are known to run side by side, simply the last split. For a normalization all
-of them *meet*, and read one another's states while their elements stay in registers.
+of them *meet*, and read one another's states while their elements stay in registers or caches. If
+those are too many, they *relay* them: each merges a few slices, and all read only the results.
 
 WGSL's atomics are relaxed, and promise nothing of when another workgroup runs. Therefore each word
 shows by itself whether it has arrived, and a reader looks for it only so many times. If one is
@@ -12,8 +13,7 @@ still missing, it folds the splits again, to the same bits. A word that comes af
 emptied finds a note there, and empties the slot again.
 """
 
-from onnx_wgpu.core.plan import MAILBOX
-from onnx_wgpu.core.shapes import ceil_div, ceil_pow2
+from onnx_wgpu.core.shapes import ceil_div, ceil_pow2, round_up
 from onnx_wgpu.kernels.call import Context
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.reduce.geometry import Geometry
@@ -26,18 +26,22 @@ from onnx_wgpu.kernels.reduce.walk import Options, Walk
 DISGUISE = 0x7F9D_3A64
 #: Workgroup memory for its two flags, as WebGPU counts it.
 FLAG_BYTES = 32
+#: The leaves of the tree in `relay.wgsl.jinja`.
+MOST_RELAYS = 128
 
 
 def can_mail(context: Context, walk: Walk, reducer: Reducer) -> bool:
     """Whether the splits' states fit in the mailbox, and are few enough to be worth it."""
     capabilities, limits = context.capabilities, thresholds(context.hardware)
     words = walk.splits * walk.tile_teams * walk.team_slices * reducer.state_bytes // 4
+    waits = can_wait(context, walk.slices)
+    rounds = limits.awaited_rounds if waits else limits.mailed_rounds
     return (
         not capabilities.compiles_slowly  # The shader has the fold twice.
         and walk.shared_states * reducer.state_bytes + FLAG_BYTES <= capabilities.workgroup_bytes
-        and words <= limits.mailed_words
-        and walk.splits <= limits.mailed_rounds * walk.geometry.team_size
-        and ceil_div(walk.teams, walk.tile_teams) * (1 + words) <= MAILBOX.size
+        and words <= (limits.awaited_words if waits else limits.mailed_words)
+        and walk.splits <= rounds * walk.geometry.team_size
+        and 4 * walk.tiles * (1 + words) <= context.mailbox.nbytes
     )
 
 
@@ -53,13 +57,37 @@ def can_meet(
     """Whether the splits of each tile, which has so many slices, can wait for one another."""
     return (
         splits <= context.capabilities.concurrent_workgroups
-        and splits <= thresholds(context.hardware).met_rounds * geometry.team_size
-        and tiles * (1 + splits * slices * reducer.state_bytes // 4) <= MAILBOX.size
+        and splits <= thresholds(context.hardware).awaited_rounds * geometry.team_size
+        and tiles * (4 + splits * slices * reducer.state_bytes) <= context.mailbox.nbytes
     )
+
+
+def can_relay(context: Context, walk: Walk, reducer: Reducer) -> bool:
+    """Whether a thread of each split can fetch one state of the slices that it merges."""
+    states = (walk.splits + 1) * walk.tile_teams
+    return (
+        walk.splits <= min(context.capabilities.concurrent_workgroups, MOST_RELAYS)
+        and round_up(walk.tile_teams, walk.splits) <= walk.geometry.workgroup_size
+        and walk.tiles * (4 + states * reducer.state_bytes) <= context.mailbox.nbytes
+    )
+
+
+def connect_mail(kernel: Kernel, context: Context, walk: Walk) -> Options:
+    """Give `mail.wgsl.jinja` its parameters, and return its options."""
+    options = connect_meeting(kernel, context, walk.splits, walk.geometry)
+    waits = can_wait(context, walk.slices)
+    return options | {"waits": waits, "rounds": options["rounds"] if waits else 1}
+
+
+def connect_relay(kernel: Kernel, context: Context, walk: Walk) -> Options:
+    """Give `relay.wgsl.jinja` its parameters, and return its options."""
+    kernel.bind("mailbox", context.mailbox, "atomic<u32>", 4, writable=True)
+    kernel.parameters(posts=walk.splits + 1, relayed=ceil_div(walk.tile_teams, walk.splits))
+    return {"disguise": DISGUISE}
 
 
 def connect_meeting(kernel: Kernel, context: Context, splits: int, geometry: Geometry) -> Options:
     """Give `meeting.wgsl.jinja` its parameters, and return its options."""
     kernel.bind("mailbox", context.mailbox, "atomic<u32>", 4, writable=True)
-    kernel.parameters(splits=splits)
+    kernel.parameters(splits=splits, posts=splits)
     return {"disguise": DISGUISE, "rounds": ceil_pow2(ceil_div(splits, geometry.team_size))}

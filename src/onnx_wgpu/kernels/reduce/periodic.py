@@ -6,7 +6,7 @@
 At the end, a team for each slice collects the states of its lanes through workgroup memory.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnx_wgpu.core.shapes import ceil_div, ceil_pow2, clamp, floor_pow2
 from onnx_wgpu.core.symbolic import largest
@@ -20,12 +20,34 @@ from onnx_wgpu.kernels.reduce.walk import Options, Walk
 from onnx_wgpu.kernels.steps import runs_to_fill
 
 
-@dataclass(frozen=True)
+def period_quads(slices: Slices) -> int:
+    """The fewest after which each lane meets the same slice again."""
+    return slices.period * runs_to_fill(slices.period) // 4
+
+
+@dataclass(frozen=True, kw_only=True)
 class Periodic(Walk):
     #: Also the threads that load.
     step_quads: int
 
     template = "reduce/periodic"
+
+    @staticmethod
+    def of(slices: Slices, workgroup_size: int, unroll: int) -> "Periodic":
+        return Periodic(
+            name="periodic",
+            slices=slices,
+            geometry=Geometry.side_by_side(workgroup_size, slices.block_slices),
+            teams=slices.count,
+            tile_teams=slices.block_slices,
+            team_slices=1,
+            unroll=unroll,
+            step_quads=workgroup_size // period_quads(slices) * period_quads(slices),
+        )
+
+    @property
+    def loads_quads(self) -> bool:
+        return True
 
     @property
     def shared_states(self) -> int:
@@ -48,8 +70,8 @@ def periodic_walk(
     capabilities, limits = context.capabilities, thresholds(context.hardware)
     fits = floor_pow2(capabilities.workgroup_bytes // (4 * reducer.state_bytes))
     widest = min(fits, floor_pow2(capabilities.workgroup_size), 2 * tunables.workgroup_size)
-    period_quads = slices.period * runs_to_fill(slices.period) // 4
-    needed = largest(period_quads, slices.block_slices)
+    quads = period_quads(slices)
+    needed = largest(quads, slices.block_slices)
     if slices.rows.size == 1 or needed > min(widest, tunables.workgroup_size):
         return None
 
@@ -58,29 +80,21 @@ def periodic_walk(
     workgroups = context.hardware.scaled(tunables.split_groups)
     is_large = slices.nbytes > limits.large_bytes
     if blocks >= context.hardware.multiprocessors:
-        wanted = largest(limits.busy_threads // blocks, largest(2 * period_quads, needed))
+        wanted = largest(limits.busy_threads // blocks, largest(2 * quads, needed))
         size = ceil_pow2(clamp(wanted, SMALLEST_WORKGROUP, widest))
     elif is_large and slices.is_narrow and reducer.name != "moments":
         # To keep as many bytes in flight. Moments take too many registers for more to run at once.
         workgroups = workgroups * 24 // max(slices.dtype.bits, 8)
-    if size < widest and 4 * (size % period_quads) > size:
+    if size < widest and 4 * (size % quads) > size:
         size, workgroups = 2 * size, workgroups // 2  # Too many threads would have no period.
     is_deep = is_large and blocks < context.hardware.multiprocessors
     unroll = tunables.unroll or (8 if slices.dtype.bits < (64 if is_deep else 32) else 4)
-    step_quads = size // period_quads * period_quads
+    walk = Periodic.of(slices, size, unroll)
     overhang = 3 if runs_to_fill(slices.block) > 1 else 0
-    rounds = ceil_div(ceil_div(slices.block + overhang, 4), step_quads * unroll)
-    splits = count_splits(slices, reducer, workgroups // blocks, rounds, unroll)
-    return Periodic(
-        name="periodic",
-        slices=slices,
-        geometry=Geometry.side_by_side(size, slices.block_slices),
-        teams=slices.count,
-        tile_teams=slices.block_slices,
-        team_slices=1,
-        splits=splits,
-        unroll=unroll,
+    rounds = ceil_div(ceil_div(slices.block + overhang, 4), walk.step_quads * unroll)
+    return replace(
+        walk,
+        splits=count_splits(slices, reducer, workgroups // blocks, rounds, unroll),
         has_whole_loop=not capabilities.compiles_slowly,
         merges_by_subgroups=tunables.merging == "subgroups",
-        step_quads=step_quads,
     )

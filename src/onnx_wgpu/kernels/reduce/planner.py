@@ -11,10 +11,10 @@ from onnx_wgpu.kernels.call import Call, Context
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.operands import Operand, Sink, Storage
 from onnx_wgpu.kernels.reduce.geometry import SMALLEST_WORKGROUP, Geometry
-from onnx_wgpu.kernels.reduce.mail import DISGUISE, can_mail, can_wait
+from onnx_wgpu.kernels.reduce.mail import can_mail, connect_mail
 from onnx_wgpu.kernels.reduce.reducer import Reducer
 from onnx_wgpu.kernels.reduce.slices import Slices
-from onnx_wgpu.kernels.reduce.strategy import Short, Strategist
+from onnx_wgpu.kernels.reduce.strategy import Gathered, Short, Strategist
 from onnx_wgpu.kernels.reduce.walk import Walk
 from onnx_wgpu.kernels.scalar import is_long
 
@@ -54,6 +54,8 @@ class Reduce(Call):
         strategy = Strategist(context, slices, reducer).decide()
         if isinstance(strategy, Short):
             _fold_blocks(context, slices, reducer, strategy, x, y)
+        elif isinstance(strategy, Gathered):
+            _fold_rows(context, slices, reducer, strategy, x, y)
         else:
             reduce(context, reducer, strategy, x, y)
 
@@ -74,6 +76,26 @@ def _fold_blocks(
     kernel.launch(ceil_div(threads, size), size, reducer=reducer, block=short.block)
 
 
+def _fold_rows(
+    context: Context, slices: Slices, reducer: Reducer, gathered: Gathered, x: Operand, y: Sink
+) -> None:
+    kernel = Kernel(context, "reduce/gathered", "gathered")
+    kernel.read("x", x, quads=False)
+    shares_words = y.dtype.bits in (8, 16)
+    kernel.write("y", y, whole_quads=shares_words)
+    kernel.index("slice_start", slices.starts)
+    kernel.index("row_start", slices.rows)
+    kernel.parameters(slices=slices.count)
+    kernel.launch(
+        ceil_div(slices.count, gathered.workgroup_size),
+        gathered.workgroup_size,
+        reducer=reducer,
+        rows=gathered.rows,
+        row_length=gathered.row_length,
+        shares_words=shares_words,
+    )
+
+
 def reduce(context: Context, reducer: Reducer, walk: Walk, x: Operand, y: Sink | Partials) -> None:
     """From the elements to results, or to one state for each slice."""
     if walk.splits == 1:
@@ -91,30 +113,29 @@ def fold(
 ) -> None:
     """The pass over the elements."""
     suffix = {"none": "", "mailed": "-mailed", "stored": "-split"}[splits]
-    kernel = Kernel(context, walk.template, walk.name + suffix)
-    kernel.read("x", x, quads=not walk.slices.is_strided)
+    kernel = Kernel(context, "reduce/run", walk.name + suffix)
+    kernel.read("x", x, quads=walk.loads_quads)
     if isinstance(y, Partials):
         y.bind(kernel, "states", reducer, writable=True)
     else:
         kernel.write("y", y, whole_quads=walk.team_slices == 4 and walk.slices.has_whole_results)
-    if splits == "mailed":
-        kernel.bind("mailbox", context.mailbox, "atomic<u32>", 4, writable=True)
     kernel.parameters(splits=walk.splits)
     kernel.computes(x.size)
     is_brief = context.capabilities.compiles_slowly and x.copy is None
     tiles = walk.geometry.place(kernel, walk.teams, walk.tile_teams)
     options = walk.connect(kernel)
+    if splits == "mailed":
+        options |= connect_mail(kernel, context, walk)
     kernel.launch(
         tiles * walk.splits,
         walk.geometry.workgroup_size,
         subgroups=walk.merges_by_subgroups,
+        walk=walk.template,
         reducer=reducer,
         unroll=1 if is_brief and is_long(x.expr) else walk.unroll,
         has_whole_loop=walk.has_whole_loop and not is_brief,
         finishes=isinstance(y, Sink),
         splits=splits,
-        disguise=DISGUISE,
-        waits=splits == "mailed" and can_wait(context, walk.slices),
         **options,
     )
 

@@ -19,7 +19,7 @@ MAX_THREAD_QUADS = 1024
 class ReduceTunables:
     """What `onnx-wgpu tune` may change for a class of problems. It stores them by these names."""
 
-    variant: str = tunable("auto", "short", "whole", "split", "periodic")
+    variant: str = tunable("auto", "short", "whole", "split", "periodic", "gathered")
     #: See `Access`.
     loads: str = tunable("auto", "quads", "strided")
     merging: str = tunable("subgroups", "barriers")
@@ -72,13 +72,16 @@ class Thresholds(NamedTuple):
     #: workgroup to collect, or so many rounds for its threads.
     mailed_words: int = 2048
     mailed_rounds: int = 2
-    #: A meeting saves a second read too, so its threads may take more.
-    met_rounds: int = 4
+    #: Who waits for the splits looks for all of them at once, and so can take more.
+    awaited_words: int = 8192
+    awaited_rounds: int = 4
     #: Up to so many rounds, ragged slices are 5 to 15% quicker with a single, masked loop.
     brief_rounds: int = 2
 
     #: A thread's four aligned rows are read badly from this length on: 1.5 x the floor, not 1.1.
     long_block_row: int = 12
+    #: Slices of up to so many elements are up to 3.7 x as quick with a thread each.
+    gathered_size: int = 66
     #: Rows with ragged ends that are shorter than this waste too many lanes of their quads.
     ragged_row: int = 16
     #: Fewer rows than this leave a strided thread too little to load: 4 rows take 1.6 x as long.

@@ -32,6 +32,7 @@ Access = Literal["aligned", "packed", "quartered", "strided"]
 
 #: A block of at most this many words is reduced within one thread.
 SHORT_BLOCK = 16
+OLD = False
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,15 @@ class Slices:
         if not self.columns and (self.count == 1 or not self.stores):
             return "packed"
         return "quartered" if self.dtype.bits >= 32 else "packed"
+
+    @property
+    def loads_quads(self) -> bool:
+        """Whether its loads are the tensor's own quads, and not single words."""
+        return (
+            self.is_aligned
+            or (self.access == "packed" and not self.columns)
+            or (OLD and not self.is_strided)
+        )
 
     @property
     def teams(self) -> int:

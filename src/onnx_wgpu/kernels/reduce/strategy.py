@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from onnx_wgpu.core.symbolic import always_at_most
 from onnx_wgpu.kernels.call import Context
 from onnx_wgpu.kernels.reduce.geometry import SECTOR_BYTES
 from onnx_wgpu.kernels.reduce.mail import can_mail
@@ -32,6 +33,12 @@ class Short(NamedTuple):
     workgroup_size: int
 
 
+class Gathered(NamedTuple):
+    rows: int
+    row_length: int
+    workgroup_size: int
+
+
 class Strategist:
     def __init__(self, context: Context, slices: Slices, reducer: Reducer) -> None:
         self.context, self.slices, self.reducer = context, slices, reducer
@@ -39,11 +46,16 @@ class Strategist:
         self.tunables = context.tuning.choose(problem, ReduceTunables())
         self.thresholds = thresholds(context.hardware)
 
-    def decide(self) -> Short | Walk:
+    def decide(self) -> Short | Gathered | Walk:
         slices, variant = self.slices, self.tunables.variant
         block = slices.short_block
         if block and (variant == "short" or (variant == "auto" and not self._has_long_rows())):
             return Short(block, min(self.tunables.workgroup_size, 256))
+        if always_at_most(slices.size, self.thresholds.gathered_size) and (
+            variant == "gathered" or (variant == "auto" and self._prefers_gathers())
+        ):
+            size = min(self.tunables.workgroup_size, 256 if slices.size <= 16 else 128)
+            return Gathered(int(slices.rows.size), int(slices.row_length), size)
         return self.walk(merges_anyway=False)
 
     def walk(self, *, merges_anyway: bool) -> Walk:
@@ -90,6 +102,12 @@ class Strategist:
         if variant == "periodic" or (variant == "auto" and self._prefers_periods(teams)):
             return periodic_walk(context, slices, self.reducer, tunables) or teams
         return teams
+
+    def _prefers_gathers(self) -> bool:
+        """A team would spend more on finding its rows, and on merging, than on its elements."""
+        slices = self.slices
+        is_worth_a_shader = slices.nbytes > self.thresholds.tiny_bytes
+        return is_worth_a_shader and slices.rows.size > 1 and not slices.columns
 
     def _has_long_rows(self) -> bool:
         slices = self.slices

@@ -19,7 +19,7 @@ def with_loads(slices: Slices, loads: str, prefers_strides: bool) -> Slices:
 
 def reads_better_strided(slices: Slices, limits: Thresholds) -> bool:
     if lacks_teams(slices, limits):
-        return slices.dtype.bits == 32
+        return not slices.is_narrow
     if not has_ragged_quads(slices, limits):
         return False
     has_narrow_quads = slices.is_narrow and slices.columns and slices.innermost >= 4

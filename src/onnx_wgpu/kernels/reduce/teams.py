@@ -9,6 +9,7 @@
 Slices stay whole unless that leaves so much of the device idle that merging pays.
 """
 
+from dataclasses import replace
 from functools import cached_property
 
 from onnx_wgpu.core.shapes import ceil_div, ceil_pow2, clamp, coarse
@@ -37,6 +38,18 @@ from onnx_wgpu.kernels.reduce.walk import Options, Walk
 
 class Teamwork(Walk):
     template = "reduce/fold"
+
+    @staticmethod
+    def of(slices: Slices, geometry: Geometry, unroll: int) -> "Teamwork":
+        return Teamwork(
+            name=slices.walk_name,
+            slices=slices,
+            geometry=geometry,
+            teams=slices.teams,
+            tile_teams=geometry.teams,
+            team_slices=slices.team_slices,
+            unroll=unroll,
+        )
 
     def connect(self, kernel: Kernel) -> Options:
         return connect_teams(kernel, self.slices)
@@ -87,15 +100,9 @@ class TeamPlanner:
         is_ragged = slices.is_strided or (slices.access == "packed" and slices.count > 1)
         has_fives = splits == 1 and self._has_rounds_of_five(geometry)
         is_brief = has_fives or self._rounds(geometry) <= self.thresholds.brief_rounds * splits
-        return Teamwork(
-            name=slices.walk_name,
-            slices=slices,
-            geometry=geometry,
-            teams=slices.teams,
-            tile_teams=geometry.teams,
-            team_slices=slices.team_slices,
+        return replace(
+            Teamwork.of(slices, geometry, 5 if has_fives else self._unroll),
             splits=splits,
-            unroll=5 if has_fives else self._unroll,
             has_whole_loop=not (is_ragged and is_brief),
             merges_by_subgroups=self.tunables.merging == "subgroups",
         )
