@@ -74,7 +74,7 @@ def test_a_fault_in_a_variant_that_only_tuning_picks_is_named(monkeypatch):
     break_shaders(monkeypatch, "normalize/flat", "run(id.x,", "run(id.x + 1u,")
     result = self_test("--op", "Softmax", "--match", "1001x4")
     assert result.exit_code == 1
-    assert result.stdout.startswith("Self-test FAILED: 4 of 5 cases ok, 1 wrong")
+    assert result.stdout.startswith("Self-test FAILED: 5 of 6 cases ok, 1 wrong")
     assert "wrong: Softmax 1001x4 --set variant=flat [rows+flat]" in result.stdout
 
 

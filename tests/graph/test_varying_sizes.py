@@ -292,10 +292,18 @@ def test_a_few_rows_that_grow_keep_their_shader():
     assert session.stats()["shaders"] == 1
 
 
-def test_bands_follow_axes_that_change_their_size_and_parity():
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(61, 701, 7), (62, 640, 8), (63, 703, 9), (64, 641, 7)],
+        [(3, 7001, 7), (4, 6400, 6), (3, 7003, 9), (4, 6401, 7)],
+    ],
+    ids=["bands", "windows"],
+)
+def test_short_rows_follow_axes_that_change_their_size_and_parity(shapes):
     graph = "g(float16[a, b, c] x) => (y) { y = MeanVarianceNormalization<axes = [0, 2]>(x) }"
     session = ow.InferenceSession(parse(graph))
-    for shape in (61, 701, 7), (62, 640, 8), (63, 703, 9), (64, 641, 7):
+    for shape in shapes:
         x = noise(*shape).astype(np.float16)
         (y,) = session.run(None, {"x": x})
         centred = x - x.mean((0, 2), np.float64, keepdims=True)

@@ -31,7 +31,12 @@ MEETINGS = [
     (MVN, (2, 3001, 11), "float32", "banded-met"),
     (MVN, (3, 9001, 3), "float16", "banded-met"),
     ("Softmax", (1, 1301, 45), "float16", "banded-met"),
+    (MVN, (2, 40_000), "float32", "rows-revisited"),
+    ("Softmax", (3, 40_001), "float16", "rows-revisited"),
+    (MVN, (3, 20_001, 3), "float16", "periodic-revisited"),
+    (MVN, (1, 601, 380), "float16", "columns-revisited"),
 ]
+RELAYS = [(MVN, (1, 3001, 65), "float16"), ("Softmax", (2, 1001, 91), "float32")]
 
 
 def mailbox_is_empty(device):
@@ -96,12 +101,31 @@ def test_a_meeting_that_fails_changes_no_bit_and_leaves_nothing_behind(
 ):
     x = random_array(shape, dtype) + np.array(30_000 if dtype == "float32" else 3, dtype)
     problem = waiting_device, op, [x], {"axis": 1} if op == "Softmax" else {"axes": [1]}
-    assert check(*problem, variant="met") == variant
-    (punctual,), _ = run(*problem, variant="met")
+    forced = variant.split("-")[1]
+    assert check(*problem, variant=forced) == variant
+    (punctual,), _ = run(*problem, variant=forced)
     assert mailbox_is_empty(waiting_device)
 
     with with_posts_after_leaving():
-        (late,), _ = run(*problem, variant="met")
+        (late,), _ = run(*problem, variant=forced)
+    assert late.tobytes() == punctual.tobytes()
+    assert mailbox_is_empty(waiting_device)
+
+
+@pytest.mark.parametrize(("op", "shape", "dtype"), RELAYS)
+@pytest.mark.parametrize("missed", ["relayed, tile, other", "place, tile, p.splits"])
+def test_a_relay_that_fails_changes_no_bit_and_leaves_nothing_behind(
+    waiting_device, op, shape, dtype, missed
+):
+    """Either the splits' states do not reach those who merge them, or the results do not return."""
+    x = random_array(shape, dtype) + np.array(3, dtype)
+    problem = waiting_device, op, [x], {"axis": 1} if op == "Softmax" else {"axes": [1]}
+    assert check(*problem, variant="revisited") == "periodic-relayed"
+    (punctual,), _ = run(*problem, variant="revisited")
+    assert mailbox_is_empty(waiting_device)
+
+    with rewritten(rf"(fn peek_until\(.*?-> (.*?) \{{.*)peek_until\({missed}\)", r"\1\2()"):
+        (late,), _ = run(*problem, variant="revisited")
     assert late.tobytes() == punctual.tobytes()
     assert mailbox_is_empty(waiting_device)
 

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 MVN = "MeanVarianceNormalization"
 FLOATS = st.sampled_from(["float32", "float16", "bfloat16"])
-VARIANTS = st.sampled_from(["auto", "resident", "two-pass", "flat", "staged", "banded"])
+VARIANTS = st.sampled_from(
+    ["auto", "resident", "two-pass", "flat", "staged", "banded", "revisited"]
+)
 LOADS = st.sampled_from(["auto", "quads", "strided"])
 
 
@@ -33,13 +35,18 @@ def test_scale_is_fused_into_the_store(any_device, shape, op, variant, data):
 
 QUADS, STRIDED = {"loads": "quads"}, {"loads": "strided"}
 RESIDENT, TWO_PASS, FLAT = ({"variant": name} for name in ("resident", "two-pass", "flat"))
-BANDED = {"variant": "banded"}
+BANDED, STAGED, REVISITED = ({"variant": name} for name in ("banded", "staged", "revisited"))
 EVERY_VARIANT = [
     ((1001, 2), [1], {}, "short"),
     ((1001, 15), [1], {"variant": "short"}, "short"),
     ((101, 3, 5), [1], {"variant": "short"}, "short"),
     *(((1001, n), [1], {}, "staged") for n in (17, 62, 99)),
-    ((41, 5, 7, 3), [1, 3], {"variant": "staged"}, "staged"),
+    ((41, 5, 7, 3), [1, 3], STAGED, "staged"),
+    ((301, 9, 3), [1], {}, "staged"),
+    ((3, 4, 1001, 3), [1, 3], STAGED, "staged"),
+    ((6, 1001, 11), [0, 2], STAGED, "staged"),
+    ((2, 1001, 3, 7), [0, 2], STAGED, "staged"),
+    ((3, 5, 2049), [1], STAGED, "staged"),
     ((1001, 17), [1], RESIDENT, "rows-resident"),
     *(((3, n), [1], RESIDENT, "rows-resident") for n in (4095, 4096, 4097, 16381)),
     *(((2, 65, n), [1], RESIDENT | QUADS, "columns-resident") for n in (3, 64, 130)),
@@ -52,6 +59,9 @@ EVERY_VARIANT = [
     ((19, 101, 7), [0, 2], BANDED, "banded"),
     ((3, 5, 17, 45), [0, 2], BANDED, "banded"),
     ((17, 5, 3, 45), [0, 2], BANDED, "banded"),
+    *(((3, n), [1], REVISITED, "rows-revisited") for n in (20_000, 20_001, 20_003)),
+    ((7, 3, 3001), [0, 2], REVISITED, "rows-revisited"),
+    *(((3, 3001, n), [1], REVISITED, "periodic-revisited") for n in (3, 4, 101)),
     ((1, 70_001), [1], {}, "rows-split+apply"),
     ((8, 3, 9001), [0, 2], TWO_PASS, "rows-split+apply"),
     ((20_000, 3), [0], TWO_PASS | STRIDED, "split+apply"),
@@ -81,7 +91,7 @@ def test_a_large_mean_does_not_cancel_and_constants_give_zero(device, shape, axe
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("shape", [(3, 29, 7), (3, 29, 131), (3, 3, 131), (3, 701, 1)])
+@pytest.mark.parametrize("shape", [(3, 29, 7), (3, 29, 131), (3, 3, 131), (3, 701, 1), (301, 9, 3)])
 def test_a_nan_stays_in_its_slice(device, shape, dtype):
     """Lanes load beyond their slices, and share words with other slices."""
     x = random_array(shape, dtype)

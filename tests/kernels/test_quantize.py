@@ -41,7 +41,12 @@ def test_quantize_is_exact_at_ties(any_device, problem, variant):
 @pytest.mark.parametrize("target", ["int8", "int4", "uint2"])
 @pytest.mark.parametrize(
     ("shape", "axis", "block"),
-    [((5, 2049), 0, 0), ((7, 277, 31), 1, 32), ((3, 9001), 1, 33), ((3, 2001, 3), 1, 0)],
+    [
+        *(((7, 277, 31), 1, block) for block in (32, 33)),
+        ((5, 2049), 0, 0),
+        ((3, 9001), 1, 33),
+        ((3, 2001, 3), 1, 0),
+    ],
 )
 def test_ragged_scales_are_found_in_steps(device, shape, axis, block, target):
     own = (

@@ -10,7 +10,7 @@ import onnx_wgpu as ow
 
 NORM_TYPES = ["float32", "float16", "bfloat16", "int32", "uint32", "int64", "uint64"]
 ARG_TYPES = [*NORM_TYPES, "int8", "uint8", "int16", "uint16"]
-VARIANTS = st.sampled_from(["auto", "whole", "split", "periodic"])
+VARIANTS = st.sampled_from(["auto", "whole", "split", "periodic", "gathered"])
 LOADS = st.sampled_from(["auto", "quads", "strided"])
 
 
@@ -56,6 +56,10 @@ def test_log_sum_exp_does_not_overflow(device, problem, variant):
         ((1001, 17), [1], "auto", "auto", "rows"),
         ((1001, 3), [1], "whole", "auto", "rows"),
         ((333, 5, 3), [1], "auto", "auto", "short"),
+        ((3, 13_001, 7), [0, 2], "auto", "auto", "gathered"),
+        ((5, 2, 67, 33), [1, 3], "gathered", "auto", "gathered"),
+        ((2, 37, 3, 5), [0, 2], "gathered", "auto", "gathered"),
+        ((1001, 23), [1], "gathered", "auto", "gathered"),
         ((333, 6, 3), [1], "auto", "quads", "columns"),
         *(((3, n), [1], "whole", "auto", "rows") for n in (4095, 4096, 4097)),
         *(((3, n), [1], "split", "auto", "rows-mailed") for n in (16383, 16384, 16385)),

@@ -55,6 +55,21 @@ def test_short_narrow_rows_are_copied_in_steps(any_device, shape, repeats, dtype
     assert check_tile(any_device, x, repeats, variant="stepped") == "copy-stepped"
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float16"])
+@pytest.mark.parametrize(
+    ("shape", "repeats"),
+    [
+        ((1001, 17), [1, 3]),
+        ((3, 37), [2, 301]),
+        ((5, 3, 21), [201, 1, 2]),
+        ((3, 257, 19), [2, 1, 2]),
+    ],
+)
+def test_runs_are_copied_in_steps(any_device, shape, repeats, dtype):
+    x = random_bits(shape, dtype)
+    assert check_tile(any_device, x, repeats, variant="stepped") == "copy-runs-stepped"
+
+
 def test_a_large_block_of_bytes_is_copied_out_of_order(device):
     check_tile(device, random_bits((1_100_003,), "uint8"), [3])
 

@@ -48,6 +48,7 @@ def test_neighbouring_axes_merge_and_so_become_aligned():
         ((257, 4095), [0], "strided"),
         ((64, 1024, 768), [1], "columns"),
         ((1 << 22, 1, 2), [2], "short"),
+        ((3, 1 << 20, 7), [0, 2], "gathered"),
     ],
 )
 def test_each_class_of_shape_gets_its_variant(shape, axes, variant):
@@ -60,6 +61,7 @@ def test_each_class_of_shape_gets_its_variant(shape, axes, variant):
         ((32768, 31), [0], FLOAT32, "strided-mailed+flat"),
         ((148, 511, 7), [1], FLOAT16, "banded"),
         ((1 << 18, 23), [1], FLOAT16, "staged"),
+        ((65, 4, 43620, 3), [1, 3], BFLOAT16, "staged"),
         ((256, 65535), [0], FLOAT32, "banded"),
         ((1, 1 << 22), [1], FLOAT32, "rows-split+apply"),
     ],
@@ -75,13 +77,14 @@ def test_each_class_of_normalization_gets_its_variant(shape, axes, dtype, varian
         ((32768, 31), [0], FLOAT32, "banded-met"),
         ((4, 1025, 16, 191), [0, 2], BFLOAT16, "banded"),
         ((1, 1 << 24), [1], FLOAT32, "rows-revisited"),
+        ((1 << 17, 65), [0], FLOAT16, "periodic-relayed"),
     ],
 )
 def test_workgroups_meet_only_where_all_run_at_once(shape, axes, dtype, variant):
     capabilities = replace(LARGE, concurrent_workgroups=128)
     assert mvn_plan(shape, axes, capabilities, dtype).variant == variant
     few = replace(LARGE, concurrent_workgroups=8)
-    assert "-met" not in mvn_plan(shape, axes, few, dtype).variant
+    assert not mvn_plan(shape, axes, few, dtype).variant.endswith(("met", "revisited", "relayed"))
 
 
 def test_states_that_fill_workgroup_memory_leave_no_room_for_the_mail():

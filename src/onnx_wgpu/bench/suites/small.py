@@ -89,6 +89,9 @@ def _reductions() -> Iterator[Entry]:
     yield entry("MeanVarianceNormalization", "odd-columns", {"x": x}, {"y": x}, {"axes": [0]})
     x = tensor([2, 3001, 11], dist="uniform", scale=1, offset=3000)
     yield entry("MeanVarianceNormalization", "deep-columns", {"x": x}, {"y": x}, {"axes": [1]})
+    x, y = tensor([3, 1001, 7], "float16"), tensor([1, 1001, 1], "float16")
+    yield entry("MeanVarianceNormalization", "short-rows", {"x": x}, {"y": x}, {"axes": [0, 2]})
+    yield entry("ReduceL2", "short-rows", {"x": x}, {"y": y}, {"axes": [0, 2]})
     x = tensor([33, 384], "float16")
     inputs = {"x": x, "scale": tensor([384], "float16", value=0.5)}
     yield entry("RMSNormalization", "float16", inputs, {"y": x})

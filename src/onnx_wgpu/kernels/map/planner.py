@@ -28,6 +28,11 @@ class MapTunables(CopyTunables):
     variant: str = tunable("auto", "plain", "stepped")
 
 
+@dataclass(frozen=True)
+class RunTunables:
+    variant: str = tunable("auto", "plain", "stepped")
+
+
 def plan_map(context: Context, operand: Operand, storage: Storage) -> None:
     """Write every element of `operand` to `storage`."""
     if operand.expr.op == "bitcast":
@@ -90,16 +95,18 @@ def _has_ragged_runs(load: Load) -> bool:
 
 def _plan_runs(context: Context, load: Load, storage: Storage) -> None:
     width, layout = load.dtype.bits // 8, load.layout
-    kernel = Kernel(context, "map/runs", "copy-runs")
+    source = _in_parts(layout, width)
+    sizes = f"{size_class(source.axes[-1].size)}/{size_class(source.size)}"
+    tunables = context.tuning.choose(f"map/runs/{sizes}", RunTunables())
+    stepped = steps_over_runs(context, source, tunables.variant)
+    kernel = Kernel(context, "map/runs", "copy-runs-stepped" if stepped else "copy-runs")
     kernel.bind("x", load.storage, "vec4<u32>", 16, writable=False)
     kernel.bind("y", storage, "vec4<u32>", 16, writable=True)
-    source = _in_parts(layout, width)
     kernel.index("source", source)
-    kernel.parameters(length=layout.axes[-1].size * width)
-    if stepped := steps_over_runs(context, source):
-        steps, advance = stepped
-        kernel.parameters(advance=advance)
-        steps.launch(kernel, source.size, is_stepped=True)
+    kernel.parameters(length=source.axes[-1].size)
+    if stepped:
+        kernel.parameters(advance=stepped.advance or 0)
+        stepped.steps.launch(kernel, source.size, is_stepped=True)
     else:
         _launch(kernel, Operand.of(load, layout.size), 16 // width, 256, 1)
 

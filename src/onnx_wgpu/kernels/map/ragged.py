@@ -44,6 +44,9 @@ class _Course(NamedTuple):
     #: Of the loads, for each period. None if they stay.
     stride: int | None
 
+    def advance(self, steps: Steps) -> int | None:
+        return None if self.stride is None else steps.step * steps.unit // self.period * self.stride
+
 
 def ragged_loads(
     context: Context, operand: Operand, unit: int, bits: int, variant: str
@@ -63,31 +66,32 @@ def ragged_loads(
     most, threads = (COPY_STEPS, COPY_THREADS) if operand.copy else (MAP_STEPS, MAP_THREADS)
     if bits > MOVING_BITS and not operand.copy:
         # Wide sources leave time for more instructions, and take more registers.
-        most, threads = most * 4 // unit, threads * 4 * unit // 4
+        most, threads = max(most * 4 // unit, 2), threads * unit
     held = most_held(
         operand.size // unit, 0 if is_forced else context.hardware.threads(threads), most
     )
     if held < (2 if operand.copy else most):
         return None
-    for run, block, period, stride in _courses(layout, may_move=is_forced or bits <= MOVING_BITS):
-        if block >= FEWEST_PERIODS * period:
-            steps = Steps.of(run, block, period, unit, held)
+    for course in _courses(layout, may_move=is_forced or bits <= MOVING_BITS):
+        if course.block >= FEWEST_PERIODS * course.period:
+            steps = Steps.of(course.run, course.block, course.period, unit, held)
             if steps.held > 1 and steps.step >= SHORTEST_STEP:
-                advance = None if stride is None else steps.step * unit // period * stride
-                return Ragged(tuple(layouts), steps, advance)
+                return Ragged(tuple(layouts), steps, course.advance(steps))
     return None
 
 
-def steps_over_runs(context: Context, source: Layout) -> tuple[Steps, int] | None:
-    """For a copy of short runs of bytes: its steps, and how far the source moves with each."""
-    is_busy = source.size >= 16 * RUN_STEPS * context.hardware.threads(RUN_THREADS)
-    if not is_busy or source.axes[-1].size > STEPPED_RUN:
+def steps_over_runs(context: Context, source: Layout, variant: str) -> Ragged | None:
+    """The same for a copy of runs of bytes, whose items are 16 of them."""
+    if variant == "plain":
         return None
-    for run, block, period, stride in _courses(source, may_move=True):
-        steps = Steps.of(run, block, period, 16, RUN_STEPS)
-        is_full = 3 * 16 * steps.spans * steps.step * steps.held <= 4 * block
-        if period > 1 and steps.held > 2 and steps.step >= SHORTEST_STEP and is_full:
-            return steps, steps.step * 16 // period * (stride or 0)
+    is_busy = source.size >= 16 * RUN_STEPS * context.hardware.threads(RUN_THREADS)
+    if variant == "auto" and not (is_busy and source.axes[-1].size <= STEPPED_RUN):
+        return None
+    for course in _courses(source, may_move=True):
+        steps = Steps.of(course.run, course.block, course.period, 16, RUN_STEPS)
+        is_full = 3 * 16 * steps.spans * steps.step * steps.held <= 4 * course.block
+        if course.period > 1 and steps.held > 2 and steps.step >= SHORTEST_STEP and is_full:
+            return Ragged((0,), steps, course.advance(steps))
     return None
 
 

@@ -122,9 +122,8 @@ class Normalize(Call):
     def _revisited(self, context: Context, strategy: Revisited, x: Operand, y: Sink) -> None:
         walk, splits = strategy
         slices, geometry = walk.slices, walk.geometry
-        kernel = self._kernel(
-            context, "revisit", f"{walk.name}-revisited", slices, x, quads=walk.loads_quads
-        )
+        variant = f"{walk.name}-{'relayed' if splits == 'relayed' else 'revisited'}"
+        kernel = self._kernel(context, "revisit", variant, slices, x, quads=walk.loads_quads)
         kernel.parameters(splits=walk.splits, spans=walk.splits)
         if isinstance(walk, Periodic):
             is_whole = always_multiple(slices.block, 4) or slices.count == slices.block_slices

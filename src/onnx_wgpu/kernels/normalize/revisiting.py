@@ -36,16 +36,16 @@ class Revisitor:
     def __init__(self, context: Context, slices: Slices, reducer: Reducer, is_forced: bool) -> None:
         self.context, self.slices, self.reducer = context, slices, reducer
         self.is_forced = is_forced
-        self.multiprocessors = min(
-            context.hardware.multiprocessors, context.capabilities.concurrent_workgroups
-        )
+        known = max(context.capabilities.concurrent_workgroups, 1)
+        self.multiprocessors = min(context.hardware.multiprocessors, known)
         self.thresholds = thresholds(context.hardware)
 
     def decide(self) -> Revisited | None:
-        slices = self.slices
+        slices, capabilities = self.slices, self.context.capabilities
+        hardware = self.context.hardware
         # Two dispatches fill any GPU. This fills only as much of it as is known to run at once.
-        is_known = 4 * self.multiprocessors >= 3 * self.context.hardware.multiprocessors
-        if not self.multiprocessors or not (is_known or self.is_forced):
+        is_known = 4 * capabilities.concurrent_workgroups >= 3 * hardware.multiprocessors
+        if capabilities.compiles_slowly or not (is_known or self.is_forced):
             return None
         has_sectors = slices.is_aligned and slices.dtype.nbytes(slices.row_length) >= SECTOR_BYTES
         if slices.rows.size == 1 or slices.row_length >= policy.LONG_ROW or has_sectors:

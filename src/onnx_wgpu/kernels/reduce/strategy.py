@@ -1,11 +1,11 @@
-"""Decides how a reduction's work is divided among threads. There are three cases:
+"""Decides how a reduction's work is divided among threads. There are four cases:
 
-    short                  teams                        periodic
-    a thread has four      a team of threads has a      a workgroup has all the few slices of a
-    whole slices           slice, or four columns       narrow matrix, and reads it as if flat
+    short               gathered            teams                  periodic
+    a thread has four   a thread has one,   a team has a slice,    a workgroup has the few slices of
+    whole slices        of short rows       or four columns        a narrow matrix, read as if flat
 
-    [a a b b c c d d]      [a a a a a a a a]            [a b c a b c a b]
-    [e e f f g g h h]      [b b b b b b b b]            [c a b c a b c a]
+    [a a b b c c d d]   [a a a] b b b c c   [a a a a a a a a]      [a b c a b c a b]
+    [e e f f g g h h]   [a a a] b b b c c   [b b b b b b b b]      [c a b c a b c a]
 
 The last two may split their slices over several workgroups.
 """
@@ -34,6 +34,7 @@ class Short(NamedTuple):
 
 
 class Gathered(NamedTuple):
+    #: Both are baked into the shader.
     rows: int
     row_length: int
     workgroup_size: int
