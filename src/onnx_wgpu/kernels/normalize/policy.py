@@ -35,8 +35,13 @@ SLIGHT_FACTOR = 6
 STAGED_BLOCK, STAGED_SLICE = 5, 100
 #: Not so if they are several rows of this length or more,
 STAGED_ROW = 24
-#: or columns, unless a block is at most so many elements, or so many lie side by side.
-STAGED_COLUMN_BLOCK, STAGED_COLUMNS = 256, 16
+#: or columns, unless a column and a block have at most so many elements, or so many columns lie
+#: side by side.
+STAGED_COLUMN, STAGED_COLUMN_BLOCK, STAGED_COLUMNS = 32, 256, 16
+#: A thread takes a slice alone up to so many elements, of one row or of several. Else its share.
+STAGED_ALONE, STAGED_SHARE = (32, 40), 16
+#: It stages at least so many quads. The second pays for finding its piece in a large tensor.
+STAGED_QUADS = (4, 6)
 #: A window has at most so many pieces.
 STAGED_PIECES = 9
 
@@ -66,6 +71,8 @@ MET_STATES = 512
 
 #: A workgroup that reads its split twice, that split, and how many a multiprocessor holds.
 REVISITING_WORKGROUP, REVISITED_BYTES, REVISITING_WAVE = 256, 32 << 10, 3
+#: Loads that each of its threads has in flight.
+REVISITING_UNROLL = 8
 #: One wave of them beats two dispatches up to so many times the bytes of a large tensor.
 REVISITED_FACTOR = 3
 #: Relays beat a dispatch that merges up to so many slices: of 32 bits, and narrower ones.

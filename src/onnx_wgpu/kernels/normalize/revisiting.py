@@ -2,6 +2,7 @@
 
 A workgroup folds its split, meets the other splits, and then stores what it has just read. Most of
 that is still in its multiprocessor's own cache, which a second dispatch would not find there.
+Long rows are walked by teams; few columns or short rows by periods; many columns by teams again.
 """
 
 from typing import Literal, NamedTuple
@@ -39,6 +40,7 @@ class Revisitor:
         known = max(context.capabilities.concurrent_workgroups, 1)
         self.multiprocessors = min(context.hardware.multiprocessors, known)
         self.thresholds = thresholds(context.hardware)
+        self._most_bytes = policy.REVISITED_FACTOR * self.thresholds.large_bytes
 
     def decide(self) -> Revisited | None:
         slices, capabilities = self.slices, self.context.capabilities
@@ -66,17 +68,18 @@ class Revisitor:
         if is_ragged and not self.is_forced:
             # Their stores take so many instructions that they need every thread of the device.
             is_cached = splits == wanted and slices.rows.size == 1
-            most = limits.brief_bytes if slices.is_narrow else limits.large_bytes * 3
+            most = limits.brief_bytes if slices.is_narrow else self._most_bytes
             if slices.nbytes > most and (slices.is_narrow or not is_cached):
                 return None
         is_sparse = splits < wave and wanted > splits * (1 if slices.is_narrow else 2)
         geometry = self._arranged(size * (2 if is_sparse else 1), line_bytes)
-        return self._by_teams(geometry, splits, 4 if is_ragged and not slices.is_narrow else 8)
+        is_quartered = is_ragged and not slices.is_narrow  # Four loads make each of its quads.
+        return self._by_teams(geometry, splits, policy.REVISITING_UNROLL // (1 + is_quartered))
 
     def _columns(self) -> Revisited | None:
         """One wave of tiles that are as wide as keeps every multiprocessor busy."""
         slices, limits = self.slices, self.thresholds
-        is_fair = slices.is_narrow and slices.nbytes <= policy.REVISITED_FACTOR * limits.large_bytes
+        is_fair = slices.is_narrow and slices.nbytes <= self._most_bytes
         if not (slices.columns and slices.is_aligned and (is_fair or self.is_forced)):
             return None
         size = policy.REVISITING_WORKGROUP * (2 if slices.nbytes > limits.brief_bytes else 1)
@@ -84,8 +87,9 @@ class Revisitor:
             geometry = self._arranged(size, sectors * SECTOR_BYTES)
             tiles = ceil_div(slices.teams, geometry.teams)
             splits = self.multiprocessors // tiles
-            is_full = 8 * tiles * splits >= 7 * self.multiprocessors
-            if is_full and (revisited := self._by_teams(geometry, splits, 8)):
+            if 8 * tiles * splits < 7 * self.multiprocessors:
+                continue  # Too many would be idle.
+            if revisited := self._by_teams(geometry, splits, policy.REVISITING_UNROLL):
                 return revisited
         return None
 
@@ -94,7 +98,7 @@ class Revisitor:
         slices, limits, context = self.slices, self.thresholds, self.context
         blocks, needed = slices.count // slices.block_slices, period_quads(slices)
         is_fair = (
-            slices.nbytes <= policy.REVISITED_FACTOR * limits.large_bytes
+            slices.nbytes <= self._most_bytes
             and slices.block_slices <= policy.RELAYED_SLICES[slices.is_narrow]
             and slices.block >= limits.periodic_block
         )
@@ -110,13 +114,14 @@ class Revisitor:
         is_doubled = blocks > 1 and size == policy.REVISITING_WORKGROUP
         is_doubled = is_doubled and slices.nbytes > limits.small_bytes * 5 // 4
         splits = self.multiprocessors * (1 + is_doubled) // blocks
-        walk = Periodic.of(slices, size, 8)
+        walk = Periodic.of(slices, size, policy.REVISITING_UNROLL)
         return self._split(walk, splits, ceil_div(slices.block, 4 * walk.step_quads))
 
     def _arranged(self, size: int, line_bytes: int) -> Geometry:
         slices, capabilities = self.slices, self.context.capabilities
         size = min(size, largest_workgroup(capabilities, slices, self.reducer))
-        team_size = smallest(largest_team(slices, size, line_bytes), ceil_div(slices.quads, 8))
+        rounds = ceil_div(slices.quads, policy.REVISITING_UNROLL)
+        team_size = smallest(largest_team(slices, size, line_bytes), rounds)
         return arrange(slices, size, ceil_pow2(team_size), line_bytes)
 
     def _by_teams(self, geometry: Geometry, splits: int, unroll: int) -> Revisited | None:

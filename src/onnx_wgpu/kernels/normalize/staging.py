@@ -29,7 +29,7 @@ class Stager:
             return False
         if slices.block <= policy.STAGED_COLUMN_BLOCK:
             is_shared = slices.is_narrow and not slices.is_aligned
-            return slices.size <= 32 and (is_shared or not slices.short_block)
+            return slices.size <= policy.STAGED_COLUMN and (is_shared or not slices.short_block)
         has_sheets = len(slices.rows.axes) > 1 and slices.innermost <= policy.STAGED_COLUMNS
         return has_sheets and slices.is_narrow and not slices.is_aligned
 
@@ -40,9 +40,10 @@ class Stager:
             return None
         team_size, held = self._teams()
         for outside in range(len(slices.rows.axes) + 1 if slices.rows.size > 1 else 1):
-            # Finding a piece costs each thread as much as loading a few quads.
-            is_costly = outside and slices.nbytes > self.thresholds.brief_bytes
-            quads = max(held // 4 + (held != 16), 6 if is_costly and team_size == 1 else 4)
+            is_costly = outside > 0 and slices.nbytes > self.thresholds.brief_bytes
+            fewest = policy.STAGED_QUADS[is_costly and team_size == 1]
+            # Room for a slice for each team, and some to spare unless its share is full.
+            quads = max(held // 4 + (held != policy.STAGED_SHARE), fewest)
             for size in (64, 128, 256) if slices.rows.size == 1 else (128, 256, 64):
                 staged = Staged(slices, size, team_size, held, quads, outside)
                 if self._fits(staged) and 3 * staged.tile_elements >= 4 * quads * size:
@@ -52,10 +53,13 @@ class Stager:
     def _teams(self) -> tuple[int, int]:
         """A team's threads, and the elements for each. Merging costs as much as a dozen more."""
         slices = self.slices
-        alone = 16 if self.capabilities.compiles_slowly else 32 if slices.rows.size == 1 else 40
-        team_size = 1 if slices.size <= alone else ceil_pow2(ceil_div(slices.size, 16))
+        share = policy.STAGED_SHARE
+        alone = policy.STAGED_ALONE[1 if slices.rows.size > 1 else 0]
+        alone = share if self.capabilities.compiles_slowly else alone
+        team_size = 1 if slices.size <= alone else ceil_pow2(ceil_div(slices.size, share))
         if may_vary(slices.size):
-            return team_size, next(n for n in (8, 16, 32, 40) if slices.size <= n * team_size)
+            counts = share // 2, share, *policy.STAGED_ALONE
+            return team_size, next(n for n in counts if slices.size <= n * team_size)
         # With an odd count, the threads of a team meet different banks.
         return team_size, int(ceil_div(slices.size, team_size)) | (team_size > 1)
 

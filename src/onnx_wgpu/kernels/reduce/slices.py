@@ -32,7 +32,6 @@ Access = Literal["aligned", "packed", "quartered", "strided"]
 
 #: A block of at most this many words is reduced within one thread.
 SHORT_BLOCK = 16
-OLD = False
 
 
 @dataclass(frozen=True)
@@ -137,11 +136,7 @@ class Slices:
     @property
     def loads_quads(self) -> bool:
         """Whether its loads are the tensor's own quads, and not single words."""
-        return (
-            self.is_aligned
-            or (self.access == "packed" and not self.columns)
-            or (OLD and not self.is_strided)
-        )
+        return self.is_aligned or (self.access == "packed" and not self.columns)
 
     @property
     def teams(self) -> int:
