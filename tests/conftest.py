@@ -62,7 +62,9 @@ def cramped_device(device):
 @pytest.fixture(scope="session")
 def waiting_device(device):
     """Its workgroups wait for one another. On a CPU that is often in vain, so they fold again."""
-    capabilities = replace(device.executor.capabilities, concurrent_workgroups=12)
+    own = device.executor.capabilities
+    room = min(own.workgroup_bytes, 32 << 10)  # So that larger GPUs take the same variants.
+    capabilities = replace(own, concurrent_workgroups=12, workgroup_bytes=room)
     return ow.Device._with_capabilities(device.wgpu_device, capabilities)
 
 

@@ -1,6 +1,7 @@
 """`check --self-test`: what it covers, and that it tells a right adapter from a wrong one."""
 
 import re
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -20,11 +21,13 @@ from onnx_wgpu.cli import app
 from onnx_wgpu.core.plan import Shader
 from onnx_wgpu.gpu.pipelines import Pipelines
 
+WAITING = replace(WITH_UNITS, workgroup_size=1024, concurrent_workgroups=128)
 
-def suite(name):
-    reading = Reading(Selection())
+
+def suite(name, sample=None):
+    reading = Reading(Selection(sample=sample))
     add_suite(reading, name)
-    return reading.cases
+    return reading.selected()
 
 
 @cache
@@ -51,6 +54,12 @@ def break_shaders(monkeypatch, template, old, new):
 def test_it_reaches_every_template():
     missing = kernel_templates() - {template for template, _, _ in covered() | covered(WITH_UNITS)}
     assert not missing, "give these a case in bench/suites/small.py"
+
+
+def test_it_reaches_the_variants_in_which_workgroups_wait():
+    for case in suite("sweep", 300):
+        _, plan = next(Computation.of(case).plans(WAITING, lambda _: False))
+        assert not variants_in(plan) - covered(WAITING), f"{case.op} {case.name}"
 
 
 @pytest.mark.parametrize("name", ["core", "patterns"])

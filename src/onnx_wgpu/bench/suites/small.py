@@ -85,8 +85,9 @@ def _reductions() -> Iterator[Entry]:
         ("LogSoftmax", (3, 70_001), 1),
     ):
         yield entry(op, label(shape), {"x": tensor(shape)}, {"y": tensor(shape)}, {"axis": axis})
-    x = tensor([13, 131], "float16")
-    yield entry("MeanVarianceNormalization", "odd-columns", {"x": x}, {"y": x}, {"axes": [0]})
+    for name, shape in ("odd", (13, 131)), ("many", (301, 516)), ("long", (3001, 65)):
+        x, name = tensor(shape, "float16"), f"{name}-columns"
+        yield entry("MeanVarianceNormalization", name, {"x": x}, {"y": x}, {"axes": [0]})
     x = tensor([2, 3001, 11], dist="uniform", scale=1, offset=3000)
     yield entry("MeanVarianceNormalization", "deep-columns", {"x": x}, {"y": x}, {"axes": [1]})
     x, y = tensor([3, 1001, 7], "float16"), tensor([1, 1001, 1], "float16")
