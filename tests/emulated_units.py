@@ -62,14 +62,9 @@ def spelled_out(source):
     held = m * n // int(re.search(r"SUBGROUP_SIZE = (\d+)u", source)[1])
     scalar = "i32" if operand == "i8" else "f32"
     arrays = {found[0]: found for found in _ARRAY.findall(source)}
-    products = "".join(
-        f"sums[{j}] += a[i] * right_element(index_of(right, i, own_column() + {j}u), right.sheet);"
-        for j in range(held)
-    )
-    row = ", ".join(f"left_element(index_of(at, own_row(), {i}u), sheet)" for i in range(k))
-    own = [f"index_of(at, own_row(), own_column() + {j}u)" for j in range(held)]
-    stores = "".join(f"put_word({i}, sheet, bitcast<u32>(sums[{j}]));" for j, i in enumerate(own))
-    result = ", ".join(f"bitcast<{scalar}>(result_word({i}, sheet))" for i in own)
+    each_held = f"for (var j = 0u; j < hidden({held}u); j++)"
+    each_step = f"for (var i = 0u; i < hidden({k}u); i++)"
+    own = "index_of(at, own_row(), own_column() + j)"
     source = _LOAD.sub(lambda found: f"load_{found[1]}({_arguments(found[5], found[7])}", source)
     source = _STORE.sub(lambda found: f"store_result({_arguments(found[1], found[3])}", source)
     source = re.sub(_TYPE, lambda found: "Row" if found[1] == "left" else "Held", source)
@@ -80,6 +75,8 @@ alias Held = array<{scalar}, {held}>;
 alias Row = array<{scalar}, {k}>;
 struct Matrix {{ sheet: u32, first: u32, steps: vec2<u32> }}
 var<private> own_lane: u32;
+// A driver that knew a loop's count would unroll it, and take minutes to compile.
+fn hidden(count: u32) -> u32 {{ return count + own_lane / 1024u * own_lane; }}
 fn own_row() -> u32 {{ return own_lane % {m}u; }}
 fn own_column() -> u32 {{ return own_lane / {m}u * {held}u; }}
 fn index_of(at: Matrix, row: u32, column: u32) -> u32 {{
@@ -92,23 +89,32 @@ fn index_of(at: Matrix, row: u32, column: u32) -> u32 {{
 {_element("right", arrays[rights], operand, scalar)}
 fn load_left(by_rows: bool, sheet: u32, offset: u32, stride: u32) -> Row {{
   let at = left_place(by_rows, sheet, offset, stride);
-  return Row({row});
+  var row = Row();
+  {each_step} {{ row[i] = left_element(index_of(at, own_row(), i), sheet); }}
+  return row;
 }}
 fn multiply_add(left: Row, right: Matrix, before: Held) -> Held {{
   var a = left;
   var sums = before;
-  for (var i = 0u; i < {k}u; i++) {{ {products} }}
+  {each_step} {{
+    {each_held} {{
+      sums[j] += a[i] * right_element(index_of(right, i, own_column() + j), right.sheet);
+    }}
+  }}
   return sums;
 }}
 fn result_word(i: u32, sheet: u32) -> u32 {{ return {_word(arrays[results], "i")}; }}
 fn load_result(by_rows: bool, sheet: u32, offset: u32, stride: u32) -> Held {{
   let at = result_place(by_rows, sheet, offset, stride);
-  return Held({result});
+  var sums = Held();
+  {each_held} {{ sums[j] = bitcast<{scalar}>(result_word({own}, sheet)); }}
+  return sums;
 }}
 fn put_word(i: u32, sheet: u32, word: u32) {{ {_word(arrays[results], "i")} = word; }}
 fn store_result(by_rows: bool, sheet: u32, offset: u32, sums: Held, stride: u32) {{
   let at = result_place(by_rows, sheet, offset, stride);
-  {stores}
+  var kept = sums;
+  {each_held} {{ put_word({own}, sheet, bitcast<u32>(kept[j])); }}
 }}
 """
 
