@@ -55,7 +55,7 @@ def test_log_sum_exp_does_not_overflow(device, problem, variant):
         ((1001, 16), [1], "short", "auto", "short"),
         ((1001, 17), [1], "auto", "auto", "rows"),
         ((1001, 3), [1], "whole", "auto", "rows"),
-        ((333, 5, 3), [1], "auto", "auto", "short"),
+        ((333, 5, 3), [1], "short", "auto", "short"),
         ((3, 13_001, 7), [0, 2], "auto", "auto", "gathered"),
         ((5, 2, 67, 33), [1, 3], "gathered", "auto", "gathered"),
         ((2, 37, 3, 5), [0, 2], "gathered", "auto", "gathered"),
@@ -77,9 +77,9 @@ def test_log_sum_exp_does_not_overflow(device, problem, variant):
         ((301, 255), [0], "periodic", "auto", "periodic-split+merge"),
     ],
 )
-def test_every_variant(device, shape, axes, variant, loads, ran, dtype):
+def test_every_variant(ticketed_device, shape, axes, variant, loads, ran, dtype):
     inputs = [random_array(shape, dtype), np.array(axes)]
-    assert check(device, "ReduceL2", inputs, variant=variant, loads=loads).endswith(ran)
+    assert check(ticketed_device, "ReduceL2", inputs, variant=variant, loads=loads).endswith(ran)
 
 
 @pytest.mark.parametrize(

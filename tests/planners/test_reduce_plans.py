@@ -49,6 +49,7 @@ def test_neighbouring_axes_merge_and_so_become_aligned():
         ((64, 1024, 768), [1], "columns"),
         ((1 << 22, 1, 2), [2], "short"),
         ((3, 1 << 20, 7), [0, 2], "gathered"),
+        ((1 << 17, 2, 3), [1], "gathered"),
     ],
 )
 def test_each_class_of_shape_gets_its_variant(shape, axes, variant):
@@ -61,6 +62,8 @@ def test_each_class_of_shape_gets_its_variant(shape, axes, variant):
         ((32768, 31), [0], FLOAT32, "strided-mailed+flat"),
         ((148, 511, 7), [1], FLOAT16, "banded"),
         ((1 << 18, 23), [1], FLOAT16, "staged"),
+        ((1 << 20, 3, 5), [1], FLOAT32, "staged"),
+        ((127, 4095, 33), [0, 2], FLOAT16, "rows+flat"),
         ((65, 4, 43620, 3), [1, 3], BFLOAT16, "staged"),
         ((256, 65535), [0], FLOAT32, "banded"),
         ((1, 1 << 22), [1], FLOAT32, "rows-split+apply"),

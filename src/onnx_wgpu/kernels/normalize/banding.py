@@ -76,6 +76,8 @@ class Bander:
     @cached_property
     def best(self) -> Banded | None:
         whole = self.whole()
+        if whole and self._is_mostly_edges(whole):
+            return None
         return (self.met() or whole) if whole and self._is_lonely(whole) else whole
 
     def met(self) -> Banded | None:
@@ -142,6 +144,14 @@ class Bander:
         waves = banded.tiles // self.context.hardware.multiprocessors
         is_narrow = banded.band_slices < self._slices_in(self.tunables.line_bytes)
         return is_narrow or waves < 3 * banded.word_lanes
+
+    def _is_mostly_edges(self, banded: Banded) -> bool:
+        """Two atomics for each short row of a large tensor take 1.6 x as long as a second read."""
+        slices = self.slices
+        if slices.nbytes <= self.thresholds.large_bytes or slices.columns or slices.is_aligned:
+            return False
+        is_affordable = affordable_states(slices, self.reducer) > 0
+        return slices.is_narrow and banded.band_slices == 1 and is_affordable
 
     def _is_lonely(self, banded: Banded) -> bool:
         """Whether few workgroups have much to do."""

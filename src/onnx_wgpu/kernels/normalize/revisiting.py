@@ -8,7 +8,7 @@ Long rows are walked by teams; few columns or short rows by periods; many column
 from typing import Literal, NamedTuple
 
 from onnx_wgpu.core.shapes import ceil_div, ceil_pow2, clamp
-from onnx_wgpu.core.symbolic import smallest
+from onnx_wgpu.core.symbolic import always_multiple, smallest
 from onnx_wgpu.kernels.call import Context
 from onnx_wgpu.kernels.normalize import policy
 from onnx_wgpu.kernels.reduce.geometry import (
@@ -49,7 +49,7 @@ class Revisitor:
         is_known = 4 * capabilities.concurrent_workgroups >= 3 * hardware.multiprocessors
         if capabilities.compiles_slowly or not (is_known or self.is_forced):
             return None
-        has_sectors = slices.is_aligned and slices.dtype.nbytes(slices.row_length) >= SECTOR_BYTES
+        has_sectors = always_multiple(slices.row_length * slices.dtype.bits, 8 * SECTOR_BYTES)
         if slices.rows.size == 1 or slices.row_length >= policy.LONG_ROW or has_sectors:
             return self._rows()
         return self._periods() or self._columns()

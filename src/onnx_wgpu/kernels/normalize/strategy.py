@@ -35,7 +35,7 @@ from onnx_wgpu.kernels.reduce.reducer import Reducer
 from onnx_wgpu.kernels.reduce.slices import Slices
 from onnx_wgpu.kernels.reduce.strategy import Short
 from onnx_wgpu.kernels.reduce.walk import Walk
-from onnx_wgpu.kernels.steps import Steps
+from onnx_wgpu.kernels.steps import Steps, runs_to_fill
 
 
 class Flat(NamedTuple):
@@ -91,7 +91,7 @@ class Strategist:
         if bander.beats_quads and (banded := bander.best):
             return banded
         if slices.short_block and not self._has_long_rows():
-            return self._short()
+            return (self.stager.stage() if self._scatters_stores() else None) or self._short()
         if self._is_worth_holding() and (resident := holder.resident()):
             return resident
         return (bander.best if self._meets_in_bands() else None) or self._met()
@@ -102,7 +102,9 @@ class Strategist:
         return self.holder.met() if self._is_worth_holding() else None
 
     def _read_twice(self) -> Revisited | Held | Flat:
-        revisited = Revisitor(self.context, self.slices, self.reducer, is_forced=False).decide()
+        revisitor = Revisitor(self.context, self.slices, self.reducer, is_forced=False)
+        # Its few threads would wait for a scale and a bias, which costs 19%.
+        revisited = None if self.holder.fused else revisitor.decide()
         return revisited or (self._applied() if self._stores_well() else self._flat())
 
     def _short(self) -> Short | None:
@@ -111,6 +113,12 @@ class Strategist:
 
     def _applied(self) -> Held | Flat:
         return self.holder.applied(self._statistics(merges_anyway=True)) or self._flat()
+
+    def _scatters_stores(self) -> bool:
+        """Whether threads with whole blocks would store too far from their neighbours."""
+        slices = self.slices
+        nbytes = slices.dtype.nbytes(runs_to_fill(slices.block) * slices.block)
+        return nbytes > policy.SHORT_THREAD_BYTES[slices.nbytes > self.thresholds.small_bytes]
 
     def _has_long_rows(self) -> bool:
         slices = self.slices

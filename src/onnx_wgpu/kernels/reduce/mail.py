@@ -34,7 +34,8 @@ def can_mail(context: Context, walk: Walk, reducer: Reducer) -> bool:
     """Whether the splits' states fit in the mailbox, and are few enough to be worth it."""
     capabilities, limits = context.capabilities, thresholds(context.hardware)
     words = walk.splits * walk.tile_teams * walk.team_slices * reducer.state_bytes // 4
-    waits = can_wait(context, walk.slices)
+    # With many states, a very large tensor is up to 35% slower than with a second dispatch.
+    waits = can_wait(context, walk.slices) and walk.slices.nbytes <= 2 * limits.large_bytes
     rounds = limits.awaited_rounds if waits else limits.mailed_rounds
     return (
         not capabilities.compiles_slowly  # The shader has the fold twice.

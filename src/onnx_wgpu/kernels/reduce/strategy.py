@@ -50,7 +50,8 @@ class Strategist:
     def decide(self) -> Short | Gathered | Walk:
         slices, variant = self.slices, self.tunables.variant
         block = slices.short_block
-        if block and (variant == "short" or (variant == "auto" and not self._has_long_rows())):
+        is_light = variant == "auto" and not (self._has_heavy_blocks() or self._has_long_rows())
+        if block and (variant == "short" or is_light):
             return Short(block, min(self.tunables.workgroup_size, 256))
         if always_at_most(slices.size, self.thresholds.gathered_size) and (
             variant == "gathered" or (variant == "auto" and self._prefers_gathers())
@@ -108,7 +109,14 @@ class Strategist:
         """A team would spend more on finding its rows, and on merging, than on its elements."""
         slices = self.slices
         is_worth_a_shader = slices.nbytes > self.thresholds.tiny_bytes
-        return is_worth_a_shader and slices.rows.size > 1 and not slices.columns
+        has_short_rows = slices.rows.size > 1 and not slices.columns
+        return self._has_heavy_blocks() or (is_worth_a_shader and has_short_rows)
+
+    def _has_heavy_blocks(self) -> bool:
+        """Four of them make so long a shader that it can take 18 x the floor."""
+        slices = self.slices
+        is_wide = slices.dtype.bits == 64 or (slices.columns and not slices.is_narrow)
+        return is_wide and slices.short_block is not None
 
     def _has_long_rows(self) -> bool:
         slices = self.slices

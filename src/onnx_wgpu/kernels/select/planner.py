@@ -27,6 +27,8 @@ MOST_SELECTED = LARGEST_WORKGROUP // 2
 SHORT_ROW = SMALLEST_WORKGROUP
 #: Keys that a thread holds, if the span is short and otherwise.
 FEW_KEYS, MANY_KEYS = 4, 16
+#: Up to this k, half the threads with twice the keys are about 20% quicker.
+FEW_SELECTED = SMALLEST_WORKGROUP // 4
 #: Workgroup memory for the survivors: half of what every adapter has.
 SURVIVOR_BYTES = 8 << 10
 
@@ -64,12 +66,14 @@ class Select(Call):
         kernel.launch(ceil_div(rows, group_rows), size, capacity=size, **ends)
 
     def _spans(self, context: Context, x: Operand, outputs: Sequence[Sink]) -> None:
-        size = max(SMALLEST_WORKGROUP, ceil_pow2(2 * self.k))
+        shares = 2 if self.k <= FEW_SELECTED and not context.capabilities.compiles_slowly else 1
+        size = max(SMALLEST_WORKGROUP // shares, ceil_pow2(2 * self.k))
         rows, key_bytes, most_k = x.size // self.width, 4 * key_words(rank_type(x.dtype)), size // 2
-        most_held = min(MANY_KEYS, SURVIVOR_BYTES // (most_k * key_bytes))
+        few_held = FEW_KEYS * shares
+        most_held = min(MANY_KEYS * shares, SURVIVOR_BYTES // (most_k * key_bytes))
 
         def launch(width: int, spans: int, source: Storage | None, target: Target) -> None:
-            held = FEW_KEYS if width <= FEW_KEYS * size else most_held
+            held = few_held if width <= few_held * size else most_held
             kernel = Kernel(context, "select/spans", "select-again" if source else "select")
             kernel.parameters(width=width, spans=spans)
             ends = self._connect(kernel, x, source, target)
