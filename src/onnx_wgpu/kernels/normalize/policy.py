@@ -31,8 +31,10 @@ SCATTERED_SLICE = 4000
 #: So many times more where the tensor is slight, and a second dispatch is most of its time.
 SLIGHT_FACTOR = 6
 
-#: Blocks of more bytes for a thread are up to 5 x as quick when staged: if small, and if not.
-SHORT_THREAD_BYTES = (64, 32)
+#: Blocks of more bytes for a thread are up to 5 x as quick when staged.
+SHORT_THREAD_BYTES = 32
+#: The same, in a small tensor.
+SMALL_SHORT_THREAD_BYTES = 64
 #: Ragged slices from the first size to below the second are up to 3 x as quick when staged.
 STAGED_BLOCK, STAGED_SLICE = 5, 100
 #: Not so if they are several rows of this length or more,

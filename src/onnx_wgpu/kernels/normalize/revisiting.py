@@ -49,8 +49,8 @@ class Revisitor:
         is_known = 4 * capabilities.concurrent_workgroups >= 3 * hardware.multiprocessors
         if capabilities.compiles_slowly or not (is_known or self.is_forced):
             return None
-        has_sectors = always_multiple(slices.row_length * slices.dtype.bits, 8 * SECTOR_BYTES)
-        if slices.rows.size == 1 or slices.row_length >= policy.LONG_ROW or has_sectors:
+        fills_sectors = always_multiple(slices.row_length * slices.dtype.bits, 8 * SECTOR_BYTES)
+        if slices.rows.size == 1 or slices.row_length >= policy.LONG_ROW or fills_sectors:
             return self._rows()
         return self._periods() or self._columns()
 

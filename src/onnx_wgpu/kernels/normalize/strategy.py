@@ -118,7 +118,9 @@ class Strategist:
         """Whether threads with whole blocks would store too far from their neighbours."""
         slices = self.slices
         nbytes = slices.dtype.nbytes(runs_to_fill(slices.block) * slices.block)
-        return nbytes > policy.SHORT_THREAD_BYTES[slices.nbytes > self.thresholds.small_bytes]
+        if slices.nbytes > self.thresholds.small_bytes:
+            return nbytes > policy.SHORT_THREAD_BYTES
+        return nbytes > policy.SMALL_SHORT_THREAD_BYTES
 
     def _has_long_rows(self) -> bool:
         slices = self.slices

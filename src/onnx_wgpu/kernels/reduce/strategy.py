@@ -113,7 +113,7 @@ class Strategist:
         return self._has_heavy_blocks() or (is_worth_a_shader and has_short_rows)
 
     def _has_heavy_blocks(self) -> bool:
-        """Four of them make so long a shader that it can take 18 x the floor."""
+        """Short blocks of wide elements unroll to a shader that can take 18 x the floor."""
         slices = self.slices
         is_wide = slices.dtype.bits == 64 or (slices.columns and not slices.is_narrow)
         return is_wide and slices.short_block is not None
