@@ -18,8 +18,12 @@ from onnx_wgpu import backend
 from onnx_wgpu.core.dtypes import as_dtype
 
 REFUSALS = Path(__file__).parent / "data" / "refused-node-tests.txt"
-#: Their data is further from the exact result than their tolerance. Each has a test of its own.
-DISPUTED = {"test_dft_inverse", "test_dft_inverse_opset19"}
+#: Their data is further from the exact result than their tolerance.
+INEXACT = {"test_dft_inverse", "test_dft_inverse_opset19"}
+#: Its data counts what `ceil_mode` lets hang over, which PyTorch and ONNX Runtime never do.
+OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+#: Each has a test of its own.
+DISPUTED = {*INEXACT, OVERHANG}
 DRAWN = re.compile("test_bernoulli|test_training_dropout(?!_zero_ratio)")
 
 

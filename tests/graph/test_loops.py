@@ -1,5 +1,7 @@
 """Loop and Scan: the body is traced once, however many trips there are."""
 
+import pickle
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -104,3 +106,35 @@ def test_a_loop_without_a_meaning_is_refused(operands, message):
         more = Identity(c) r = Range(zero, i, one) }}> }}"""
     with pytest.raises(ow.InvalidArgumentError, match=message):
         ow.InferenceSession(parse(text, zero=0, one=1)).run(None, {"n": 4})
+
+
+@pytest.mark.parametrize("operands", ['ten, ""', '"", ""'])
+def test_the_bodys_condition_counts_without_a_first_one(operands):
+    text = f"""g(float x) => (float y) {{ y = Loop({operands}, x) <
+        body = b(int64 i, bool c, float a) => (bool more, float b) {{
+            b = Add(a, one) more = Less(b, five) }}> }}"""
+    assert_as_onnx_runtime(parse(text, ten=10, one=1.0, five=5.0), [{"x": np.zeros((), "f")}])
+
+
+def test_a_loop_over_an_empty_sequence_gives_the_declared_stack():
+    text = """g(seq(float[n]) s) => (float[m, 1] y) { n = SequenceLength(s)
+        y = Loop(n, yes) <body = b(int64 i, bool c) => (bool more, float[1] r) {
+            more = Identity(c) x = SequenceAt(s, i) r = ReduceSum(x) }> }"""
+    model = parse(text, yes=True)
+    assert_as_onnx_runtime(model, [{"s": [noise(3)]}, {"s": []}])
+    (y,) = pickle.loads(pickle.dumps(ow.InferenceSession(model))).run(None, {"s": []})
+    assert (y.shape, y.dtype) == ((0, 1), np.float32)
+
+
+@pytest.mark.parametrize("direction", [0, 1])
+def test_each_row_of_a_scan_at_opset_8_has_its_length(direction):
+    text = f"""g(int64[3] n, float[3, 2] start, float[3, 4, 2] x)
+        => (float[3, 2] s, float[3, 4, 2] y) {{
+        s, y = Scan(n, start, x) <num_scan_inputs = 1, directions = [{direction}],
+            body = b(float[2] a, float[2] t) => (float[2] b, float[2] c) {{
+                b = Add(a, t) c = Neg(b) }}> }}"""
+    feeds = {"start": noise(3, 2), "x": noise(3, 4, 2)}
+    every = [feeds | {"n": np.array(lengths)} for lengths in ([4, 1, 3], [2, 2, 4])]
+    assert_as_onnx_runtime(parse(text, opset=8), every)
+    with pytest.raises(ow.InvalidArgumentError, match="no room for a length of 5"):
+        ow.InferenceSession(parse(text, opset=8)).run(None, feeds | {"n": [1, 5, 1]})

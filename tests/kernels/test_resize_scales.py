@@ -52,3 +52,18 @@ def test_opset_10(mode):
 def test_a_decimal_scale_is_not_traced_again_at_every_size():
     runs = [scaled(image(n, n + 7), (0.7, 1.3)) for n in range(10, 40)]
     assert compare_runs("Resize", runs, {}, exact=True)["traces"] <= 3
+
+
+@pytest.mark.parametrize("attributes", [{}, {"mode": "cubic"}, {"mode": "linear", "antialias": 1}])
+def test_scales_that_are_fed_share_a_trace(attributes):
+    x = random_array([1, 2, 19, 23], "float32")
+    runs = [scaled(x, (0.3 + i / 20, 2 + i / 9)) for i in range(12)]
+    assert compare_runs("Resize", runs, attributes, rtol=1e-4, atol=1e-4)["traces"] <= 2
+
+
+def test_regions_that_are_fed_share_a_trace():
+    x, sizes = random_array([1, 2, 19, 23], "float32"), np.array([1, 2, 5, 7])
+    regions = [np.float32([0, 0, i / 31, 0.1, 1, 1, 0.9, 0.6 + i / 37]) for i in range(8)]
+    attributes = {"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize"}
+    runs = [[x, region, None, sizes] for region in regions]
+    assert compare_runs("Resize", runs, attributes, rtol=1e-4, atol=1e-4)["traces"] == 1

@@ -149,3 +149,15 @@ def test_link_adds_only_what_is_missing():
     assert linked.count("fn from_bits") == linked.count("fn infinity") == 1
     assert "const INFINITY_BITS" in linked
     assert "fn exp_f32" not in linked
+
+
+def test_roots_and_whole_powers_that_fit_are_exact():
+    roots = np.arange(1, 4097, dtype=np.float32) * np.float32([[1], [2**-20], [2**40]])
+    squares = np.square(roots.ravel())
+    assert_identical(evaluate("sqrt_exact", "float32", squares), roots.ravel())
+    assert_identical(evaluate("pow", "float32", squares, 0 * squares + 0.5), roots.ravel())
+    bases, powers = np.mgrid[-40:41, -20:31].reshape(2, -1).astype(np.float32)
+    exact = np.power(np.where(bases == 0, 1, bases).astype(np.float64), powers)
+    fits = (bases != 0) & (exact.astype(np.float32) == exact) & (abs(exact) > 2**-126)
+    got = evaluate("pow", "float32", bases[fits], powers[fits])
+    assert_identical(got, exact[fits].astype(np.float32))

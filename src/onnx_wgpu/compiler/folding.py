@@ -208,6 +208,7 @@ _MAPS: dict[str, tuple[Callable[..., Any], Callable[..., Any] | None]] = {
     "min": (np.minimum, smallest),
     "max": (np.maximum, largest),
     "sqrt": (np.sqrt, partial(formula, "sqrt")),
+    "sqrt_exact": (np.sqrt, partial(formula, "sqrt")),
     "floor": (np.floor, partial(formula, "floor")),
     "ceil": (np.ceil, partial(formula, "ceil")),
     "round": (np.rint, partial(formula, "round")),

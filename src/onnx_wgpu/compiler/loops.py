@@ -12,7 +12,7 @@ from onnx_wgpu.compiler.sequences import is_tensor
 from onnx_wgpu.compiler.tracer import in_use, rehearse, tracer
 from onnx_wgpu.compiler.value import Value, constant, from_sizes, full
 from onnx_wgpu.core.dtypes import INT64
-from onnx_wgpu.core.errors import UnsupportedError
+from onnx_wgpu.core.errors import Error, UnsupportedError
 from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.core.symbolic import any_symbolic, pinned, simplified
 
@@ -25,9 +25,14 @@ class Body(NamedTuple):
     function: Function
     #: Concatenates tensors along their first axis.
     join: Function
-    collected: int
+    #: For each value that it collects, a stand-in of the declared type and shape if there is one.
+    rows: Sequence[Value | None]
     #: Whether it looks at the number of its trip.
     counts: bool
+
+    @property
+    def collected(self) -> int:
+        return len(self.rows)
 
 
 def repeated(
@@ -83,12 +88,18 @@ def _as_row(value: Value) -> Value:
 
 
 def _empty_stacks(body: Body, carried: Sequence[Value], captured: Sequence[Value]) -> list[Value]:
-    """Only the body can tell their types and shapes. It is rehearsed on zeros, and nothing runs."""
+    """The body knows their shapes better than it declares them, so it is rehearsed on zeros."""
     if not body.collected:
         return []
     trip = partial(body.function, constant(0, INT64), *carried, *captured)
-    results = rehearse(trip, lambda value: np.zeros(pinned(value.shape), value.dtype.numpy))
-    return [full([0, *row.shape], 0, row.dtype) for row in results[1 + len(carried) :]]
+    try:
+        results = rehearse(trip, lambda value: np.zeros(pinned(value.shape), value.dtype.numpy))
+        rows = results[1 + len(carried) :]
+    except Error:  # A trip that is never made need not make sense, as over an empty sequence.
+        rows = [row for row in body.rows if row]
+        if len(rows) < body.collected:
+            raise
+    return [full([0, *row.shape], 0, row.dtype) for row in rows]
 
 
 def _unrolled(

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from onnx_wgpu.compiler.tracer import in_use
-from onnx_wgpu.compiler.value import Value, constant
-from onnx_wgpu.core.dtypes import FLOAT32, INT64
+from onnx_wgpu.compiler.value import Value, constant, full
+from onnx_wgpu.core.dtypes import FLOAT32, INT64, as_dtype
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.symbolic.guards import origin
 from onnx_wgpu.graph.expansion import function_body
 from onnx_wgpu.graph.folding import fold_shapes
 from onnx_wgpu.graph.nodes import Graph, Node, Reference
+from onnx_wgpu.graph.ordering import producers
 from onnx_wgpu.ops.precision import at_precision, precision
 from onnx_wgpu.ops.registry import LATEST_OPSET, Operator, find_operator
 
@@ -86,14 +87,21 @@ class Scope:
         values = {name: self.outer[name] for name in graph.captures if name in self.outer}
         values.update(dict.fromkeys(graph.inputs))
         values.update(zip(graph.inputs, inputs, strict=False))
-        for name, data in graph.constants.items():
-            values[name] = Value(data.shape, data.dtype, data)
+
+        # Constants join at their first use, since every readback looks through the values.
+        def add_constants(names: Sequence[str]) -> None:
+            for name in names:
+                if name not in values and (data := graph.constants.get(name)):
+                    values[name] = Value(data.shape, data.dtype, data)
+
         with in_use(values.values()), at_precision(self.precision):
             for node, finished in zip(graph.nodes, graph.last_uses, strict=True):
+                add_constants(node.needs)
                 results = self._apply(node, graph.opsets, values)
                 values.update(pair for pair in zip(node.outputs, results, strict=False) if pair[0])
                 for name in finished:
                     values.pop(name, None)
+        add_constants(graph.outputs)
         wanted = [values.get(name) for name in graph.outputs[:outputs]]
         if outputs is None and None in wanted:
             missing = graph.outputs[wanted.index(None)]
@@ -156,6 +164,22 @@ class _Subgraph:
         graph = self.graph
         used = {*graph.outputs, *(name for node in graph.nodes for name in node.needs)}
         return not used.isdisjoint(graph.inputs[position : position + 1])
+
+    def passes_on(self, input: int, output: int) -> bool:
+        made_by, name = producers(self.graph), self.graph.outputs[output]
+        while (node := made_by.pop(name, None)) and node.full_op == "Identity" and node.inputs:
+            name = node.inputs[0]
+        return name in self.graph.inputs[input : input + 1]
+
+    def input_rank(self, position: int) -> int | None:
+        names = self.graph.inputs[position : position + 1]
+        shapes = (known.shape for known in self.graph.declared if known.name in names)
+        return next((len(shape) for shape in shapes if shape is not None), None)
+
+    def declared_outputs(self) -> list[Value | None]:
+        declared = {known.name: known for known in self.graph.declared}
+        outputs = map(declared.get, self.graph.outputs)
+        return [known and full(known.shape or (), 0, as_dtype(known.dtype)) for known in outputs]
 
     @property
     def outputs(self) -> int:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -14,7 +14,7 @@ from onnx import numpy_helper
 from onnx_wgpu.core.dtypes import Array, as_dtype
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.plan import Constant
-from onnx_wgpu.core.shapes import check_shape
+from onnx_wgpu.core.shapes import Shape, check_shape
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,14 @@ class Reference:
     """In a function's body, an attribute that takes its value from the caller's."""
 
     name: str
+
+
+class Declared(NamedTuple):
+    name: str
+    #: ONNX's number for it.
+    dtype: int
+    #: With 0 for a size that varies. None if the rank does too.
+    shape: Shape | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +71,8 @@ class Graph:
     nodes: tuple[Node, ...]
     opsets: Mapping[str, int]
     constants: Mapping[str, Constant] = field(default_factory=dict)
+    #: A subgraph's inputs and outputs that declare a tensor's type.
+    declared: tuple[Declared, ...] = ()
 
     @cached_property
     def captures(self) -> list[str]:
@@ -155,6 +165,13 @@ def _dense(proto: onnx.SparseTensorProto) -> Array:
     return dense
 
 
+def _declared(info: onnx.ValueInfoProto) -> Declared | None:
+    tensor = info.type.tensor_type
+    shape = tuple(max(size.dim_value, 0) for size in tensor.shape.dim)
+    known = Declared(info.name, tensor.elem_type, shape if tensor.HasField("shape") else None)
+    return known if tensor.elem_type else None
+
+
 def _attribute(proto: onnx.AttributeProto, opsets: Mapping[str, int]) -> Any:
     if proto.ref_attr_name:
         return Reference(proto.ref_attr_name)
@@ -163,7 +180,8 @@ def _attribute(proto: onnx.AttributeProto, opsets: Mapping[str, int]) -> Any:
         if isinstance(value, list):
             return tuple(map(plain, value))
         if isinstance(value, onnx.GraphProto):
-            return read_graph(value, opsets)
+            declared = filter(None, map(_declared, (*value.input, *value.output)))
+            return replace(read_graph(value, opsets), declared=tuple(declared))
         if isinstance(value, onnx.TensorProto):
             return read_tensor(value)
         if isinstance(value, onnx.SparseTensorProto):

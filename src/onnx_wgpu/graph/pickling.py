@@ -11,7 +11,7 @@ from onnx_wgpu.core.dtypes import as_dtype
 from onnx_wgpu.core.pickles import check_version, from_plain, to_plain
 from onnx_wgpu.graph import nodes
 from onnx_wgpu.graph.loading import Model
-from onnx_wgpu.graph.nodes import Graph, Node, Reference, constant_of
+from onnx_wgpu.graph.nodes import Declared, Graph, Node, Reference, constant_of
 from onnx_wgpu.graph.signature import ModelMetadata, NodeArg
 
 VERSION = 1
@@ -78,13 +78,15 @@ def _write_graph(graph: Graph) -> dict[str, Any]:
         "nodes": [_write_node(node) for node in graph.nodes],
         "opsets": dict(graph.opsets),
         "constants": {name: to_plain(data.array) for name, data in graph.constants.items()},
+        "declared": [tuple(known) for known in graph.declared],
     }
 
 
 def _read_graph(plain: Mapping[str, Any]) -> Graph:
     constants = {name: constant_of(from_plain(data)) for name, data in plain["constants"].items()}
     steps = tuple(_read_node(*node) for node in plain["nodes"])
-    return Graph(plain["inputs"], plain["outputs"], steps, plain["opsets"], constants)
+    declared = tuple(Declared(*known) for known in plain.get("declared", ()))
+    return Graph(plain["inputs"], plain["outputs"], steps, plain["opsets"], constants, declared)
 
 
 def _write_node(node: Node) -> tuple[Any, ...]:

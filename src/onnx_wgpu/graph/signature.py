@@ -64,7 +64,8 @@ class NodeArg:
     def _check(self, shape: Shape, dtype: DType) -> None:
         if self.element_type not in (None, dtype):
             raise InvalidArgumentError(f"expected {self.element_type}, got {dtype}; cast the feed")
-        if self.rank is not None and (
+        # ONNX Runtime takes any shape for a scalar, and programs feed `[16000]`.
+        if self.rank and (
             len(shape) != self.rank
             or any(type(a) is int and a != b for a, b in zip(self.shape, shape, strict=True))
         ):
@@ -122,7 +123,8 @@ def read_argument(info: onnx.ValueInfoProto) -> NodeArg:
 
 
 def check_names(kind: str, given: Sequence[object], known: Sequence[str]) -> None:
-    if unknown := [name for name in given if name not in known]:
+    names = set(known)
+    if unknown := [name for name in given if not isinstance(name, str) or name not in names]:
         raise InvalidArgumentError(
             f"the model has no {kind} {listed(unknown)}; it has {listed(known) or 'none'}"
         )

@@ -4,6 +4,7 @@ A condition that is computed on the GPU is read back, which ends one stage and s
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,22 +53,23 @@ def _if(cond: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Va
 def _loop(
     M: Value | None = None, cond: Value | None = None, *v_initial: Value, body: Subgraph
 ) -> list[Value]:
-    """Run the body `M` times, or while its first output is true."""
-    if M is None and cond is None:
-        raise InvalidArgumentError("needs a trip count or a condition, or it would never end")
+    """Run the body up to `M` times, and while its first output is true: also without `cond`."""
     if body.outputs <= len(v_initial):
         raise InvalidArgumentError("the body must give a condition, and each value that it carries")
-    limit, has_condition = M.item() if M else None, cond is not None
-    going, names = np.ones([1] * (cond.rank if cond else 0), bool), list(body.captured)
-    detached, count = body.capturing({}), len(v_initial)
+    trips = (M.item() if M else None) if cond is None or cond.item() else 0
+    if trips is None and body.passes_on(1, 0):
+        raise InvalidArgumentError("has no trip count, and a condition that would never end it")
+    # The body may declare its counter, and its condition, as a scalar or as a vector of one.
+    ranks = body.input_rank(0), body.input_rank(1)
+    counter = [1] if ranks[0] else []
+    going = np.ones([1] if (cond and cond.rank if ranks[1] is None else ranks[1]) else [], bool)
+    detached, names, count = body.capturing({}), list(body.captured), len(v_initial)
 
     def trip(number: Value, *values: Value) -> list[Value]:
         inner = detached.capturing(dict(zip(names, values[count:], strict=True)))
-        goes_on, *results = inner(number, constant(going), *values[:count])
-        return [goes_on if has_condition else constant(True, BOOL), *results]
+        return inner(number.reshape(counter), constant(going), *values[:count])
 
-    described = Body(trip, _joined, body.outputs - 1 - count, counts=body.reads(0))
-    trips = limit if cond is None or cond.item() else 0
+    described = Body(trip, _joined, body.declared_outputs()[1 + count :], counts=body.reads(0))
     return repeated(described, trips, v_initial, list(body.captured.values()))
 
 
@@ -94,7 +96,7 @@ def _scan(
         outer = dict(zip(names, values[count + num_scan_inputs :], strict=True))
         return detached.capturing(outer)(*values[: count + num_scan_inputs])
 
-    results = _over_rows(trip, inputs[:count], scanned, body, body.outputs - count)
+    results = _over_rows(trip, inputs[:count], scanned, body, body.declared_outputs()[count:])
     walks = _walks(scan_output_axes, scan_output_directions, len(results) - count)
     stacks = zip(results[count:], walks, strict=True)
     return [*results[:count], *(_axis_from_first(x, *walk) for x, walk in stacks)]
@@ -108,21 +110,25 @@ def _scan_in_batches(
     num_scan_inputs: int,
     directions: Sequence[int] = (),
 ) -> list[Value]:
-    """At opset 8 every input and output has a batch axis first."""
-    if sequence_lens:
-        raise UnsupportedError("sequence_lens is not supported")
-    count, names, detached = len(inputs), list(body.captured), body.capturing({})
+    """At opset 8 every input and output has a batch axis first, and each row may have a length."""
+    names, detached = list(body.captured), body.capturing({})
+    count, states, has_lengths = len(inputs), len(inputs) - num_scan_inputs, bool(sequence_lens)
 
     def trip(*values: Value) -> list[Value]:
-        inner = detached.capturing(dict(zip(names, values[count:], strict=True)))
-        return _scan(
-            *values[:count],
-            body=inner,
-            num_scan_inputs=num_scan_inputs,
-            scan_input_directions=directions,
+        inner = detached.capturing(dict(zip(names, values[count + has_lengths :], strict=True)))
+        scan = partial(
+            _scan, body=inner, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
         )
+        if not has_lengths:
+            return scan(*values[:count])
+        scanned, length = values[states:count], values[count].item()
+        if not scanned or any(x.rank == 0 or not 0 <= length <= x.shape[0] for x in scanned):
+            raise InvalidArgumentError(f"the scanned inputs have no room for a length of {length}")
+        results = scan(*values[:states], *(x.narrow(0, 0, length) for x in scanned))
+        return [*results[:states], *(_padded(y, scanned[0].shape[0]) for y in results[states:])]
 
-    return _over_rows(trip, (), [_axis_first(x, 0, False) for x in inputs], body, body.outputs)
+    batches = [_axis_first(x, 0, False) for x in (*inputs, sequence_lens) if x]
+    return _over_rows(trip, (), batches, body, [None] * body.outputs)
 
 
 def _over_rows(
@@ -130,7 +136,7 @@ def _over_rows(
     carried: Sequence[Value],
     scanned: Sequence[Value],
     body: Subgraph,
-    rows: int,
+    rows: Sequence[Value | None],
 ) -> list[Value]:
     """Repeat `function(*carried, *a row of each scanned, *what the body captures)`."""
     if any(x.shape[0] != scanned[0].shape[0] for x in scanned):
@@ -174,6 +180,10 @@ def _row(x: Value, index: int) -> Value:
     if x.shape[0] == 0:
         return full(x.shape[1:], 0, x.dtype)
     return x.narrow(0, index, 1).reshape(x.shape[1:])
+
+
+def _padded(x: Value, rows: int) -> Value:
+    return concat(x, full([rows - x.shape[0], *x.shape[1:]], 0, x.dtype), axis=0)
 
 
 def _joined(*rows: Value) -> list[Value]:

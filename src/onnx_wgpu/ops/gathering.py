@@ -3,14 +3,13 @@
 Negative indices count from the end. One out of range raises an error when the result is read.
 """
 
-import math
-
 from onnx_wgpu.compiler.value import Value, apply, coordinates, full
 from onnx_wgpu.core.dtypes import BOOL, INT64, UINT32, UINT64
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.shapes import contiguous_strides, normalize_axis
 from onnx_wgpu.core.symbolic import (
     Text,
+    formula,
 )
 from onnx_wgpu.ops.positions import (
     bad_index,
@@ -53,11 +52,11 @@ def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> V
     An index out of range selects nothing.
     """
     classes = depth.item()
-    if not 0 <= classes < math.inf or values.shape != (2,):
+    if not 0 <= classes < 1 << 63 or values.shape != (2,):
         raise InvalidArgumentError("needs a depth of 0 or more, and values of [off, on]")
     axis = normalize_axis(axis, indices.rank + 1)
     before, after = indices.shape[:axis], indices.shape[axis:]
-    shape = (*before, classes if depth.dtype.is_integer else int(classes), *after)
+    shape = (*before, classes if depth.dtype.is_integer else formula("integer", classes), *after)
     index = indices.reshape([*before, 1, *after]).broadcast_to(shape)
     if index.dtype.is_float:
         index = index.astype(INT64)

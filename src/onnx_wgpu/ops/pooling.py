@@ -16,11 +16,11 @@ _SEPARATE_TAPS = 64
 
 
 def _axes(x: Value, over: Window) -> tuple[PoolAxis, ...]:
-    return tuple(map(PoolAxis, x.shape[2:], *over[:4], over.output))
+    return tuple(map(PoolAxis, x.shape[2:], *over))
 
 
 def _untouched(size: int) -> PoolAxis:
-    return PoolAxis(size, 1, 1, 1, 0, size)
+    return PoolAxis(size, 1, 1, 1, 0, 0, size)
 
 
 def _pool(x: Value, axes: Sequence[PoolAxis], statistic: Statistic) -> Value:
@@ -104,8 +104,7 @@ def average_pool(
 ) -> Value:
     """The mean of each window of [N, C, ...]. Padding counts as zeros, or by default not at all.
 
-    With `ceil_mode`, what hangs over the edge is padding too. That is ONNX's rule; PyTorch and ONNX
-    Runtime never count it.
+    What `ceil_mode` lets hang over the padding never counts, as in PyTorch and ONNX Runtime.
     """
     over = window(X.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     return _pool(X, _axes(X, over), "padded_mean" if count_include_pad else "mean").astype(X.dtype)
@@ -154,6 +153,6 @@ def lrn(
     if X.rank < 2 or size < 1:
         raise InvalidArgumentError("needs an input of shape [N, C, ...] and a positive size")
     x, channels, rest = widened(X), X.shape[1], prod(X.shape[2:])
-    axes = [PoolAxis(channels, size, 1, 1, (size - 1) // 2, channels), _untouched(rest)]
+    axes = [PoolAxis(channels, size, 1, 1, (size - 1) // 2, size // 2, channels), _untouched(rest)]
     sums = _pool((x * x).reshape([X.shape[0], 1, channels, rest]), axes, "sum").reshape(X.shape)
     return (x * apply("pow", sums * (alpha / size) + bias, -beta)).astype(X.dtype)

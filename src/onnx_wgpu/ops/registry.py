@@ -42,6 +42,15 @@ class Subgraph(Protocol):
     def reads(self, position: int) -> bool:
         """Whether it uses an input."""
 
+    def passes_on(self, input: int, output: int) -> bool:
+        """Whether an output is only a copy of an input."""
+
+    def input_rank(self, position: int) -> int | None:
+        """As declared."""
+
+    def declared_outputs(self) -> list[Value | None]:
+        """Zeros of each one's declared type and shape, where a size that varies is 0."""
+
     @property
     def outputs(self) -> int: ...
 

@@ -1,7 +1,7 @@
 """Resize and Upsample. Small tables for each axis say what to read, and with which weights."""
 
 from collections.abc import Mapping, Sequence
-from math import isfinite, prod
+from math import inf, prod
 
 from onnx_wgpu.compiler.value import Value, apply, coordinates, full, invoke
 from onnx_wgpu.core.dtypes import BOOL, FLOAT32, INT64, UINT32, DType
@@ -103,8 +103,8 @@ def _upsample(X: Value, scales: Value, *, mode: str = "nearest") -> Value:
 
 
 def _numbers(name: str, given: Value | None, count: int) -> list[float]:
-    numbers = [float(number) for number in given.read().reshape(-1)] if given else []
-    if len(numbers) != count or not all(map(isfinite, numbers)):
+    numbers: list[float] = given.read().reshape(-1).tolist() if given else []
+    if len(numbers) != count or not all(abs(number) < inf for number in numbers):
         raise InvalidArgumentError(f"{name} must hold {count} finite numbers, not {numbers}")
     return numbers
 
@@ -122,7 +122,7 @@ def _targets(
         numbers = _numbers("scales", scales, len(lengths))
         if any(number <= 0 for number in numbers):
             raise InvalidArgumentError(f"scales must be positive, not {numbers}")
-        ratios = [Scale(*number.as_integer_ratio()) for number in numbers]
+        ratios = list(map(Scale.of, numbers, lengths))
         return [(scaled_size(n, s), s) for n, s in zip(lengths, ratios, strict=True)]
 
     counts = sizes.ints()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from onnx_wgpu.compiler.value import Value, apply, coordinates
 from onnx_wgpu.core.dtypes import FLOAT32, INT32, INT64
 from onnx_wgpu.core.errors import InvalidArgumentError
-from onnx_wgpu.core.symbolic import always_equal, formula, largest
+from onnx_wgpu.core.symbolic import Symbolic, always_equal, formula, largest
 
 #: A region's bounds are rounded to multiples of one over this, which is finer than float32 near 1.
 _REGION_STEPS = 1 << 26
@@ -28,6 +28,15 @@ _TIE = 1e-6
 class Scale(NamedTuple):
     numerator: int
     denominator: int
+
+    @staticmethod
+    def of(number: float, size: int) -> "Scale":
+        """A float32 for an axis of this size. One that is fed stays a formula, so that one trace
+        serves all its values, as long as the positions fit int64."""
+        is_usual = isinstance(number, Symbolic) and number != 1 and 2**-12 <= number <= 2**12
+        if is_usual and number * size <= _FLOAT32_POSITIONS and size <= _FLOAT32_POSITIONS:
+            return Scale(formula("integer", number * _SCALE_STEPS), _SCALE_STEPS)
+        return Scale(*float(number).as_integer_ratio())
 
     @property
     def float32(self) -> float:
@@ -121,6 +130,11 @@ def _float32(number: float) -> float:
     return rounded
 
 
+def _whole(number: float) -> int:
+    nearest: int = formula("integer", formula("round", number))
+    return nearest
+
+
 def scaled_size(size: int, scale: Scale) -> int:
     """The size that a scale from the input `scales` gives."""
     if scale.denominator <= _EXACT_DENOMINATOR:
@@ -153,7 +167,7 @@ def grid(mode: str, size: int, outputs: int, scale: Scale, region: Sequence[floa
         case "align_corners":
             return Grid(size, outputs, size - 1, 0, outputs - 1)
         case "tf_crop_and_resize":
-            start, end = (round(bound * _REGION_STEPS) * (size - 1) for bound in region)
+            start, end = (_whole(bound * _REGION_STEPS) * (size - 1) for bound in region)
             if outputs == 1:
                 return Grid(size, outputs, 2 * _REGION_STEPS, start + end, 2 * _REGION_STEPS)
             return Grid(

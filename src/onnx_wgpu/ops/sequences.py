@@ -92,7 +92,8 @@ def _split_to_sequence(
         lengths = [step] * int(size // step) + ([size % step] if size % step != 0 else [])
     starts = accumulate(lengths, initial=0)
     pieces = [input.narrow(axis, *span) for span in zip(starts, lengths, strict=False)]
-    if split or keepdims:
+    # The specification ignores keepdims wherever `split` is given; ONNX Runtime, only for a list.
+    if keepdims or (split and (split.rank or split.item() != 1)):
         return sequence(pieces)
     return sequence(x.reshape([*x.shape[:axis], *x.shape[axis + 1 :]]) for x in pieces)
 

@@ -1,6 +1,7 @@
 """Elementwise functions of one tensor. Floats are right to a few ULP over their whole range."""
 
 from onnx_wgpu.compiler.value import Value, apply
+from onnx_wgpu.core.dtypes import FLOAT32
 from onnx_wgpu.ops.registry import operator
 
 
@@ -42,8 +43,8 @@ def round(x: Value) -> Value:
 
 @operator("Sqrt")
 def sqrt(x: Value) -> Value:
-    """The square root."""
-    return apply("sqrt", x)
+    """The square root. That of a perfect square is exact."""
+    return apply("sqrt_exact" if x.dtype is FLOAT32 else "sqrt", x)
 
 
 @operator("Exp")

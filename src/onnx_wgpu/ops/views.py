@@ -20,6 +20,9 @@ from onnx_wgpu.core.symbolic import (
 from onnx_wgpu.ops.registry import operator
 from onnx_wgpu.ops.reshaping import read_shape
 
+#: Exporters write these for a slice with no end, also for one that runs backward.
+_TO_THE_END = (2**31 - 1, 2**63 - 1)
+
 
 @operator("Transpose")
 def transpose(data: Value, *, perm: Sequence[int] | None = None) -> Value:
@@ -60,7 +63,9 @@ def _span(size: int, start: int, end: int, step: int) -> tuple[int, int]:
         raise InvalidArgumentError("a step must not be 0")
     if size == 0:
         return 0, 0
-    step = int(step)
+    step = 1 if step == 1 else -1 if step == -1 else step  # These have the best layouts.
+    if step < 0 and end in _TO_THE_END:
+        end = -size - 1
     start, end = (bound + size if bound < 0 else bound for bound in (start, end))
     if step > 0:
         start, end = clamp(start, 0, size), clamp(end, 0, size)

@@ -66,7 +66,7 @@ def window(
         else:
             room = size + before[axis] + after[axis] - extent
             count = room // stride + 1
-            if ceil_mode and auto_pad == "NOTSET":
+            if ceil_mode:
                 count = ceil_div(room, stride) + 1
                 # A window may not start in the padding at the end.
                 count = count - 1 + formula("<", (count - 1) * stride, size + before[axis])

@@ -13,7 +13,7 @@ from onnx_wgpu.kernels.items import BUSY_THREADS
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.operands import Operand, Sink
 
-#: "mean" divides by the taps on the input, and "padded_mean" by all of them.
+#: "mean" divides by the taps on the input, and "padded_mean" by those on it or its padding.
 #: "argmax" gives the flat uint32 index of the first maximum.
 Statistic = Literal["max", "argmax", "sum", "mean", "padded_mean"]
 
@@ -29,6 +29,7 @@ class PoolAxis(NamedTuple):
     stride: int
     dilation: int
     before: int
+    after: int
     output: int
 
 

@@ -24,7 +24,7 @@ _COEFFICIENTS = {
     "hardsigmoid": (0.2, 0.5),
     "leakyrelu": (0.01,),
     "scaledtanh": (1.0, 1.0),
-    "thresholdedrelu": (1.0,),
+    "thresholdedrelu": (0.0,),  # ONNX Runtime's here. The operator's own is 1.
 }
 _LIBRARY_NAMES = {
     "hardsigmoid": "hard_sigmoid",

@@ -66,6 +66,12 @@ fn in_order_quad(x: vec4<f32>) -> vec4<f32> {
   return bitcast<vec4<f32>>(bitcast<vec4<u32>>(x) | vec4(hidden_zero));
 }
 
+// 11 bits, which float16 holds. They fall a little short of `x`, so that the rest is never 0, which
+// would make NaN of an infinite factor.
+fn leading(x: vec4<f32>) -> vec4<f32> {
+  return bitcast<vec4<f32>>(bitcast<vec4<u32>>(x * (1.0 - 0x1p-10f)) & vec4(0xffffe000u));
+}
+
 fn neg_f32(x: f32) -> f32 {
   return bitcast<f32>(bitcast<u32>(x) ^ SIGN_BIT);
 }

@@ -37,16 +37,28 @@ fn pow_of_magnitude(x: f32, y: f32) -> f32 {
   return times_power_of_two(exp2(f32(sum & 0x3fffff) * 0x1p-22f), sum >> 22u);
 }
 
-// Multiplying is faster for powers below 8, and exact wherever the result is representable.
+// For powers below 16. It is exact wherever the result is representable.
 fn small_power(x: f32, n: u32) -> f32 {
   let square = x * x;
+  let fourth = square * square;
   let low = select(1.0, x, (n & 1u) != 0u) * select(1.0, square, (n & 2u) != 0u);
-  return low * select(1.0, square * square, (n & 4u) != 0u);
+  return low * select(1.0, fourth, (n & 4u) != 0u) * select(1.0, fourth * fourth, (n & 8u) != 0u);
+}
+
+// WGSL's root may be several ULP off, which a Floor after it would magnify. A root that is exact has
+// at most 12 bits, so the square of such a candidate is exact too.
+fn sqrt_exact_f32(x: f32) -> f32 {
+  let root = sqrt(x);
+  let candidate = bitcast<f32>((bitcast<u32>(root) + 0x800u) & 0xfffff000u);
+  return select(root, candidate, equal_f32(candidate * candidate, x) & (x >= 0x1p-126f));
 }
 
 fn pow_f32(x: f32, y: f32) -> f32 {
   let whole = equal_f32(floor(y), y);
-  if whole && y >= 0.0 && y < 8.0 {
+  // Multiplying is faster, but its error grows with the power. From 8 on, a result can be exact
+  // only if the base has at most three bits; and from 16 on, only if it is a power of two.
+  let most = select(8.0, 16.0, (bitcast<u32>(x) & 0x1fffffu) == 0u);
+  if whole && y >= 0.0 && y < most {
     return small_power(x, u32(y));
   }
   let one = bitcast<u32>(1.0f);
@@ -60,6 +72,9 @@ fn pow_f32(x: f32, y: f32) -> f32 {
   if magnitude_bits(x) == one {
     magnitude = 1.0;
   } else if is_finite(x) && is_finite(y) && magnitude_bits(x) != 0u {
+    if y == 0.5 && x >= 0x1p-126f {
+      return sqrt_exact_f32(x);
+    }
     magnitude = pow_of_magnitude(x, y);
   }
   let odd = whole && floor(0.5 * y) != 0.5 * y;
