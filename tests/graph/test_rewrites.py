@@ -1,5 +1,7 @@
 """Every rewrite gives what the unfused model gives, and leaves near misses alone."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from small_models import noise, parse, plans
@@ -219,3 +221,78 @@ def test_float16_weights_are_widened_as_they_are_loaded():
     session = compare("y = LayerNormalization(x, scale, scale)", {"x": x}, scale=scale)
     (plan,) = plans(session, {"x": x})
     assert len(plan.dispatches) == 1
+
+
+@pytest.mark.parametrize("body", [ATTENTION, GUARDED], ids=["plain", "guarded"])
+@pytest.mark.parametrize(("queries", "size"), [(5, 8), (2, 40), (40, 70)])
+def test_attention_has_the_nan_and_the_infinities_of_its_steps(body, queries, size):
+    shapes = {"q": (queries, size), "k": (size, 7), "v": (7, 12), "mask": (queries, 7)}
+    for name, special in product(shapes, [np.nan, np.inf, -np.inf]):
+        feeds = {name: noise(1, 2, *shape) for name, shape in shapes.items()}
+        feeds["mask"][0, 0, 1] = -np.inf
+        feeds[name][0, 0, -1, -1] = special
+        session = compare(body, feeds)
+    assert operators(session)[-1] == "Attention"
+
+
+@pytest.mark.parametrize("value", [3e38, 1e-33])
+@pytest.mark.parametrize(("queries", "size"), [(5, 8), (2, 40), (40, 70)])
+def test_attention_has_the_range_of_its_steps(queries, size, value):
+    feeds = {"q": noise(1, queries, size), "k": noise(1, size, 500), "mask": noise(500)}
+    feeds["v"] = np.full((1, 500, 8), value, np.float32)
+    (y,) = compare(ATTENTION, feeds).run(None, feeds)
+    np.testing.assert_allclose(y, value, 1e-5)
+
+
+def test_factors_that_keep_the_scores_in_range_stay_before_their_product():
+    feeds = attention_feeds()
+    feeds["q"], feeds["k"] = feeds["q"] * 1e25, feeds["k"] * 1e25
+    session = compare(GUARDED.replace("half", "tiny"), feeds, tiny=1e-25)
+    assert session.run(None, feeds)[0].all()
+
+
+@pytest.mark.parametrize("place", [0, 3, 7])
+def test_a_variance_that_overflows_gives_zeros_as_in_its_steps(place):
+    x = noise(2, 8)
+    x[0, place] = 1e30
+    compare(LAYER_NORM, {"x": x})
+
+
+def test_a_power_near_two_is_no_square():
+    body = LAYER_NORM.replace("two", "near_two")
+    assert "Pow" in operators(compare(body, {"x": noise(2, 8)}, near_two=2.000001))
+
+
+@pytest.mark.parametrize(("dtype", "mean"), [("float16", 200), ("float32", 1e6)])
+def test_batch_normalization_loses_no_digits_to_a_large_mean(dtype, mean):
+    feeds = {"x": (noise(1, 1, 6, 6) * 2 + mean).astype(dtype)}
+    weights = {"w": [[[[1]]]], "scale": [1], "shift": [0], "mean": [mean], "var": [3]}
+    body = "c = Conv(x, w) y = BatchNormalization(c, scale, shift, mean, var)"
+    session = compare(body, feeds, **{name: np.array(x, dtype) for name, x in weights.items()})
+    (y,) = session.run(None, feeds)
+    np.testing.assert_allclose(y, (feeds["x"].astype(float) - mean) / 3**0.5, 1e-3)
+    assert [len(plan.dispatches) for plan in plans(session, feeds)] == [1]
+
+
+SQUARES = "p = Pow(x, two) v = ReduceMean(p, last) e = Add(v, eps) "
+SPELLINGS = {
+    "power": SQUARES + "i = Pow(e, minus_half) y = Mul(x, i)",
+    "gain first": SQUARES + "r = Sqrt(e) i = Reciprocal(r) g = Mul(i, one) y = Mul(g, x)",
+    "sum": "p = Mul(x, x) s = ReduceSum(p, last) v = Div(s, eight) r = Sqrt(v) y = Div(x, r)",
+    "epsilon outside": "s = ReduceSumSquare(x, last) v = Div(s, eight) r = Sqrt(v)"
+    "e = Add(r, eps) y = Div(x, e)",
+    "variance by squares": SQUARES + "m = ReduceMean(x, last) q = Mul(m, m) d = Sub(e, q)"
+    "u = Add(d, q) r = Sqrt(u) y = Div(x, r)",
+}
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_float16_normalization_sums_in_float32(spelling, fuse):
+    numbers = {"one": 1, "two": 2, "eight": 8, "eps": 1e-5, "minus_half": -0.5}
+    weights = {name: np.float16(number) for name, number in numbers.items()}
+    model = parse(f"g(x) => (y) {{ {SPELLINGS[spelling]} }}", last=[-1], **weights)
+    x = (noise(3, 8) * 900 + 400).astype(np.float16)
+    (y,) = ow.InferenceSession(model, fuse=fuse).run(None, {"x": x})
+    want = x / np.sqrt(np.square(x, dtype=float).mean(1, keepdims=True))
+    np.testing.assert_allclose(y, want.astype(np.float16), 1e-3, strict=True)

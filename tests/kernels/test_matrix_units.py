@@ -231,3 +231,20 @@ def test_dawn_accepts_the_shaders_for_other_adapters(device, adapter):
     for source in sources:
         code = native.engine(own).subgroups_directive + with_directives(source, own.features)
         native.call(own, lambda code=code: own.create_shader_module(code=code))
+
+
+def test_an_infinite_factor_of_two_halves_stays_infinite(device):
+    q, k = (random_array((1, 1, 40, 32), "float16", seed) for seed in (0, 1))
+    v = np.ones_like(k)
+    v[0, 0, 3, 0] = np.inf
+    (y,), ran = run(device, "Attention", [0 * q, k, v])
+    assert "units" in ran
+    assert np.isposinf(y[..., 0]).all()
+
+    x = np.ones((40, 64), np.float16)
+    x[:, 5] = np.inf
+    weights = [np.full((40, 2, 16), 0xAA, np.uint8), np.full(80, 0.25, np.float16)]
+    attributes = {"K": 64, "N": 40, "block_size": 32}
+    (y,), ran = run(device, "MatMulNBits", [x, *weights], attributes, domain="com.microsoft")
+    assert "units" in ran
+    assert np.isposinf(y).all()

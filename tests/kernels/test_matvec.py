@@ -118,3 +118,17 @@ def test_a_team_stages_no_more_than_workgroup_memory_holds():
         return int(re.search(r"TEAM_SIZE = (\d+)", context.launches[0].shader.source)[1])
 
     assert (team_size(16 << 10), team_size(32 << 10)) == (64, 128)
+
+
+@pytest.mark.parametrize("size", [1e20, 1e37, 1e-30])
+def test_a_fused_norm_has_the_range_of_float32(device, size):
+    text = GATED.format(m=1, gain=580, other="unit", more="").replace("epsilon=0.5", "epsilon=0.0")
+    session = ow.InferenceSession(onnx.parser.parse_model(text), device=device)
+    feeds = {
+        arg.name: random_array(arg.shape, "uint8" if "uint8" in arg.type else "float32", seed, 255)
+        for seed, arg in enumerate(session.get_inputs())
+    }
+    feeds["s"], feeds["t"] = feeds["s"] / 100, feeds["t"] / 100
+    (usual,), (scaled,) = (session.run(None, feeds | {"x": feeds["x"] * n}) for n in (1, size))
+    np.testing.assert_allclose(scaled, usual, rtol=1e-4, atol=1e-5)
+    assert session.stats()["dispatches"] == 2

@@ -1,10 +1,10 @@
-"""The operators that `patterns.py` writes. Each falls back on the `steps` that it stands for.
+"""The operators that rewrites write. A fused one falls back on the `steps` that it stands for.
 
 `rank` is that of the pattern's constants: if it is above the data's, they change the shape.
 """
 
 from collections.abc import Sequence
-from math import inf, isfinite
+from math import inf
 from typing import Any
 
 from onnx_wgpu.compiler.value import Map, Value, View
@@ -19,6 +19,8 @@ from onnx_wgpu.ops.registry import Subgraph, operator
 
 DOMAIN = "onnx_wgpu.fused"
 _FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
+#: Attention's factors move to after its product. A larger one may be what keeps that in range.
+_MAX_FACTOR = 2.0**12
 
 
 @operator("Normalization", domain=DOMAIN)
@@ -29,6 +31,11 @@ def _normalization(
     if x.dtype not in _FLOATS or rank > x.rank or len(own) != len(axes):
         return steps()
     return [normalized(x, own, kind, epsilon).astype(x.dtype)]
+
+
+@operator("Widen", domain=DOMAIN)
+def _widen(x: Value) -> Value:
+    return x.astype(FLOAT32) if x.dtype in _FLOATS else x
 
 
 @operator("Gelu", domain=DOMAIN)
@@ -52,7 +59,7 @@ def _attention(
     casts: Sequence[int],
     rank: int,
     steps: Subgraph,
-    drops_nan: bool = False,
+    undefined: Any,
     alpha: float = 1.0,
     transB: bool = False,
 ) -> Sequence[Value]:
@@ -86,7 +93,7 @@ def _attention(
     ]
     shape = scores_shape(*heads)
     bias = mask and mask.astype(FLOAT32).broadcast_to(shape)
-    scoring = Scoring(alpha * times / over * q_scale * k_scale, bias=bias, drops_nan=drops_nan)
+    scoring = Scoring(alpha * times / over * q_scale * k_scale, bias=bias, undefined=undefined)
     y = attend(heads[0], heads[1], heads[2], scoring).astype(q.dtype)
     return [y.reshape([*scores[:-1], v.shape[-1]]) if q.rank == 3 else y]
 
@@ -107,13 +114,13 @@ def _is_one_number(x: Value) -> bool:
 
 
 def _number(x: Value) -> float | None:
-    """The one positive number that every element is, if the host knows it."""
+    """The one moderate factor that every element is, if the host knows it."""
     while isinstance(x.source, View):
         x = x.source.base
     if not _is_one_number(x):
         return None
     number = float(x.item())
-    return number if isfinite(number) and number > 0 else None
+    return number if 1 / _MAX_FACTOR <= number <= _MAX_FACTOR else None
 
 
 def _unscaled(x: Value) -> tuple[Value, float]:

@@ -99,5 +99,9 @@ class Matcher:
         data = self.graph.constants.get(name)
         if data is None or data.size != 1 or data.dtype not in _TOLERANCES:
             return False
-        tolerance = _TOLERANCES[data.dtype]
-        return value is None or isclose(float(data.array.item()), value, rel_tol=tolerance)
+        if value is None:
+            return True
+        # Nothing near 2 stands for it: as a power, it makes NaN of a negative base.
+        is_exact = float(data.dtype.numpy.type(value)) == value
+        tolerance = 0 if is_exact else _TOLERANCES[data.dtype]
+        return isclose(float(data.array.item()), value, rel_tol=tolerance)

@@ -22,8 +22,14 @@ Rule = tuple[Pattern, Callable[[Match, Graph], Fused | None]]
 def _over_root_mean_square(x: Pattern) -> Pattern:
     squares: Pattern = [Op("Pow", x, Number(2)), Op("Mul", x, x)]
     mean = Op("ReduceMean", squares, label="mean of squares")
-    root = Op("Sqrt", Op("Add", mean, Number(None, "epsilon")))
-    return [Op("Div", x, root), Op("Mul", x, [Op("Reciprocal", root), Op("Div", Number(1), root)])]
+    variance = Op("Add", mean, Number(None, "epsilon"))
+    root: Pattern = [Op("Sqrt", variance), Op("Pow", variance, Number(0.5))]
+    inverse: Pattern = [
+        Op("Reciprocal", root),
+        Op("Div", Number(1), root),
+        Op("Pow", variance, Number(-0.5)),
+    ]
+    return [Op("Div", x, root), Op("Mul", x, inverse)]
 
 
 def _normalization(match: Match, graph: Graph) -> Fused | None:
@@ -61,7 +67,8 @@ def _attention(match: Match, graph: Graph) -> Fused | None:
     if "row max" in match.labelled and not match.labelled["row max"].attributes.get("keepdims", 1):
         return None
     casts = [node.attributes.get("to") for node in match.labelled.values() if node.op == "Cast"]
-    attributes = {"axis": axis, "casts": casts, "drops_nan": "guard" in match.labelled}
+    undefined = next((kind for guard, kind in _GUARDS.items() if guard in match.labelled), "nan")
+    attributes = {"axis": axis, "casts": casts, "undefined": undefined}
     if product := match.labelled.get("scaled product"):
         given = {name: value for name, value in product.attributes.items() if value}
         if given.keys() - {"alpha", "transB"} or product.attributes.get("alpha") == 0:
@@ -88,10 +95,11 @@ _SCORES: Pattern = [
 _MASKED: Pattern = [Op("Add", _maybe_cast(_SCORES, "scores"), "mask"), _SCORES]
 _SOFTMAX = _maybe_cast(Op("Softmax", _maybe_cast(_MASKED, "masked"), label="softmax"), "weights")
 # Two guards against a row whose keys are all masked: PyTorch's, and that of ONNX's function body.
+_GUARDS = {"is nan": "zero", "row max": "zero if masked"}
 _LOWEST: Pattern = [Op("CastLike", "lowest", "mask"), "lowest"]
 _ALL_MASKED = Op("Equal", Op("ReduceMax", "mask", "axes", label="row max"), _LOWEST)
 _WEIGHTS: Pattern = [
-    Op("Where", Op("IsNaN", _SOFTMAX, label="guard"), Number(0), _SOFTMAX),
+    Op("Where", Op("IsNaN", _SOFTMAX, label="is nan"), Number(0), _SOFTMAX),
     Op("Where", _ALL_MASKED, [Op("CastLike", "zero", _SOFTMAX), "zero"], _SOFTMAX),
     _SOFTMAX,
 ]

@@ -7,6 +7,7 @@ from onnx_wgpu.graph.ordering import pruned
 from onnx_wgpu.graph.patterns import fuse_log_sum_exp, fuse_patterns
 from onnx_wgpu.graph.projections import join_projections, move_attention_biases
 from onnx_wgpu.graph.weights import fold_batch_normalization, fold_constants
+from onnx_wgpu.graph.widening import widen_statistics
 
 
 def rewritten(graph: Graph, *, fuse: bool) -> Graph:
@@ -15,7 +16,7 @@ def rewritten(graph: Graph, *, fuse: bool) -> Graph:
     if fuse:
         graph = join_projections(move_attention_biases(fold_batch_normalization(graph)))
         graph = fuse_patterns(fuse_log_sum_exp(graph))
-    return pruned(graph, graph.outputs)
+    return pruned(widen_statistics(pruned(graph, graph.outputs)), graph.outputs)
 
 
 def _with_rewritten_subgraphs(node: Node, fuse: bool) -> Node:

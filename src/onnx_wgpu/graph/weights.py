@@ -7,7 +7,7 @@ import numpy as np
 
 from onnx_wgpu.compiler.folding import SHAPE_ELEMENTS
 from onnx_wgpu.compiler.value import Value
-from onnx_wgpu.core.dtypes import FLOAT16, FLOAT32
+from onnx_wgpu.core.dtypes import FLOAT32
 from onnx_wgpu.core.errors import Error
 from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.graph.folding import GROWN_ELEMENTS, fold
@@ -15,6 +15,9 @@ from onnx_wgpu.graph.interpreter import apply_node
 from onnx_wgpu.graph.nodes import Graph, Node
 from onnx_wgpu.graph.ordering import producers, use_counts
 from onnx_wgpu.ops.registry import find_operator
+
+#: In units of the result. A folded mean is rounded before it cancels, here with an error of 1.5e-5.
+_MAX_FOLDED_MEAN = 256
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -66,7 +69,10 @@ def _folded(
 
 
 def fold_batch_normalization(graph: Graph) -> Graph:
-    """Scale a Conv's weights and shift its bias, in place of the BatchNormalization after it."""
+    """Scale a Conv's weights and shift its bias, in place of the BatchNormalization after it.
+
+    float16 weights would lose digits. There the normalization fuses into the Conv's store instead.
+    """
     made_by, uses = producers(graph), use_counts(graph)
     constants, nodes = dict(graph.constants), {node: node for node in graph.nodes}
     readers: Counter[Constant | None] = Counter()
@@ -80,7 +86,7 @@ def fold_batch_normalization(graph: Graph) -> Graph:
         if len(names) not in (5, 6) or not all(name in constants for name in names):
             continue
         weights, *vectors = (constants[name] for name in names)
-        if weights.dtype not in (FLOAT32, FLOAT16) or readers[weights] != 1:
+        if weights.dtype is not FLOAT32 or readers[weights] != 1:
             continue
         if any(vector.shape != weights.shape[:1] for vector in vectors):
             continue
@@ -89,7 +95,8 @@ def fold_batch_normalization(graph: Graph) -> Graph:
             factor = scale / np.sqrt(variance + norm.attributes.get("epsilon", 1e-5))
             exact = (weights.array.T * factor).T, (sum(bias) - mean) * factor + shift
             arrays = [array.astype(weights.dtype.numpy, order="C") for array in exact]
-        if not all(np.isfinite(array).all() for array in arrays):
+            cancels = (abs(mean * factor) > _MAX_FOLDED_MEAN).any()
+        if cancels or not all(np.isfinite(array).all() for array in arrays):
             continue
         fresh = [f"{norm.outputs[0]}\0{part}" for part in ("weights", "bias")]
         constants.update(zip(fresh, (Constant(a, weights.dtype) for a in arrays), strict=True))

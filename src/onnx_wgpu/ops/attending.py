@@ -10,7 +10,7 @@ from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.layout import Layout
 from onnx_wgpu.core.shapes import Shape
 from onnx_wgpu.core.symbolic import pinned
-from onnx_wgpu.kernels.attention import Attention, Rows, Sizes
+from onnx_wgpu.kernels.attention import Attention, Rows, Sizes, Undefined
 from onnx_wgpu.kernels.attention.forms import MAX_HEAD_SIZE, MAX_KEYS
 from onnx_wgpu.ops.joining import concat
 from onnx_wgpu.ops.matrices import product, swap_last
@@ -66,8 +66,7 @@ class Scoring(NamedTuple):
     window: Window | None = None
     #: For each head, the float32 score of one more key, whose value is 0.
     sinks: Value | None = None
-    #: Whether a query whose weights are NaN gives 0.
-    drops_nan: bool = False
+    undefined: Undefined = "zero if masked"
 
     def scale_for(self, q: Value) -> float:
         return 1 / sqrt(q.shape[3]) if self.scale is None else self.scale
@@ -98,7 +97,7 @@ def scores_shape(q: Value, k: Value, v: Value) -> Shape:
 
 
 def attend(q: Value, k: Value, v: Value, scoring: Scoring) -> Value:
-    """The float32 result for each head. A query with every key masked gives 0."""
+    """The float32 result for each head."""
     sizes_fit = all(0 < n <= MAX_HEAD_SIZE for n in (q.shape[3], v.shape[3]))
     if sizes_fit and q.shape[1] > 0 and 0 < k.shape[2] <= MAX_KEYS:
         return _in_one_kernel(q, k, v, scoring)
@@ -130,7 +129,7 @@ def _in_one_kernel(q: Value, k: Value, v: Value, scoring: Scoring) -> Value:
         softcap=max(scoring.softcap, 0.0),
         reach=window.reach if window else None,
         has_sinks=bool(scoring.sinks),
-        drops_nan=scoring.drops_nan,
+        undefined=scoring.undefined,
         halves=all(map(may_be_half, (q, k, v))),
     )
     # Models merge the heads next, which in this order moves nothing.
@@ -159,9 +158,9 @@ def attend_in_steps(q: Value, k: Value, v: Value, scoring: Scoring) -> tuple[Val
     if window and isinstance(window.length, Value):  # A weight of 0 would not cancel a NaN.
         v = apply("where", coordinates([keys, 1], 0).astype(INT32) < window.bounds(shape)[1], v, 0)
     weights = _softmax(masked, scoring.sinks)
-    if scoring.drops_nan:
+    if scoring.undefined == "zero":
         weights = apply("where", apply("is_nan", weights, dtype=BOOL), 0.0, weights)
-    elif bias:
+    elif bias and scoring.undefined == "zero if masked":
         weights = apply("where", extremum(bias, [3], "max") <= -inf, 0.0, weights)
     return per_head(weights, v), [scaled, capped, masked, weights]
 

@@ -1,10 +1,11 @@
 """Microsoft's forms of attention, which ONNX Runtime's optimizer writes.
 
-Their masks add a finite number to the scores, so a row that is wholly masked is as if it were not.
+Their masks add a number to the scores. If it is finite, a wholly masked row is as if it were not.
 """
 
 from collections.abc import Sequence
 from itertools import accumulate
+from math import inf
 
 from onnx_wgpu.compiler.tracer import computed_once
 from onnx_wgpu.compiler.value import Value, apply, coordinates, full
@@ -188,8 +189,15 @@ def _attended(q: Value, k: Value, v: Value, past: int, masks: _Masks, scale: flo
         bias = computed_once((mask, filter_value), bias)  # Every layer has the same.
     if extra:
         bias = bias + widened(extra) if bias else widened(extra)
-    window = Window(past, shape[3], ahead=0) if is_causal and shape[2] > 1 else None
-    scoring = Scoring(scale or None, bias=bias and bias.broadcast_to(shape), window=window)
+    queries, keys, window = *shape[2:], None
+    if is_causal and queries > 1 and keys <= past + queries:
+        window = Window(past, keys, ahead=0)
+    elif is_causal and queries > 1:  # ONNX Runtime hides no key from the last query.
+        query, key = (coordinates([queries, keys], axis) for axis in (0, 1))
+        is_seen = (key <= query + past) | (query >= queries - 1)
+        bias = apply("where", is_seen, bias or full((), 0, FLOAT32), -inf)
+    bias = bias and bias.broadcast_to(shape)
+    scoring = Scoring(scale or None, bias=bias, window=window, undefined="nan")
     return merged_heads(attend(q, k, v, scoring)).astype(q.dtype)
 
 

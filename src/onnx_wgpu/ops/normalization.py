@@ -1,12 +1,24 @@
 """Operators that transform each group of elements by its statistics."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from math import prod
 from typing import NamedTuple
 
-from onnx_wgpu.compiler.value import Map, Result, Value, apply, coordinates, invoke, unreshaped
+from onnx_wgpu.compiler.folding import NotFoldable, evaluate
+from onnx_wgpu.compiler.value import (
+    Map,
+    Result,
+    Value,
+    apply,
+    constant,
+    coordinates,
+    invoke,
+    unreshaped,
+)
 from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT32, as_dtype
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
+from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.core.shapes import normalize_axes, normalize_axis
 from onnx_wgpu.core.symbolic import always_equal
 from onnx_wgpu.kernels.normalize import Normalize
@@ -219,7 +231,11 @@ def batch_normalization(
     if not training_mode:
         if outputs > 1:
             raise UnsupportedError("the running statistics need training_mode, from opset 14")
-        y = (widened(X) - mean) * (gain / apply("sqrt", variance + epsilon)) + shift
+        factor = gain / apply("sqrt", variance + epsilon)
+        if all(isinstance(x.source, Constant) for x in (scale, input_var)):
+            with suppress(NotFoldable):  # It saves a dispatch.
+                factor = constant(evaluate(factor))
+        y = (widened(X) - mean) * factor + shift
         return (y.astype(X.dtype),)
     axes = [axis for axis in range(X.rank) if axis != 1]
     y = normalized(X, axes, "standardize", epsilon) * gain + shift

@@ -6,7 +6,7 @@ The compiler fuses the steps again, so they need no kernels.
 from collections.abc import Mapping, Sequence
 
 from onnx_wgpu.compiler.value import Value, apply, full
-from onnx_wgpu.core.dtypes import FLOAT32, INT32
+from onnx_wgpu.core.dtypes import BOOL, FLOAT32, INT32
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.shapes import normalize_axis
 from onnx_wgpu.ops.activations import geglu, gelu, swish
@@ -45,8 +45,9 @@ def _skip_layer_normalization(
 ) -> list[Value]:
     """LayerNormalization of `input + bias + skip`. That sum is the fourth output."""
     require_floats(input, skip, gamma, beta, bias)
-    summed = _plus(input, bias, skip).astype(input.dtype)
-    return [*layer_normalization(summed, gamma, beta, epsilon=epsilon, outputs=outputs), summed]
+    summed = _plus(input, bias, skip)  # It may be beyond float16, where its norm is not.
+    y, *statistics = layer_normalization(summed, gamma, beta, epsilon=epsilon, outputs=outputs)
+    return [y.astype(input.dtype), *statistics, summed.astype(input.dtype)]
 
 
 @operator("SimplifiedLayerNormalization")
@@ -67,9 +68,9 @@ def _skip_simplified_layer_normalization(
 ) -> list[Value]:
     """RMSNormalization of `input + bias + skip`, a mean of 0, the inverse root, and that sum."""
     require_floats(input, skip, gamma, bias)
-    summed = _plus(input, bias, skip).astype(input.dtype)
+    summed = _plus(input, bias, skip)
     y, inverse = _simplified_layer_normalization(summed, gamma, epsilon=epsilon)
-    return [y, full(inverse.shape, 0, FLOAT32), inverse, summed]
+    return [y, full(inverse.shape, 0, FLOAT32), inverse, summed.astype(input.dtype)]
 
 
 @operator("EmbedLayerNormalization", domain=MICROSOFT)
@@ -90,7 +91,7 @@ def _embed_layer_normalization(
     """LayerNormalization of BERT's summed embeddings, the length of each row, and the sum."""
     if not word_embedding or not position_embedding or not gamma:
         raise InvalidArgumentError("word_embedding, position_embedding and gamma are required")
-    if input_ids.rank != 2 or (segment_ids is None) != (segment_embedding is None):
+    if input_ids.rank != 2 or (segment_ids and not segment_embedding):
         raise InvalidArgumentError("ids must have 2 axes, and segment_ids need segment_embedding")
     require_floats(word_embedding, position_embedding, segment_embedding, gamma, beta)
     if not all(x.dtype.is_integer for x in (input_ids, segment_ids, mask, position_ids) if x):
@@ -102,13 +103,15 @@ def _embed_layer_normalization(
         positions = position_embedding.narrow(0, 0, length)
     else:
         raise InvalidArgumentError(f"the model has {position_embedding.shape[0]} positions")
-    segments = segment_ids and segment_embedding and gather(segment_embedding, segment_ids)
-    summed = _plus(gather(word_embedding, input_ids), positions, segments).astype(gamma.dtype)
+    segment_ids = segment_ids or full((), 0, INT32)
+    segments = segment_embedding and gather(segment_embedding, segment_ids)
+    summed = _plus(gather(word_embedding, input_ids), positions, segments)
     lengths = full([batch], 0, INT32)
     if mask:
-        lengths = total((mask.broadcast_to(input_ids.shape) > 0).astype(INT32), [1])
+        is_one = apply("equal", mask.broadcast_to(input_ids.shape), 1, dtype=BOOL)
+        lengths = total(is_one.astype(INT32), [1])
     (y,) = layer_normalization(summed, gamma, beta, epsilon=epsilon)
-    return [y, lengths.reshape([batch]), summed]
+    return [y.astype(gamma.dtype), lengths.reshape([batch]), summed.astype(gamma.dtype)]
 
 
 @operator("GroupNorm", domain=MICROSOFT)

@@ -2,9 +2,10 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from onnx_wgpu.core.capabilities import MatrixUnit
+from onnx_wgpu.core.dtypes import FLOAT16
 from onnx_wgpu.core.layout import Layout
 from onnx_wgpu.core.shapes import ceil_div
 from onnx_wgpu.core.symbolic import always_at_most
@@ -32,6 +33,9 @@ from onnx_wgpu.kernels.matmul.matrices import (
 from onnx_wgpu.kernels.operands import Operand, Sink, Storage
 
 MERGE_WORKGROUP_SIZE = 64
+#: What a query gives whose softmax is NaN: because all its keys are masked with -inf, or because a
+#: score is NaN or infinite.
+Undefined = Literal["nan", "zero if masked", "zero"]
 
 
 class Rows(NamedTuple):
@@ -61,8 +65,7 @@ class Attention(Call):
     #: With bounds, how far back and how far ahead a query sees. No other key is visited.
     reach: tuple[int, int] | None = None
     has_sinks: bool = False
-    #: Whether a query whose weights are NaN gives 0.
-    drops_nan: bool = False
+    undefined: Undefined = "zero if masked"
     #: Whether Q, K and V are float16, or may be rounded to it.
     halves: bool = False
 
@@ -92,7 +95,8 @@ class Attention(Call):
         self._read_heads(kernel, inputs)
         self._write_result(kernel, inputs, y)
         kernel.parameters(members=form.members, tiles=tiles)
-        kernel.launch(self.sizes.layers * tiles, WORKGROUP_SIZE, subgroups=False, **self._options)
+        options = self._options(inputs, on_units=False)
+        kernel.launch(self.sizes.layers * tiles, WORKGROUP_SIZE, subgroups=False, **options)
 
     def _launch_splits(
         self, context: Context, form: Split, inputs: Sequence[Operand], y: Sink
@@ -110,8 +114,8 @@ class Attention(Call):
         else:
             self._write_result(kernel, inputs, y)
         kernel.parameters(tiles=form.tiles, splits=splits, **counts)
-        options = self._options | form.options | {"finishes": not form.merges}
-        options["in_pieces"] = in_pieces
+        shared = self._options(inputs, on_units=form.name == "units")
+        options = shared | form.options | {"finishes": not form.merges, "in_pieces": in_pieces}
         groups = sizes.key_heads * form.tiles * splits
         kernel.launch(groups, form.workgroup_size, subgroups=form.name == "units", **options)
         if not form.merges:
@@ -121,7 +125,7 @@ class Attention(Call):
         kernel.bind("parts", parts, "vec4<f32>", 16, writable=False)
         self._write_result(kernel, inputs, y)
         kernel.parameters(splits=splits, **counts)
-        options = self._options | {"at_once": MERGED_AT_ONCE}
+        options = shared | {"at_once": MERGED_AT_ONCE}
         groups = ceil_div(rows * sizes.value_quads, MERGE_WORKGROUP_SIZE)
         kernel.launch(groups, MERGE_WORKGROUP_SIZE, subgroups=False, **options)
 
@@ -165,11 +169,11 @@ class Attention(Call):
         if self.has_sinks:
             kernel.read("sinks", inputs[-1])
         kernel.write("y", y, whole_quads=self.sizes.value_size % 4 == 0)
-        kernel.parameters(heads=self.sizes.heads, queries=self.sizes.queries)
+        kernel.parameters(heads=self.sizes.heads, queries=self.sizes.queries, keys=self.sizes.keys)
 
-    @property
-    def _options(self) -> dict[str, Hashable]:
+    def _options(self, inputs: Sequence[Operand], *, on_units: bool) -> dict[str, Hashable]:
         return {
+            "shrinks_values": not on_units and inputs[2].dtype is not FLOAT16,
             "key_size": self.sizes.key_size,
             "key_quads": ceil_div(int(self.sizes.key_size), 4),
             "value_size": self.sizes.value_size,
@@ -179,5 +183,5 @@ class Attention(Call):
             "has_bias": len(self.rows) == 4,
             "has_window": bool(self.reach),
             "has_sinks": self.has_sinks,
-            "drops_nan": self.drops_nan,
+            "undefined": self.undefined,
         }
