@@ -160,3 +160,15 @@ def test_a_bad_binding_writes_nothing(model):
     assert not y.any()
     with pytest.raises(ow.InvalidArgumentError, match="this session's"):
         ow.InferenceSession(model).run_with_iobinding(binding)
+
+
+def test_free_dimensions_take_their_overrides():
+    model = parse("g(float[batch, c, n] x) => (float[batch, 3, n] y) { y = Relu(x) }")
+    model.graph.input[0].type.tensor_type.shape.dim[1].denotation = "DATA_CHANNEL"
+    options = ort.SessionOptions()
+    options.add_free_dimension_override_by_name("batch", 2)
+    options.add_free_dimension_override_by_denotation("DATA_CHANNEL", 3)
+    session = ow.InferenceSession(model, options)
+    assert session.get_inputs()[0].shape == session.get_outputs()[0].shape == [2, 3, "n"]
+    with pytest.raises(ow.InvalidArgumentError, match="expected the shape"):
+        session.run(None, {"x": np.zeros((1, 3, 4), np.float32)})

@@ -25,9 +25,11 @@ from onnx_wgpu.core.symbolic.guards import Guard, first_broken
 
 Function = Callable[..., Sequence[Value]]
 
-#: Where an operator pins what varies, every run adds stages. These bound the search and the memory.
+#: Where an operator pins what varies, every run adds stages. These bound the search and the memory:
+#: a Program starts over beyond so many stages, or so many times those of its longest run.
 MAX_RIVALS = 32
 MAX_STAGES = 2048
+MAX_RUNS = 8
 
 
 class Argument(NamedTuple):
@@ -101,8 +103,8 @@ class Stage:
     results: tuple[Result, ...]
     #: What comes between it and the next stage. None if its results are the function's outputs.
     then: Read | Repeat | None
-    #: What each symbol stands for.
-    names: tuple[str, ...]
+    #: What each symbol stands for. The stages of one trace share it.
+    names: Sequence[str]
     following: list[Stage] = field(default_factory=list)
 
     def admits(self, symbols: Sequence[Number]) -> bool:
@@ -137,15 +139,15 @@ class Stage:
 class Program:
     def __init__(self) -> None:
         self._roots: dict[Hashable, list[Stage]] = {}
-        self._stages = 0
+        self._stages = self._longest = 0
 
     def first_stages(self, kinds: Hashable) -> list[Stage]:
         """For inputs of these ranks and types."""
         return self._roots.setdefault(kinds, [])
 
-    def add(self, rivals: list[Stage], stage: Stage) -> None:
-        """Put a stage among those that may come at its place. Their guards exclude one another."""
+    def add(self, rivals: list[Stage], stage: Stage, depth: int) -> None:
+        """Put a stage among its rivals, which follow `depth` stages. No two admit one size."""
         rivals[:] = [stage, *rivals[: MAX_RIVALS - 1]]
-        self._stages += 1
-        if self._stages > MAX_STAGES:
+        self._stages, self._longest = self._stages + 1, max(self._longest, depth + 1)
+        if self._stages > max(MAX_STAGES, MAX_RUNS * self._longest):
             self._roots, self._stages = {}, 0

@@ -1,5 +1,6 @@
 """The fused steps of a stage with their buffers, which give a Plan for any sizes."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -216,10 +217,14 @@ def _share_scratch(
     first_number = len(numbers)
     tenants: list[list[Storage]] = []
     busy: list[int] = []  # A bit for each step.
+    # How many first buffers are busy at a step. Without it, a wide Concat takes quadratic time.
+    full: Counter[int] = Counter()
     for storage in sorted(lives, key=lambda storage: unguarded(storage.nbytes), reverse=True):
         born, dies = lives[storage]
         life = (1 << dies + 1) - (1 << born)
-        slot = next((i for i, taken in enumerate(busy) if not taken & life), len(busy))
+        while full[dies] < len(busy) and busy[full[dies]] >> dies & 1:
+            full[dies] += 1
+        slot = next((i for i in range(full[dies], len(busy)) if not busy[i] & life), len(busy))
         if slot == len(busy):
             tenants.append([])
             busy.append(0)

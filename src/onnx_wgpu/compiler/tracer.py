@@ -231,8 +231,7 @@ class Tracer:
         seen = Witness(self._witness.facts.copy(), self._run.symbols)
         schedule, results = seen.watch(_scheduled, values, self.target)
         guards += seen.take_guards(conditions)
-        names = tuple(self._symbols.names)
-        self._run.advance(Stage(conditions, guards, schedule, results, then, names))
+        self._run.advance(Stage(conditions, guards, schedule, results, then, self._symbols.names))
 
 
 def _scheduled(values: Sequence[Value], target: Target) -> tuple[Schedule, tuple[Result, ...]]:

@@ -13,8 +13,9 @@ from google.protobuf.message import DecodeError
 from onnx_wgpu.core.errors import Error, InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.graph.external import ExternalData, refuse_lfs_pointer
+from onnx_wgpu.graph.nesting import TOO_DEEP, check_nesting
 from onnx_wgpu.graph.nodes import Graph, read_graph, read_opsets
-from onnx_wgpu.graph.options import with_added_initializers
+from onnx_wgpu.graph.options import sizes_of, with_added_initializers
 from onnx_wgpu.graph.ordering import in_order
 from onnx_wgpu.graph.signature import ModelMetadata, NodeArg, read_argument, read_metadata
 from onnx_wgpu.graph.skimming import SKIPPED_BYTES, skim
@@ -44,7 +45,10 @@ def load_model(source: ModelSource, options: Any = None) -> Model:
         if options is None:
             return model
         names = dict.fromkeys(tensor.name for tensor in proto.graph.initializer)
-        return replace(model, graph=with_added_initializers(model.graph, names, options))
+        graph = with_added_initializers(model.graph, names, options)
+        sized = sizes_of(proto.graph, options)
+        inputs = {name: sized(arg) for name, arg in model.inputs.items()}
+        return replace(model, graph=graph, inputs=inputs, outputs=tuple(map(sized, model.outputs)))
 
 
 @contextmanager
@@ -75,6 +79,7 @@ def load_proto(source: ModelSource) -> onnx.ModelProto:
         )
     if not proto.graph.output:
         raise InvalidArgumentError("this is not an ONNX model, or its graph has no outputs")
+    check_nesting(proto)
     return _inlined(proto) if proto.functions else proto
 
 
@@ -143,7 +148,9 @@ def _parse(data: bytes) -> onnx.ModelProto:
     proto = onnx.ModelProto()
     try:
         proto.ParseFromString(data)
-    except (DecodeError, UnicodeDecodeError):
+    except (DecodeError, UnicodeDecodeError) as error:
+        if "MaxDepth" in str(error):
+            raise UnsupportedError(TOO_DEEP) from None
         raise InvalidArgumentError("this is not an ONNX model, or it is damaged") from None
     return proto
 

@@ -1,22 +1,24 @@
 """What ONNX Runtime's options mean here. Most concern a CPU, and so nothing.
 
-Those that change results hand it tensors, and offer no way to read them back. So it is asked to run
-a probe, a model with no nodes, in which they show.
+Those that change results hand it tensors or sizes, and offer no way to read them back. So it is
+asked to run a probe, a model with no nodes, in which they show.
 """
 
 import sys
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import GraphProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from onnx_wgpu.core.dtypes import Array
 from onnx_wgpu.core.errors import Error, InvalidArgumentError, UnsupportedError
 from onnx_wgpu.graph.nodes import Graph, constant_of
+from onnx_wgpu.graph.signature import NodeArg
 
 #: What a session says that it runs on. Clients know the name, and take it to mean host arrays.
 PROVIDER = "WebGpuExecutionProvider"
@@ -60,6 +62,31 @@ def with_added_initializers(graph: Graph, names: Iterable[str], options: Any) ->
     return replace(graph, constants=constants)
 
 
+def sizes_of(graph: GraphProto, options: Any) -> Callable[[NodeArg], NodeArg]:
+    """Gives an input or output the sizes that `add_free_dimension_override_by_name`, or by
+    denotation, has fixed."""
+    free = [
+        (info.name, axis, size)
+        for info in (*graph.input, *graph.output)
+        for axis, size in enumerate(info.type.tensor_type.shape.dim)
+        if not size.HasField("dim_value")
+    ]
+    vectors = [
+        helper.make_tensor_value_info(str(i), TensorProto.FLOAT, [1]) for i in range(len(free))
+    ]
+    for vector, (_, _, size) in zip(vectors, free, strict=True):
+        vector.type.tensor_type.shape.dim[0].CopyFrom(size)
+    with _probing(options):
+        found = _probe([], options, vectors).get_inputs() if free else []
+    pairs = zip(free, (vector.shape[0] for vector in found), strict=True)
+    fixed = {(name, axis): size for (name, axis, _), size in pairs if isinstance(size, int)}
+
+    def sized(arg: NodeArg) -> NodeArg:
+        return replace(arg, shape=[fixed.get((arg.name, i), n) for i, n in enumerate(arg.shape)])
+
+    return sized
+
+
 def check_run_options(options: Any, *, has_optional_inputs: bool) -> None:
     _check_class(options, "RunOptions", "run_options")
     if options.terminate:
@@ -85,10 +112,18 @@ def _check_class(options: Any, kind: str, argument: str) -> None:
 def _added_initializers(options: Any, names: Sequence[str]) -> Mapping[str, Array]:
     if not names:
         return {}
+    with _probing(options):
+        arrays = _probe(names, options).run(None, {})
+    pairs = zip(names, arrays, strict=True)
+    return {name: x.copy() for name, x in pairs if x.dtype != _MARK.dtype or x.tolist() != [*_MARK]}
+
+
+@contextmanager
+def _probing(options: Any) -> Iterator[None]:
     own = {name: getattr(options, name) for name in _FILE_OPTIONS}
     try:
         _set(options, _FILE_OPTIONS)
-        arrays = _probe(names, options).run(None, {})
+        yield
     except Exception as error:  # ONNX Runtime's errors have no base of their own.
         raise UnsupportedError(
             "sess_options has something that is not supported, such as external initializers: "
@@ -96,8 +131,6 @@ def _added_initializers(options: Any, names: Sequence[str]) -> Mapping[str, Arra
         ) from None
     finally:
         _set(options, own)
-    pairs = zip(names, arrays, strict=True)
-    return {name: x.copy() for name, x in pairs if x.dtype != _MARK.dtype or x.tolist() != [*_MARK]}
 
 
 def _set(options: Any, values: Mapping[str, object]) -> None:
@@ -112,11 +145,11 @@ def _plain_probe() -> Any:
     return _probe(["mark"], options)
 
 
-def _probe(names: Sequence[str], options: Any) -> Any:
-    """A session whose outputs are its initializers."""
+def _probe(names: Sequence[str], options: Any, inputs: Sequence[ValueInfoProto] = ()) -> Any:
+    """A session whose outputs are its initializers and its inputs."""
     marks = [numpy_helper.from_array(_MARK, name) for name in names]
     outputs = [helper.make_tensor_value_info(mark.name, mark.data_type, None) for mark in marks]
-    graph = helper.make_graph([], "probe", [], outputs, marks)
+    graph = helper.make_graph([], "probe", inputs, [*outputs, *inputs], marks)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
     theirs = sys.modules["onnxruntime"].InferenceSession
     session = object.__new__(theirs)

@@ -211,15 +211,11 @@ class InferenceSession:
     ) -> Runner:
         scope = Scope(fuse=self._fuse, precision=self._precision)
         function = partial(_apply, scope, self._graph_for(tuple(inputs), outputs))
+        runner = partial(Runner, device=self._device, stats=self._stats, keys=self._keys)
         if outline is not None:
-            return Runner(
-                flattening.on_tensors(function, outline),
-                self._device,
-                stats=self._stats,
-                keys=self._keys,
-            )
+            return runner(flattening.on_tensors(function, outline))
         known = [Argument(a.name, None if a.rank is None else a.shape) for a in inputs.values()]
-        return Runner(function, self._device, known, stats=self._stats)
+        return runner(function, declared=known)
 
     def _graph_for(self, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> Graph:
         graph = self._graph

@@ -1,6 +1,7 @@
 """Finds, without a device, the nodes of a model that cannot run."""
 
-from collections.abc import Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
@@ -87,10 +88,10 @@ def refusals(graph: Graph, proto: onnx.ModelProto) -> list[Refusal]:
 
 
 def _refusals(
-    graph: Graph, known: Mapping[str, Value], within: tuple[Node, ...] = ()
+    graph: Graph, known: MutableMapping[str, Value], within: tuple[Node, ...] = ()
 ) -> Iterator[Refusal]:
-    values = dict(known)
-    values.update({name: Value(c.shape, c.dtype, c) for name, c in graph.constants.items()})
+    values = ChainMap({name: Value(c.shape, c.dtype, c) for name, c in graph.constants.items()})
+    values.maps.append(known)
     for node in graph.nodes:
         for subgraph in _reachable(node, graph):
             yield from _refusals(subgraph, values, (*within, node))

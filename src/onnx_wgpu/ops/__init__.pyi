@@ -128,8 +128,7 @@ def average_pool(
 ) -> Tensor:
     """The mean of each window of [N, C, ...]. Padding counts as zeros, or by default not at all.
 
-    With `ceil_mode`, what hangs over the edge is padding too. That is ONNX's rule; PyTorch and ONNX
-    Runtime never count it.
+    What `ceil_mode` lets hang over the padding never counts, as in PyTorch and ONNX Runtime.
     """
 
 @overload
@@ -1265,7 +1264,7 @@ def split(
     """Cut along `axis`, into the lengths `split` or into `num_outputs` parts (the last shorter)."""
 
 def sqrt(x: TensorLike) -> Tensor:
-    """The square root."""
+    """The square root. That of a perfect square is exact."""
 
 def squeeze(data: TensorLike, axes: TensorLike | None = None) -> Tensor:
     """Remove the given axes, which must have size 1, or else all axes of size 1."""

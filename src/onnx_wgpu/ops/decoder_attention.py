@@ -141,7 +141,8 @@ def _spans(last: Value, total: Value, counts: Value | None, batch: int, queries:
     # Every layer has the same.
     length = computed_once(("length", last), last.reshape([batch, 1, 1]).astype(INT32) + 1)
     new = counts.reshape(length.shape).astype(INT32) if counts else apply("min", length, queries)
-    return _Spans(computed_once(("start", last, counts), length - new), length, total.item())
+    start = computed_once(("start", last, counts), length - new, (queries,))
+    return _Spans(start, length, total.item())
 
 
 def _normalized(x: Value, weight: Value, epsilon: float) -> Value:

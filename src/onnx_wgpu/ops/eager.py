@@ -3,7 +3,7 @@
 import functools
 import inspect
 import reprlib
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from typing import Any
 
@@ -20,7 +20,10 @@ from onnx_wgpu.runtime.runner import Runner
 from onnx_wgpu.runtime.tensor import HOST_COPY_ELEMENTS, Tensor, asarray, host_array
 
 _NUMBERS = (int, float, bool)
+_PLAIN = (int, float, str, type, np.ndarray, np.generic)
 _TENSOR = object()
+#: On narrow or unsigned integers, such as an image's, these soon leave the range of the type.
+_WRAPPING = ("Add", "Sub", "Mul", "MatMul", "Gemm", "Einsum")
 
 
 def public_function(operator: Operator) -> Callable[..., Any]:
@@ -44,6 +47,7 @@ def public_function(operator: Operator) -> Callable[..., Any]:
         # indices, its symbols. The rest is data.
         tensors: list[Tensor] = []
         numbers: list[int] = []
+        attributes = {name: _settled(value) for name, value in attributes.items()}
         signature: list[Hashable] = [operator.name, _frozen(attributes)]
         for position, given in enumerate(inputs):
             if type(given) is not Tensor and not _is_literal(given):
@@ -114,7 +118,7 @@ def _refuse_positional_attributes(
 def _traced(operator: Operator, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Function:
     """It is kept, so it holds no tensor, and nothing that the caller may change."""
     literals = [_TENSOR if type(given) is Tensor else copy(given) for given in inputs]
-    attributes = {name: _owned(value) for name, value in attributes.items()}
+    attributes = {name: copy(value) for name, value in attributes.items()}
 
     def function(*values: Value) -> list[Value]:
         remaining = iter(values)
@@ -126,8 +130,14 @@ def _traced(operator: Operator, inputs: Sequence[Any], attributes: Mapping[str, 
     return function
 
 
-def _owned(attribute: Any) -> Any:
-    return attribute.numpy() if type(attribute) is Tensor else copy(attribute)
+def _settled(attribute: Any) -> Any:
+    """In a form whose contents a key can hold. An iterator prints its address, and another
+    library's tensor only its first digits."""
+    if isinstance(attribute, _PLAIN) or type(attribute) in (list, tuple):
+        return attribute
+    if hasattr(attribute, "__array__"):
+        return host_array(attribute)[0]
+    return tuple(attribute) if isinstance(attribute, Iterable) else attribute
 
 
 def _as_sizes(given: Any) -> Array | None:
@@ -168,21 +178,30 @@ def _uploaded(operator: Operator, position: int, inputs: Sequence[Any], device: 
         elif isinstance(given, np.generic):
             wanted = _tensor_type(_peers(operator, position, inputs))
             if wanted and wanted.numpy != given.dtype:
-                given = _exactly(given.item(), wanted)[0]
+                given = _exactly(operator, given.item(), wanted)[0]
         return asarray(given, device=device)
     except Error as error:
         raise type(error)(f"{operator.name}, input {position}: {error}") from None
 
 
 def _typed(operator: Operator, position: int, inputs: Sequence[Any]) -> tuple[Array, DType]:
-    return _exactly(inputs[position], _literal_type(operator, position, inputs))
+    return _exactly(operator, inputs[position], _literal_type(operator, position, inputs))
 
 
-def _exactly(given: Any, dtype: DType | None) -> tuple[Array, DType]:
+def _exactly(operator: Operator, given: Any, dtype: DType | None) -> tuple[Array, DType]:
     """A Python number or list as an array. An integer type must hold it exactly."""
     array, dtype = host_array(given, dtype)
-    if not dtype.is_float and not np.array_equal(array, given):
+    if dtype.is_float:
+        return array, dtype
+    if not np.array_equal(array, given):
         raise InvalidArgumentError(f"{reprlib.repr(given)} is not a value of type {dtype}")
+    wraps = operator.name in _WRAPPING and (dtype.bits < 32 or dtype.limits[0] == 0)
+    if (wraps or operator.name == "Div") and array.size and np.asarray(given).dtype.kind == "f":
+        raise InvalidArgumentError(
+            f"{reprlib.repr(given)} is a float, but the result would be {dtype}, "
+            f"{'which wraps around' if wraps else 'without its fraction'}; "
+            "cast the tensor to float32, or give an integer"
+        )
     return array, dtype
 
 
@@ -239,9 +258,8 @@ def _tensor_type(peers: Sequence[Any]) -> DType | None:
 
 def _frozen(value: Any) -> Hashable:
     """A cache key that tells apart all values that an operator might."""
-    if isinstance(value, np.ndarray | Tensor):
-        array = np.asarray(value)
-        return array.shape, array.dtype, array.tobytes()
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype, value.tobytes()
     if isinstance(value, Mapping):
         return tuple([(name, _frozen(item)) for name, item in value.items()])
     return repr(value)

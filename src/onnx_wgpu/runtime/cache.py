@@ -35,6 +35,10 @@ class BoundedCache(Generic[Key, Item]):
             while self._weight > self._capacity and len(self._items) > 1:
                 self._weight -= self._items.popitem(last=False)[1][1]
 
+    def reserve(self, weight: int) -> None:
+        """Make room for items of this weight that are used in turn, and would evict each other."""
+        self._capacity = max(self._capacity, weight)
+
     def clear(self) -> None:
         with self._lock:
             self._items.clear()

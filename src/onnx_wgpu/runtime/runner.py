@@ -41,7 +41,8 @@ from onnx_wgpu.runtime.loops import repeat
 from onnx_wgpu.runtime.stats import Stats
 from onnx_wgpu.runtime.tensor import Check, Tensor, inherited_checks, plain_numbers, to_numpy
 
-#: Bound stages are kept up to this many dispatches in all, where each stage counts a few more.
+#: Bound stages are kept up to this many dispatches in all, or those of the longest run. Each stage
+#: counts a few more.
 KEPT_DISPATCHES = 1 << 14
 STAGE_WEIGHT = 32
 
@@ -107,12 +108,13 @@ class Runner:
 
 
 class _Entry:
-    """A bound stage, with the symbols that it was bound for. It is part of the next one's key."""
+    """A bound stage. It is part of the next one's key, where it stands for all symbols so far."""
 
-    __slots__ = ("bound", "symbols")
+    __slots__ = ("bound", "weight")
 
-    def __init__(self, bound: Bound, symbols: Sequence[Number]) -> None:
-        self.bound, self.symbols = bound, tuple(symbols)
+    def __init__(self, bound: Bound, weight: int) -> None:
+        #: The weight is that of the run up to here.
+        self.bound, self.weight = bound, weight
 
 
 class _Run:
@@ -130,14 +132,15 @@ class _Run:
         self._checks = inherited_checks(tensors)
         self._drawn: dict[Key, Tensor] = {}
         self._last: _Entry | None = None
-        #: The symbols that have come since the last stage, or after the axes of the inputs.
-        self._news: list[Number] = [n for i in numbers for n in tensors[i].numbers()]
+        news = [n for i in numbers for n in tensors[i].numbers()]
         self._key: object = (
             *[(tensor.shape, tensor.element_type, tensor.device) for tensor in tensors],
             *numbers,
-            *self._news,
+            *_exactly(news),
         )
-        self.symbols: list[Number] = []
+        #: The axes of the inputs go in front once a stage has to be found: a replay needs none.
+        self.symbols: list[Number] = news
+        self._has_axes = False
         self.stages_done = 0
         self.results: list[Tensor] = []
 
@@ -161,9 +164,8 @@ class _Run:
         trace(runner.function, declared, given, runner.target, self)
 
     def advance(self, stage: Stage) -> None:
-        self._runner.program.add(self._candidates(), stage)
+        self._runner.program.add(self._candidates(), stage, self.stages_done)
         self._execute(self._bind(stage))
-        self.symbols += self._news
 
     def _candidates(self) -> list[Stage]:
         if self._last:
@@ -175,28 +177,34 @@ class _Run:
         return self._runner.program.first_stages(tuple(kinds))
 
     def _find(self) -> _Entry | None:
+        if not self._has_axes:
+            self._check_devices()
+            self.symbols[:0] = [size for tensor in self._inputs for size in tensor.shape]
+            self._has_axes = True
+        with self._runner.lock:
+            stage = next((s for s in self._candidates() if s.admits(self.symbols)), None)
+            return self._bind(stage) if stage else None
+
+    def _check_devices(self) -> None:
         if any(tensor.device is not self._runner.device for tensor in self._inputs):
             raise InvalidArgumentError(
                 "the tensors are on different devices; move one with ow.asarray(tensor, device=...)"
             )
-        axes = (size for tensor in self._inputs for size in tensor.shape)
-        self.symbols = [*(self._last.symbols if self._last else axes), *self._news]
-        with self._runner.lock:
-            stage = next((s for s in self._candidates() if s.admits(self.symbols)), None)
-            return self._bind(stage) if stage else None
 
     def _bind(self, stage: Stage) -> _Entry:
         runner, alternatives = self._runner, stage.schedule.alternatives
         pipelines = runner.device.executor.pipelines
         pipelines.spare_time.begin_use()
         bound = stage.bind(self.symbols, pipelines.prepare)
-        entry = _Entry(bound, self.symbols)
         foresight = runner.foresight if stage.schedule.alternatives != alternatives else None
-        if foresight and (search := foresight.search(stage.schedule, entry.symbols)):
+        if foresight and (search := foresight.search(stage.schedule, self.symbols)):
             pipelines.spare_time.add(search)
         dispatches = bound.plan.dispatches if bound.plan else ()
         runner.stats.shaders.update([dispatch.shader.source for dispatch in dispatches])
-        runner.bound.put(self._key, entry, len(dispatches) + STAGE_WEIGHT)
+        weight = len(dispatches) + STAGE_WEIGHT
+        entry = _Entry(bound, weight + (self._last.weight if self._last else 0))
+        runner.bound.reserve(entry.weight)
+        runner.bound.put(self._key, entry, weight)
         return entry
 
     def _execute(self, entry: _Entry) -> None:
@@ -226,8 +234,9 @@ class _Run:
         if stage.then:
             registers += results
             then = stage.then
-            self._news = self._read(then) if isinstance(then, Read) else self._repeat(stage, then)
-            self._key = entry, *self._news
+            news = self._read(then) if isinstance(then, Read) else self._repeat(stage, then)
+            self.symbols += news
+            self._key = entry, *_exactly(news)
 
     def _draw(self, key: Key) -> Tensor:
         if key not in self._drawn:
@@ -254,6 +263,11 @@ class _Run:
         for tensor in outputs:
             news += tensor.element_type.onnx, len(tensor.shape), *tensor.shape
         return news
+
+
+def _exactly(numbers: Sequence[Number]) -> list[object]:
+    """For a key, in which -0 must differ from 0, and NaN must equal itself."""
+    return [number.hex() if isinstance(number, float) else number for number in numbers]
 
 
 class Traced(NamedTuple):

@@ -7,11 +7,13 @@ from typing import Any
 
 from onnx_wgpu.core.symbolic import polynomials as poly
 from onnx_wgpu.core.symbolic.formulas import OPERATIONS
+from onnx_wgpu.core.symbolic.history import History
 from onnx_wgpu.core.symbolic.polynomials import Atom, Bounds, Polynomial
 
 #: Beyond any product of sizes that a trace computes.
 UNBOUNDED = (-(1 << 1000), 1 << 1000)
-#: Larger products stay unexpanded, and higher degrees unexamined: both grow exponentially.
+#: Larger products stay unexpanded, and higher degrees unexamined: both grow exponentially. A longer
+#: sum becomes an atom, or the places of a Concat's inputs would take quadratic time.
 MAX_TERMS = 32
 MAX_DEGREE = 6
 #: `min` and `max` are looked into up to this depth, which reaches those of a Slice.
@@ -22,18 +24,20 @@ class Facts:
     """It never sees a symbol's value, so what it proves is a function of the guards alone."""
 
     def __init__(self) -> None:
-        self._atoms: dict[object, Atom] = {}
+        self._atoms: History[object, Atom] = History()
         #: Atoms that turned out to equal something simpler.
-        self._replaced: dict[Atom, Polynomial] = {}
+        self._replaced: History[Atom, Polynomial] = History()
+        #: Those of all copies together, which rules out most atoms at once.
+        self._replaced_anywhere: set[Atom] = set()
         #: By core; see `polynomials.factored`.
-        self._known: dict[Polynomial, Bounds] = {}
+        self._known: History[Polynomial, Bounds] = History()
         self._results: dict[object, Polynomial] = {}
         self._bounds: dict[Polynomial, Bounds] = {}
 
     def copy(self) -> Facts:
         other = Facts()
-        other._atoms, other._known = dict(self._atoms), dict(self._known)
-        other._replaced = dict(self._replaced)
+        other._atoms, other._known = self._atoms.copy(), self._known.copy()
+        other._replaced, other._replaced_anywhere = self._replaced.copy(), self._replaced_anywhere
         return other
 
     def atom(self, op: str, a: Any, b: Any = (), bounds: Bounds = UNBOUNDED) -> Polynomial:
@@ -42,13 +46,26 @@ class Facts:
         atom = self._atoms.get(key)
         if atom is None:
             atom = self._atoms[key] = Atom(op, a, b, bounds)
-        return self.resolved(poly.single(atom)) if atom in self._replaced else poly.single(atom)
+        return self.resolved(poly.single(atom))
 
     def resolved(self, p: Polynomial) -> Polynomial:
         """`p` with what has been learned since it was made."""
-        replaced = self._replaced
-        while replaced and not replaced.keys().isdisjoint(poly.atoms(p)):
-            p = poly.substituted(p, lambda atom: replaced.get(atom, poly.single(atom)))
+        while not self._replaced_anywhere.isdisjoint(poly.atoms(p)):
+            p, earlier = poly.substituted(p, self._replacement), p
+            if p == earlier:
+                break
+        return p
+
+    def _replacement(self, atom: Atom) -> Polynomial:
+        """Equal axes form chains, which are shortened on the way, as in union-find."""
+        chain, p = [], poly.single(atom)
+        while (link := poly.as_atom(p)) is not None and (
+            found := self._replaced.get(link)
+        ) is not None:
+            chain.append(link)
+            p = found
+        for link in chain[:-1]:
+            self._replaced[link] = p
         return p
 
     def apply(self, op: str, a: Polynomial, b: Polynomial) -> Polynomial:
@@ -103,6 +120,7 @@ class Facts:
     def _replace(self, atom: Atom, p: Polynomial) -> None:
         bounds = self.bounds(poly.single(atom))
         self._replaced[atom], self._results = p, {}
+        self._replaced_anywhere.add(atom)
         self.learn(p, *bounds)
 
     def _simplified(self, op: str, a: Polynomial, b: Polynomial) -> Polynomial:
@@ -110,7 +128,8 @@ class Facts:
         if x is not None and y is not None:
             return poly.constant(OPERATIONS[op](x, y))
         if op == "+":
-            return poly.add(a, b)
+            total = poly.add(a, b)
+            return total if len(total) <= MAX_TERMS else self.atom(op, a, b, self.bounds(total))
         if op == "-":
             return poly.subtract(a, b)
         if op == "*":
@@ -165,14 +184,14 @@ class Facts:
 
     def _core_bounds(self, core: Polynomial) -> Bounds:
         if (atom := poly.as_atom(core)) is not None:
-            return self._known.get(core, atom.bounds)
+            return self._known.get(core) or atom.bounds
         low = high = 0
         for monomial, factor in core:
             term = factor, factor
             for atom in monomial:
                 term = _product(term, self.bounds(poly.single(atom)))
             low, high = low + term[0], high + term[1]
-        bounds = overlap((low, high), self._known.get(core, (low, high)))
+        bounds = overlap((low, high), self._known.get(core) or (low, high))
         if any(factor < 0 for _, factor in core):
             bounds = overlap(bounds, self._from_least(core) or self._by_cases(core) or bounds)
         return bounds

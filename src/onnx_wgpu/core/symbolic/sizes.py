@@ -192,7 +192,12 @@ class Real(Symbolic):
     def pin(self) -> Any:
         value = witness.get().value(self.terms)
         _is_equal(self, value if value == value else self)
+        if value == 0:
+            _is_less(1 / self, 0)  # Its sign.
         return value
+
+    def __abs__(self) -> Any:
+        return largest(self, -self) + 0.0  # The sum turns -0 into 0.
 
 
 _NUMBERS = (int, Symbolic, float, np.number, np.bool_)
