@@ -37,6 +37,9 @@ class Capabilities:
     subgroups: bool = False
     #: Whether the compiler was seen to need no guard against fast math or a misfolded remainder.
     trusts_compiler: bool = False
+    #: In naga's Metal, Apple's compiler may move a plain load of workgroup memory above a barrier,
+    #: to a store that only one thread makes. It leaves atomics where they are.
+    hoists_loads: bool = False
     #: Direct3D's FXC takes time as the square of a shader's length, so planners unroll less.
     compiles_slowly: bool = False
     hardware: Hardware = REFERENCE

@@ -184,6 +184,7 @@ def capabilities_of(device: Any) -> Capabilities:
         groups_per_dimension=min(limits["max-compute-workgroups-per-dimension"], 65_535),
         subgroups=subgroups,
         trusts_compiler=is_known,
+        hoists_loads=(info.backend, info.engine) == ("Metal", "wgpu"),
         compiles_slowly=info.backend == "D3D12",
         hardware=default_hardware(info.vendor, info.kind, info.name),
         matrix_units=_matrix_units(device.adapter, device.features),

@@ -150,6 +150,7 @@ class Kernel:
             is_folded,
             subgroups and context.capabilities.subgroups,
             context.capabilities.trusts_compiler,
+            context.capabilities.hoists_loads,
         )
         baked = pinned(tuple(options.items()))
         shader, used = render(self._template, interface, int(workgroup_size), baked)

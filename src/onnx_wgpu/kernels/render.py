@@ -25,6 +25,7 @@ class Interface(NamedTuple):
     folded: bool
     subgroups: bool
     trusts_compiler: bool
+    hoists_loads: bool
 
 
 def quad_type(dtype: DType) -> str:
