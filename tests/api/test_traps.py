@@ -1,6 +1,7 @@
 """What a NumPy user would try first."""
 
 import inspect
+import operator
 import pydoc
 
 import numpy as np
@@ -23,14 +24,30 @@ def test_a_tensor_of_one_element_is_its_value():
 
 
 @pytest.mark.parametrize("size", [0, 2])
-def test_any_other_tensor_is_true_with_a_warning(size):
+def test_any_other_tensor_is_neither_true_nor_false(size):
     tensor = ow.asarray(np.zeros(size, bool))
-    with pytest.warns(UserWarning, match="true whatever it holds") as warned:
-        assert tensor
-    assert warned[0].filename == __file__
+    with pytest.raises(ValueError, match="neither true nor false"):
+        bool(tensor)
     for convert in (int, float, ow.Tensor.item):
         with pytest.raises(ow.InvalidArgumentError, match="not one number"):
             convert(tensor)
+
+
+@pytest.mark.parametrize("compare", [operator.eq, operator.ne])
+def test_comparing_a_tensor_is_never_silently_false(compare):
+    one = ow.asarray(1)
+    for other in (1, 1.0, True, np.int64(1), np.bool_(1), np.array(1), [1], (1,), one):
+        with pytest.raises(TypeError, match=r"ow\.ops\.equal"):
+            compare(one, other)
+    with pytest.raises(TypeError, match=r"\.numpy\(\)"):
+        compare(1, one)
+    assert compare(np.array([1, 2]), one).tolist() == [compare(1, 1), compare(2, 1)]
+
+
+def test_a_tensor_is_a_key_and_is_unlike_what_holds_no_numbers():
+    one, same = ow.asarray(1), ow.asarray(1)
+    assert {one: "one", same: "same"}[same] == "same"
+    assert one not in (None, "one")
 
 
 def test_a_numpy_scalar_takes_the_type_of_the_tensor():

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import operator
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -97,15 +97,23 @@ class Tensor:
         return float(self.item())
 
     def __bool__(self) -> bool:
-        if self.size == 1:
-            return bool(self.item())
-        # NumPy would raise, but programs write `if cache:` for `if cache is not None:`.
-        warnings.warn(
-            f"a Tensor of shape {self.shape} is true whatever it holds; "
-            "use `is not None`, or `.numpy().any()`",
-            stacklevel=2,
-        )
-        return True
+        if self.size != 1:
+            raise InvalidArgumentError(
+                f"a Tensor of shape {self.shape} is neither true nor false; "
+                "use `is not None`, `.numpy().any()` or `.numpy().all()`"
+            )
+        return bool(self.item())
+
+    def __eq__(self, other: object) -> bool:
+        """Python would compare identities, which would pass for a comparison of the values."""
+        if isinstance(other, Number | list | tuple) or hasattr(other, "__array__"):
+            raise TypeError(
+                "`==` and `!=` do not compare a Tensor's values; "
+                "use `ow.ops.equal`, or compare its `.numpy()`"
+            )
+        return NotImplemented
+
+    __hash__ = object.__hash__
 
     def numpy(self) -> Array:
         """A copy on the host. It waits for the result, and raises what the GPU found wrong."""
@@ -135,7 +143,7 @@ class Tensor:
         return cls(sizes, element_type, device, adopted)
 
     def to_buffer(self) -> Any:
-        """The `wgpu` buffer, which may be longer than the data. Work on it has been submitted."""
+        """The `wgpu` buffer, which may be longer than the data. It waits for the work on it."""
         settle(self.device, self._checks)
         return self.device.executor.share(self.resident())
 
