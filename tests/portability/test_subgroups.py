@@ -1,4 +1,5 @@
-"""The tests of each pattern that uses subgroups, at the sizes that lavapipe has besides 8."""
+"""The tests of each pattern that uses subgroups, at the sizes that lavapipe has besides 8, and at
+emulated ones that are as wide as AMD's and Qualcomm's."""
 
 import os
 import subprocess
@@ -54,6 +55,7 @@ def python(size, shader_cache, *arguments):
         "MESA_SHADER_CACHE_DIR": str(shader_cache),
         "ONNX_WGPU_ADAPTER": "Vulkan",
         "ONNX_WGPU_ENGINE": "wgpu",
+        "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path]),
     }
     result = subprocess.run(
         [sys.executable, *arguments], env=os.environ | settings, capture_output=True, text=True
@@ -68,3 +70,11 @@ def test_kernels_at_another_subgroup_size(size, tmp_path, pytestconfig):
     # The baseline device has no subgroups.
     options = ["-q", "-k", "not baseline", *["--thorough"] * pytestconfig.getoption("thorough")]
     print(python(size, tmp_path, "-m", "pytest", *files_that_test_subgroups(), *options))
+
+
+@pytest.mark.parametrize("size", [64, 128])
+def test_kernels_in_wide_subgroups(size, tmp_path, pytestconfig):
+    options = ["-q", "-p", "wide_subgroups", f"--subgroup-size={size}"]
+    options += ["-k", "not baseline and not cramped"]
+    options += ["--thorough"] * pytestconfig.getoption("thorough")
+    print(python(8, tmp_path, "-m", "pytest", *files_that_test_subgroups(), *options))

@@ -1,7 +1,7 @@
 """Runs on Direct3D 12 the tests that matter most there. Start it with scripts/windows-python.sh.
 
-Of ONNX's node tests it takes one for each operator, or every one with --thorough or its alias
---all-nodes. Other arguments go to pytest.
+Of ONNX's node tests it takes one for each operator, or every one with --thorough. Arguments go to
+pytest.
 """
 
 import sys
@@ -76,7 +76,7 @@ class OneForEachOperator:
 if __name__ == "__main__":
     # Wine gives lavapipe a GPU's name, and timings sized for a GPU would take many minutes.
     AdapterInfo.is_software = True
-    options = ["--thorough" if word == "--all-nodes" else word for word in sys.argv[1:]]
+    options = sys.argv[1:]
     plugins = [CompileTimes(), *[OneForEachOperator()] * ("--thorough" not in options)]
     paths = [f"{Path(__file__).parents[1]}/{test}" for test in TESTS]
     sys.exit(pytest.main([*paths, "-p", "no:cacheprovider", *options], plugins))
