@@ -74,7 +74,7 @@ test-subgroups: $(VENV)/.installed-dev lavapipe
 
 # Outside the environment, so that no other test meets Dawn.
 test-dawn: $(VENV)/.installed-dev lavapipe
-	$(BIN)/pip install --quiet --upgrade --no-deps --target build/dawn $$(grep -o 'wgpudawn>[^"]*' pyproject.toml)
+	$(BIN)/pip install --quiet --upgrade --no-deps --target build/dawn $$(grep -o 'wgpudawn==[^"]*' pyproject.toml)
 	$(ON_LAVAPIPE) PYTHONPATH=build/dawn:$$PYTHONPATH ONNX_WGPU_ENGINE=dawn $(BIN)/pytest -n auto --maxprocesses 4 \
 	  tests/kernels tests/gpu tests/graph/test_precision.py tests/test_onnx_nodes.py tests/test_edge_cases.py $(ARGS)
 

@@ -6,6 +6,8 @@ import os
 import resource
 import signal
 import sys
+import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +18,7 @@ import wgpu
 
 import onnx_wgpu as ow
 from onnx_wgpu.core.plan import Shader
+from onnx_wgpu.gpu.adapters import list_adapters
 
 X = np.arange(4096, dtype=np.float32)
 USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC
@@ -272,6 +275,72 @@ def leaving_while_shaders_compile():
     start_compiling(ow.default_device())
     forked()
     start_compiling(ow.Device())
+
+
+def exits_soon(pid):
+    for _ in range(300):
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        if ended:
+            return status == 0
+        time.sleep(0.05)
+    os.kill(pid, signal.SIGKILL)
+    return False
+
+
+@scenario
+def forked_children_exit():
+    """They never use the GPU, but finalize all that the parent holds, busy threads included."""
+    held = uses_of(ow.default_device()), ow.ops.neg(X).to_buffer(), uses_of(ow.Device())
+    for collects in (False, True) * 2:
+        if not (pid := os.fork()):
+            if collects:
+                del held
+                gc.collect()
+            sys.exit()
+        assert exits_soon(pid)
+        if collects:
+            start_compiling(ow.Device())
+    assert np.array_equal(held[0][0](), -X)
+
+
+@scenario
+def forked_while_the_device_opens():
+    """The Vulkan loader holds a lock while it loads the drivers, and takes it again at exit."""
+    with pytest.raises(ow.InvalidArgumentError):
+        ow.InferenceSession(b"")
+    deadline = time.monotonic() + 20
+    while not has_loaded("libvulkan_") and time.monotonic() < deadline:
+        time.sleep(0.001)
+    if not (pid := os.fork()):
+        with pytest.raises(ow.DeviceError, match="spawn"):
+            assert_works()
+        sys.exit()
+    assert exits_soon(pid)
+    assert_works()
+
+
+def has_loaded(library):
+    return library in Path("/proc/self/maps").read_text()
+
+
+@scenario
+def opengl_comes_last():
+    """Mesa's driver would crash a Triton that is imported after it. A stand-in says when it is."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "triton.py").write_text(
+            "import __main__\nis_late = __main__.has_loaded('libEGL')"
+        )
+        sys.path.insert(0, folder)
+        vulkan = ow.Device("Vulkan", engine="wgpu")
+        assert_works(vulkan)
+        assert not has_loaded("libEGL")
+        assert "triton" not in sys.modules
+        for index, adapter in enumerate(list_adapters()):
+            device = ow.Device(index, engine="wgpu")
+            assert device.executor.adapter == adapter
+            assert_works(device)
+        assert not sys.modules["triton"].is_late
+        assert_works(vulkan)
 
 
 @scenario

@@ -48,7 +48,10 @@ def test_the_default_engine(monkeypatch, of_wgpu, of_dawn, broken, chosen):
             raise ow.DeviceError("could not open it")
         return adapter.engine
 
-    monkeypatch.setattr(adapters, "_adapters", lambda e: [replace(a, engine=e) for a in offered[e]])
+    def listed(engine, **_):
+        return [replace(adapter, engine=engine) for adapter in offered[engine]]
+
+    monkeypatch.setattr(adapters, "_adapters", listed)
     monkeypatch.setattr(adapters, "describe", lambda adapter: adapter)
     monkeypatch.setattr(adapters, "_open", opened)
     assert adapters.open_device(None, None, baseline=False) == chosen

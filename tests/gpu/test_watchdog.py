@@ -9,7 +9,8 @@ from test_replay import adding
 import onnx_wgpu as ow
 from onnx_wgpu.core.hardware import Hardware
 from onnx_wgpu.gpu import native
-from onnx_wgpu.gpu.queue import SUBMIT_US, Queue
+from onnx_wgpu.gpu.queue import Queue
+from onnx_wgpu.gpu.splitting import SUBMIT_US
 from onnx_wgpu.gpu.timer import Timer
 from onnx_wgpu.ops.matrices import matmul
 from onnx_wgpu.runtime.runner import run_once
@@ -35,7 +36,7 @@ def test_a_submit_is_bounded_by_its_work(slow, monkeypatch):
     for _ in range(2):
         result = slow.run(plan, [slow.upload(np.zeros(256, np.uint8))])[1]
         assert (slow.download([(result, 256)])[0].view(np.uint32) == 6).all()
-    assert sizes == [2, 1, 1, 2] * 2
+    assert [size - 1 for size in sizes] == [2, 1, 1, 2] * 2  # One advances the counter.
 
 
 def test_the_timer_keeps_to_the_same_bound(slow, monkeypatch):

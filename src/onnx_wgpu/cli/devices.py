@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def devices() -> None:
-    """List each engine's adapters, the preferred one first, with their features and limits."""
+    """List each engine's adapters, with their indices, features and limits."""
     from onnx_wgpu.gpu.adapters import NO_ADAPTER, list_adapters
     from onnx_wgpu.gpu.engines import ENGINES
 
@@ -27,15 +27,15 @@ def devices() -> None:
             notes += [_what_dawn_adds(found)] * (engine == "dawn")
             continue
         found += adapters
+        for index, adapter in enumerate(adapters):
+            _describe(index, adapter)
         notes += [f"The engine {engine} can open no adapter here."] * (not adapters)
     if not found:
         raise DeviceError(NO_ADAPTER)
-    for adapter in found:
-        _describe(adapter)
     _describe_default()
     for note in notes:
         say(note)
-    say("Set ONNX_WGPU_ADAPTER to part of a name to choose one, and ONNX_WGPU_ENGINE to an engine.")
+    say("To choose, set ONNX_WGPU_ADAPTER to an index or part of a name, and ONNX_WGPU_ENGINE.")
 
 
 def _what_dawn_adds(adapters: Sequence["AdapterInfo"]) -> str:
@@ -62,10 +62,10 @@ def _describe_default() -> None:
     say(f"  {in_use(device)}")
 
 
-def _describe(adapter: "AdapterInfo") -> None:
+def _describe(index: int, adapter: "AdapterInfo") -> None:
     from onnx_wgpu.gpu.adapters import BASELINE_LIMITS
 
-    say(adapter.label)
+    say(f"{index}: {adapter.label}")
     say(f"  engine: {adapter.engine}")
     say(f"  kind: {adapter.kind}")
     say(f"  driver: {adapter.driver}")

@@ -4,18 +4,21 @@ import os
 import sys
 import tempfile
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from glob import glob
 from typing import Any
-
-import wgpu
 
 from onnx_wgpu.core.capabilities import Capabilities, MatrixUnit
 from onnx_wgpu.core.errors import DeviceError, InvalidArgumentError
 from onnx_wgpu.core.hardware import default_hardware, fewest_multiprocessors
 from onnx_wgpu.gpu import matrix_units, native
 from onnx_wgpu.gpu.engines import ENGINES, MATRIX_FEATURE, engine_of
+from onnx_wgpu.gpu.failures import as_device_error, refuse_after_fork
+
+#: An adapter's index, part of its label, or None for the best.
+Wanted = int | str | None
 
 NO_ADAPTER = (
     "no WebGPU adapter was found. Install your GPU's driver; on Linux it must include Vulkan. "
@@ -52,6 +55,8 @@ class AdapterInfo:
     engine: str = "wgpu"
     vendor: str = ""
     matrix_units: tuple[MatrixUnit, ...] = ()
+    #: The vendor's number for the product, or 0.
+    device_id: int = 0
 
     @property
     def has_matrix_units(self) -> bool:
@@ -65,6 +70,11 @@ class AdapterInfo:
     def is_threaded(self) -> bool:
         """OpenGL has one context, and wgpu aborts if a thread waits long for it."""
         return self.backend != "OpenGL"
+
+    @property
+    def model(self) -> tuple[str, str, int]:
+        """Equal for identical GPUs, and under both engines, which word names differently."""
+        return self.backend, self.vendor, self.device_id
 
     @property
     def label(self) -> str:
@@ -84,6 +94,7 @@ def describe(adapter: Any) -> AdapterInfo:
         # Under Metal, wgpu gives no number for the vendor, and the name begins with it.
         vendor=_VENDORS.get(info["vendor_id"]) or info["device"].partition(" ")[0].lower(),
         matrix_units=_matrix_units(adapter, adapter.features),
+        device_id=info["device_id"],
     )
 
 
@@ -94,71 +105,111 @@ def _matrix_units(adapter: Any, features: Collection[str]) -> tuple[MatrixUnit, 
 
 
 def list_adapters(engine: str = "wgpu") -> list[AdapterInfo]:
-    """Every adapter of an engine, the preferred one first."""
-    return [describe(adapter) for adapter in _adapters(engine)]
+    """Every adapter of an engine, in the order of their indices."""
+    return [describe(adapter) for adapter in _adapters(engine, opengl=True)]
 
 
-def _adapters(engine: str) -> list[Any]:
+def _adapters(engine: str, *, opengl: bool = False) -> list[Any]:
+    """The preferred first, but OpenGL's last, so that no other index depends on loading it."""
+    refuse_after_fork()
     if sys.platform == "linux":
         # Without it, Mesa's probe for a Wayland display prints errors on headless machines.
         os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())
-
-    def preference(adapter: Any) -> tuple[bool, bool, int]:
-        info = describe(adapter)
-        rank = _KINDS.index(info.kind if info.kind in _KINDS else "Unknown")
-        return info.is_software, info.backend in ("OpenGL", "OpenGLES", "D3D11"), rank
-
-    return sorted(ENGINES[engine]().adapters(), key=preference)
+    with as_device_error(f"the engine {engine} does not start"):
+        found = ENGINES[engine]().adapters(opengl=opengl)
+        return sorted(found, key=lambda a: (describe(a).backend == "OpenGL", _preference(a)))
 
 
-def open_device(name: str | None, engine: str | None, *, baseline: bool) -> Any:
-    """A device on the best adapter whose label contains `name`.
+def _preference(adapter: Any) -> tuple[bool, bool, int]:
+    info = describe(adapter)
+    rank = _KINDS.index(info.kind if info.kind in _KINDS else "Unknown")
+    return info.is_software, info.backend in ("OpenGL", "OpenGLES", "D3D11"), rank
+
+
+def open_device(
+    wanted: Wanted, engine: str | None, *, baseline: bool, attach: Callable[[Any], object] = id
+) -> Any:
+    """A device on the wanted adapter, which `attach` has accepted.
 
     With no engine given it is Dawn where that has matrix units on a real GPU, and otherwise wgpu.
     An engine that fails is then passed over.
     """
+
+    def opened(adapter: Any) -> Any:
+        attach(device := _open(adapter, wanted, baseline))
+        return device
+
     if engine is not None:
         if engine not in ENGINES:
             raise InvalidArgumentError(f"engine must be 'wgpu' or 'dawn', not {engine!r}")
-        return _open(_best_adapter(name, engine), name, baseline)
+        return opened(_best_adapter(wanted, engine))
     with suppress(DeviceError):
-        info = describe(adapter := _best_adapter(name, "dawn"))
+        info = describe(adapter := _best_of_dawn(wanted))
         if info.has_matrix_units and not info.is_software:
-            return _open(adapter, name, baseline)
+            return opened(adapter)
     try:
-        return _open(_best_adapter(name, "wgpu"), name, baseline)
+        return opened(_best_adapter(wanted, "wgpu"))
     except DeviceError:
         with suppress(DeviceError):
-            return _open(_best_adapter(name, "dawn"), name, baseline)
+            return opened(_best_of_dawn(wanted))
         raise
 
 
-def _best_adapter(name: str | None, engine: str) -> Any:
-    adapters = _adapters(engine)
+def _best_adapter(wanted: Wanted, engine: str) -> Any:
+    """OpenGL is loaded only if nothing else will do, because it disturbs other libraries."""
+    best = _best_among(_adapters(engine), wanted)
+    if best is None or (wanted is None and describe(best).is_software and _may_have_gpu()):
+        best = _best_among(adapters := _adapters(engine, opengl=True), wanted)
+    if best is not None:
+        return best
     if not adapters:
         raise DeviceError(NO_ADAPTER if engine == "wgpu" else f"{engine} can open no adapter here")
-    matching = [a for a in adapters if (name or "").lower() in describe(a).label.lower()]
-    if not matching:
-        labels = ", ".join(describe(adapter).label for adapter in adapters)
-        raise DeviceError(f"no adapter's name contains {name!r}; there are: {labels}")
-    return matching[0]
+    listed = ", ".join(f"{index}: {describe(a).label}" for index, a in enumerate(adapters))
+    lack = "has the index" if isinstance(wanted, int) else "has a name that contains"
+    raise DeviceError(f"no adapter {lack} {wanted!r}; there are {listed}")
 
 
-def _open(adapter: Any, name: str | None, baseline: bool) -> Any:
+def _best_among(adapters: list[Any], wanted: Wanted) -> Any:
+    if isinstance(wanted, int):
+        return adapters[wanted] if wanted < len(adapters) else None
+    matching = [a for a in adapters if (wanted or "").lower() in describe(a).label.lower()]
+    return min(matching, key=_preference, default=None)
+
+
+def _best_of_dawn(wanted: Wanted) -> Any:
+    """An index counts wgpu's adapters, so that it means one GPU whichever engine gets chosen."""
+    if isinstance(wanted, int) and (of_dawn := _adapters("dawn")):
+        of_wgpu = []
+        with suppress(DeviceError):
+            of_wgpu = [describe(adapter).model for adapter in _adapters("wgpu")]
+        if of_wgpu:
+            model = of_wgpu[wanted] if wanted < len(of_wgpu) else None
+            alike = [adapter for adapter in of_dawn if describe(adapter).model == model]
+            if not model or len(alike) != of_wgpu.count(model):
+                raise DeviceError(f"dawn does not list wgpu's adapter {wanted}")
+            return alike[of_wgpu[:wanted].count(model)]
+    return _best_adapter(wanted, "dawn")
+
+
+def _may_have_gpu() -> bool:
+    """Whether OpenGL could reach one that the other backends miss, as under WSL."""
+    nodes = "/dev/dri/renderD*", "/dev/dxg", "/dev/nvidiactl"
+    return sys.platform != "linux" or any(map(glob, nodes))
+
+
+def _open(adapter: Any, wanted: Wanted, baseline: bool) -> Any:
     info, engine = describe(adapter), native.engine(adapter)
-    if info.is_software and not name:
+    if info.is_software and wanted is None:
         warnings.warn(f"no GPU was found: {info.name} runs on the CPU, slowly", stacklevel=1)
     # Timestamps change no shader, so baseline mode can be timed too.
-    wanted = {"timestamp-query"} if baseline else {"timestamp-query", engine.subgroups}
+    features = {"timestamp-query"} if baseline else {"timestamp-query", engine.subgroups}
     if info.matrix_units and not baseline:
-        wanted |= matrix_units.FEATURES
-    try:
+        features |= matrix_units.FEATURES
+    with as_device_error(f"{engine.name} could not open {info.label}"):
         return adapter.request_device_sync(
-            required_features=sorted(wanted & adapter.features | engine.threading_features),
+            required_features=sorted(features & adapter.features | engine.threading_features),
             required_limits=BASELINE_LIMITS if baseline else {},
         )
-    except (RuntimeError, wgpu.GPUError, engine.api.GPUError) as error:
-        raise DeviceError(f"{engine.name} could not open {info.label}: {error}") from None
 
 
 def capabilities_of(device: Any) -> Capabilities:

@@ -27,5 +27,8 @@ class Attached(Generic[Owner, Item]):
     def put(self, owner: Owner, item: Item) -> None:
         self._entries[id(owner)] = item, ref(owner, partial(self._entries.pop, id(owner)))
 
+    def discard(self, owner: Owner) -> None:
+        self._entries.pop(id(owner), None)
+
     def clear(self) -> None:
         self._entries.clear()

@@ -10,8 +10,8 @@ from onnx_wgpu.gpu.memory import Allocation
 
 MAX_BIND_GROUPS = 8192
 
-#: A layout, and the allocation and offset of each storage binding.
-Key = tuple[Any, tuple[tuple[Allocation, int], ...]]
+#: A layout, the allocation and offset of each storage binding, and the most bytes that one covers.
+Key = tuple[Any, tuple[tuple[Allocation, int], ...], int]
 
 
 class BindGroups:
@@ -23,16 +23,16 @@ class BindGroups:
         self._groups: dict[Key, Any] = {}
         self._holders: dict[Allocation, set[Key]] = {}
 
-    def get(self, key: Key, window: int) -> Any:
-        return self._groups.get(key) or self._create(key, window)
+    def get(self, key: Key) -> Any:
+        return self._groups.get(key) or self._create(key)
 
     def forget(self, allocation: Allocation) -> None:
         """Drop the groups that would keep an allocation alive."""
         for key in self._holders.pop(allocation, ()):
             self._drop(key)
 
-    def _create(self, key: Key, window: int) -> Any:
-        layout, bindings = key
+    def _create(self, key: Key) -> Any:
+        layout, bindings, window = key
         ranges = [(self._parameter_buffer, 0, PARAMETER_BYTES)]
         ranges += [(a.handle, start, min(window, a.size - start)) for a, start in bindings]
         with survivable(DeviceError, "a tensor's buffer is destroyed or cannot be bound"):

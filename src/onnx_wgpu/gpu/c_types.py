@@ -5,6 +5,7 @@ To parse one such as "WGPULimits *", cffi first declares each of wgpu's 400 type
 """
 
 import re
+from contextlib import suppress
 from copy import copy
 from typing import Any
 
@@ -12,10 +13,18 @@ _WORD = re.compile(r"\w+")
 
 
 def parse_types_quickly(ffi: Any) -> None:
-    """From now on, a name is parsed among only the declarations that it mentions."""
-    whole = ffi._parser
+    """From now on, a name is parsed among only the declarations that it mentions.
 
-    def parse_type(text: str) -> Any:
+    The parser is private to cffi, and any version may be installed. Where this does not fit it,
+    cffi goes on in its own way.
+    """
+    try:
+        whole = ffi._parser
+        slowly = whole.parse_type
+    except AttributeError:
+        return
+
+    def quickly(text: str) -> Any:
         kinds = "typedef", "struct", "union", "enum"
         keys = [f"{kind} {word}" for word in _WORD.findall(text) for kind in kinds]
         few = copy(whole)
@@ -24,4 +33,11 @@ def parse_types_quickly(ffi: Any) -> None:
         }
         return type(whole).parse_type(few, text)
 
-    whole.parse_type = parse_type
+    def parse_type(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return quickly(*args, **kwargs)
+        except Exception:
+            return slowly(*args, **kwargs)
+
+    with suppress(AttributeError):
+        whole.parse_type = parse_type

@@ -1,27 +1,40 @@
 """The two implementations of WebGPU, and all that differs between them.
 
 Both have wgpu-py's Python API over the C functions of `webgpu.h`. Each loads when first asked for.
+
+pyproject.toml pins both exactly, because this file and `native.py` use their internals:
+
+- Both: `ffi` and `lib`; `error_handler`; `get_wgpu_instance`; `_internal` and `_device` of objects;
+  the constructor of `GPUBuffer`; the finalizers of `GPUObjectBase` and `GPUAdapter`.
+- wgpu: `lib_path`, `_the_instance` and `_create_adapter`.
+- wgpudawn: `_enumerate_all_adapters`, `_backend_order`, `dawn_instance_extras`, and the toggles.
 """
 
 import ctypes
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple
 
 from onnx_wgpu.core.errors import DeviceError
 from onnx_wgpu.gpu.c_types import parse_types_quickly
+from onnx_wgpu.gpu.failures import in_forked_children
 
 MATRIX_FEATURE = "chromium-experimental-subgroup-matrix"
 _MAX_ADAPTERS = 1024
+#: wgpu's instance, if we have made it without OpenGL.
+_without_opengl: set[Any] = set()
 
 
 class Engine(NamedTuple):
     name: str
     #: The module with its classes, and with its C library as `ffi` and `lib`.
     api: Any
-    adapters: Callable[[], list[Any]]
+    #: In the driver's order. Without `opengl=True`, that backend may be left out.
+    adapters: Callable[..., list[Any]]
     #: Its name for the feature, and what a shader that uses the feature must begin with.
     subgroups: str
     subgroups_directive: str
@@ -41,17 +54,39 @@ class Engine(NamedTuple):
     matrix_configs: Callable[[Any], list[dict[str, Any]]]
 
 
+def _release_nothing_after_fork(api: Any) -> None:
+    def disarm() -> None:
+        api.GPUObjectBase.__del__ = api.GPUAdapter.__del__ = lambda _: None
+
+    in_forked_children(disarm)
+
+
+def _load_triton_first() -> None:
+    """Mesa's OpenGL driver exports its LLVM to the whole process. A Triton that is imported later,
+    as by `torch.compile`, would bind to that in place of its own, and crash."""
+    if sys.platform == "linux":
+        with suppress(Exception):
+            import_module("triton")
+
+
 @cache
 def _wgpu() -> Engine:
-    from wgpu.backends.wgpu_native import _api, _ffi, _helpers, gpu
+    from wgpu.backends.wgpu_native import _api, _ffi, _helpers, extras, gpu
 
     ffi, lib = _ffi.ffi, _ffi.lib
     # cffi unloads the library at exit, maybe before the last handle is released. ctypes never does.
     ctypes.CDLL(_ffi.lib_path)
     parse_types_quickly(ffi)
+    _release_nothing_after_fork(_api)
+    with suppress(RuntimeError):  # The program has set wgpu up itself.
+        extras.set_instance_extras(backends=["Primary"], dx12_compiler="undefined")
+        _without_opengl.add(_helpers.get_wgpu_instance())
 
-    def adapters() -> list[Any]:
+    def adapters(*, opengl: bool = False) -> list[Any]:
         """wgpu-py first asks how many there are, which probes every driver a second time."""
+        if opengl and _helpers.get_wgpu_instance() in _without_opengl:
+            _load_triton_first()
+            _helpers._the_instance = None  # The next one has every backend.
         handles = ffi.new("WGPUAdapter[]", _MAX_ADAPTERS)
         count = lib.wgpuInstanceEnumerateAdapters(_helpers.get_wgpu_instance(), ffi.NULL, handles)
         return [gpu._create_adapter(handle) for handle in handles[0:count]]
@@ -96,11 +131,18 @@ def _dawn() -> Engine:
         errors = getattr(captured, "errors", None)
         handle_error(kind, message) if errors is None else errors.append((kind, message))
 
+    def adapters(*, opengl: bool = False) -> list[Any]:
+        """wgpudawn's own list has only the first of identical GPUs."""
+        found = gpu._enumerate_all_adapters()
+        backends = _helpers.dawn_instance_extras["backends"] or _api._backend_order
+        return [a for backend in backends for a in found if a.info["backend_type"] == backend]
+
     _api.error_handler.handle_error = on_error
+    _release_nothing_after_fork(_api)
     return Engine(
         name="dawn",
         api=_api,
-        adapters=gpu.enumerate_adapters_sync,
+        adapters=adapters,
         subgroups="subgroups",
         subgroups_directive="enable subgroups;\n\n",
         threading_features=frozenset({"implicit-device-synchronization"}),

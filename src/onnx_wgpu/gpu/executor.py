@@ -14,7 +14,7 @@ import wgpu
 from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.dtypes import Bytes, pack
 from onnx_wgpu.core.errors import DeviceError, InvalidArgumentError
-from onnx_wgpu.core.plan import Constant, Plan, padded
+from onnx_wgpu.core.plan import MAILBOX, Constant, Plan, padded
 from onnx_wgpu.core.shapes import round_up
 from onnx_wgpu.gpu import native
 from onnx_wgpu.gpu.adapters import describe
@@ -72,12 +72,12 @@ class Executor:
         self.device = device
         self.adapter = describe(device.adapter)
         self.capabilities = capabilities
+        self.pipelines = Pipelines(device, threaded=self.adapter.is_threaded)
         try:
-            self.queue = Queue(device, self.adapter, capabilities.hardware)
+            self.queue = Queue(device, self.adapter, capabilities.hardware, self.pipelines)
         except wgpu.GPUError as error:
             raise DeviceError(f"the device cannot be used: {cause(error)}") from None
-        self.pipelines = Pipelines(device, threaded=self.adapter.is_threaded)
-        self.recorder = Recorder(device, self.pipelines, self.queue)
+        self.recorder = Recorder(device, self.pipelines, self.queue, capabilities.hardware)
         largest = capabilities.buffer_bytes
         self.memory = Memory(device, largest, self.queue.open_batch, self.recorder.forget)
         self._constants: Attached[Constant, Buffer] = Attached()
@@ -191,8 +191,8 @@ class Executor:
 
     @exclusive
     def share(self, buffer: Buffer) -> Any:
-        """The wgpu buffer, with all work on it submitted. It leaves the pool for good."""
-        self.queue.flush()
+        """The wgpu buffer, with all work on it done. It leaves the pool for good."""
+        self.queue.confirm()
         own = buffer.allocation
         if not own.shared:
             own.shared = native.buffer_object(self.device, own.handle, own.size, USAGE)
@@ -242,6 +242,7 @@ class Executor:
         """Earlier calls own the open batch and their buffers. The rest is cache, maybe torn."""
         self.queue.recover(discard=self._is_running_shared)
         self.recorder.clear()
+        self._constants.discard(MAILBOX)  # A split dispatch may have run only in part.
         self.memory.recover()
         self._was_interrupted = self._is_running_shared = False
 

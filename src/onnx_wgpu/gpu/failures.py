@@ -1,7 +1,7 @@
 """Telling apart the ways in which a device stops working."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import wgpu
@@ -21,10 +21,28 @@ def refuse_after_fork() -> None:
         )
 
 
+def in_forked_children(action: Callable[[], object]) -> None:
+    """A child must not enter the driver even to free something: it would wait for threads that it
+    lacks, or free what the parent still uses."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=action)
+
+
 def cause(error: BaseException) -> str:
     """The line of the engine's message that says what is wrong. The others only name the call."""
     lines = [line.strip() for line in str(error).strip().splitlines()]
     return next((x for x in lines[::-1] if x and not x.startswith(("- While", "at "))), "")
+
+
+@contextmanager
+def as_device_error(message: str) -> Iterator[None]:
+    """Around the start of an engine, which can fail in any way, and then be passed over."""
+    try:
+        yield
+    except DeviceError:
+        raise
+    except Exception as error:
+        raise DeviceError(f"{message} ({type(error).__name__}: {error})") from error
 
 
 @contextmanager

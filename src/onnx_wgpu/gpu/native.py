@@ -1,11 +1,11 @@
 """The C functions on the hot path, and what the Python API does not wrap, for either engine.
 
 Python raises a KeyboardInterrupt in whatever Python code runs next, and a finalizer or a callback
-from C would swallow it. So the finalizers and callbacks here are C functions themselves.
+from C would swallow it. So the finalizers and callbacks here run no Python.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import wraps
+from functools import cache, partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
@@ -13,12 +13,13 @@ import wgpu
 
 from onnx_wgpu.core.dtypes import Bytes
 from onnx_wgpu.gpu.engines import Engine, engine_of
+from onnx_wgpu.gpu.failures import in_forked_children
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 #: A dispatch, ready to encode: pipeline, bind group, the offset of its parameters, grid, and work.
-Command = tuple[Any, Any, tuple[int], int, int, int]
+Command = tuple[Any, Any, Any, int, int, int]
 #: Source and its offset, target and its offset, bytes.
 Copy = tuple[Any, int, Any, int, int]
 
@@ -28,6 +29,14 @@ _awaited_callbacks: set[Any] = set()
 
 def engine(thing: Any) -> Engine:
     return cast(Engine, engine_of(thing))
+
+
+@cache
+def _finalizer(api: Any, kind: str) -> Callable[[Any], object]:
+    """Releases a handle, but not in a forked child, where the same object turns into `id`."""
+    release: Any = partial(getattr(api.lib, f"wgpu{kind}Release"))
+    in_forked_children(partial(release.__setstate__, (id, (), None, None)))
+    return cast(Callable[[Any], object], release)
 
 
 def _checked(function: Callable[Concatenate[Any, Any, P], T]) -> Callable[Concatenate[Any, P], T]:
@@ -61,7 +70,7 @@ def create_buffer(api: Any, device: Any, size: int, usage: int) -> Any:
     """A handle, as every buffer here is. Only users get the Python API's objects."""
     descriptor = api.ffi.new("WGPUBufferDescriptor *", {"usage": usage, "size": size})
     buffer = api.lib.wgpuDeviceCreateBuffer(device._internal, descriptor)
-    return api.ffi.gc(buffer, api.lib.wgpuBufferRelease)
+    return api.ffi.gc(buffer, _finalizer(api, "Buffer"))
 
 
 def is_buffer_of(device: Any, buffer: Any) -> bool:
@@ -71,7 +80,7 @@ def is_buffer_of(device: Any, buffer: Any) -> bool:
 def buffer_handle(buffer: Any) -> Any:
     api = engine(buffer).api
     api.lib.wgpuBufferAddRef(buffer._internal)
-    return api.ffi.gc(buffer._internal, api.lib.wgpuBufferRelease)
+    return api.ffi.gc(buffer._internal, _finalizer(api, "Buffer"))
 
 
 def buffer_object(device: Any, handle: Any, size: int, usage: int) -> Any:
@@ -83,7 +92,7 @@ def buffer_object(device: Any, handle: Any, size: int, usage: int) -> Any:
 def pipeline_handle(pipeline: Any) -> Any:
     api = engine(pipeline).api
     api.lib.wgpuComputePipelineAddRef(pipeline._internal)
-    return api.ffi.gc(pipeline._internal, api.lib.wgpuComputePipelineRelease)
+    return api.ffi.gc(pipeline._internal, _finalizer(api, "ComputePipeline"))
 
 
 @_checked
@@ -95,9 +104,13 @@ def bind_group(api: Any, device: Any, layout: Any, ranges: Sequence[tuple[Any, i
     descriptor = ffi.new(
         "WGPUBindGroupDescriptor *", (null, (null, 0), layout._internal, len(fields), entries)
     )
-    return ffi.gc(
-        lib.wgpuDeviceCreateBindGroup(device._internal, descriptor), lib.wgpuBindGroupRelease
-    )
+    group = lib.wgpuDeviceCreateBindGroup(device._internal, descriptor)
+    return ffi.gc(group, _finalizer(api, "BindGroup"))
+
+
+def dynamic_offset(device: Any, offset: int) -> Any:
+    """As a C array, which cffi would otherwise build at every dispatch."""
+    return engine(device).api.ffi.new("uint32_t[1]", (offset,))
 
 
 @_checked
@@ -111,14 +124,15 @@ def encode(api: Any, device: Any, commands: Sequence[Command], copies: Iterable[
     """A command buffer of the dispatches, and then the copies."""
     ffi, lib = api.ffi, api.lib
     encoder = lib.wgpuDeviceCreateCommandEncoder(device._internal, ffi.NULL)
-    encoder = ffi.gc(encoder, lib.wgpuCommandEncoderRelease)
+    encoder = ffi.gc(encoder, _finalizer(api, "CommandEncoder"))
     if commands:
         compute_pass = lib.wgpuCommandEncoderBeginComputePass(encoder, ffi.NULL)
-        compute_pass = ffi.gc(compute_pass, lib.wgpuComputePassEncoderRelease)
+        compute_pass = ffi.gc(compute_pass, _finalizer(api, "ComputePassEncoder"))
         _dispatch(lib, compute_pass, commands)
     for source, start, target, offset, size in copies:
         lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source, start, target, offset, size)
-    return ffi.gc(lib.wgpuCommandEncoderFinish(encoder, ffi.NULL), lib.wgpuCommandBufferRelease)
+    finished = lib.wgpuCommandEncoderFinish(encoder, ffi.NULL)
+    return ffi.gc(finished, _finalizer(api, "CommandBuffer"))
 
 
 def fill_pass(compute_pass: Any, commands: Iterable[Command]) -> None:

@@ -23,24 +23,26 @@ class Parameters:
         self.buffer = buffer
         self._device = device
         self._alignment: int = device.limits["min-uniform-buffer-offset-alignment"]
-        self._offsets: dict[tuple[int, ...], tuple[int]] = {}
+        self._offsets: dict[tuple[int, ...], Any] = {}
         self._data = bytearray()
         self._written = 0
 
     def has_room(self, dispatches: int) -> bool:
         return len(self._data) + dispatches * PARAMETER_BYTES <= BUFFER_BYTES
 
-    def offset(self, words: tuple[int, ...]) -> tuple[int]:
+    def offset(self, words: tuple[int, ...]) -> Any:
         offset = self._offsets.get(words)
         if offset is None:
-            offset = (len(self._data),)
+            offset = native.dynamic_offset(self._device, len(self._data))
             block = array("I", words).tobytes()
             self._data += block + bytes(-len(block) % self._alignment)
             self._offsets[words] = offset
         return offset
 
-    def write(self) -> None:
-        """Send the new blocks, all at once."""
-        if self._written < len(self._data):
-            native.write(self._device, self.buffer, self._written, self._data[self._written :])
-            self._written = len(self._data)
+    def write(self) -> bool:
+        """Send the new blocks, all at once. Returns whether there were any."""
+        if self._written == len(self._data):
+            return False
+        native.write(self._device, self.buffer, self._written, self._data[self._written :])
+        self._written = len(self._data)
+        return True

@@ -56,6 +56,10 @@ class Pipelines:
             pass
         return job.result()
 
+    def uncached(self, shader: Shader) -> Pipeline:
+        """For a shader that belongs to no plan."""
+        return self._compile(shader)
+
     def layouts(self, writable: tuple[bool, ...]) -> Layouts:
         with self._lock:
             if writable not in self._layouts:

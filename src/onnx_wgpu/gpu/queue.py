@@ -17,17 +17,18 @@ from onnx_wgpu.core.dtypes import Bytes
 from onnx_wgpu.core.hardware import Hardware
 from onnx_wgpu.gpu import native
 from onnx_wgpu.gpu.adapters import AdapterInfo
+from onnx_wgpu.gpu.counter import COUNT_BYTES, SubmitCounter
 from onnx_wgpu.gpu.memory import Buffer, create_buffer, size_class
 from onnx_wgpu.gpu.native import Command, Copy
 from onnx_wgpu.gpu.parameters import Parameters, create_parameter_buffer
+from onnx_wgpu.gpu.pipelines import Pipelines
+from onnx_wgpu.gpu.splitting import submit_work
 from onnx_wgpu.gpu.staging import StagedWrites
 from onnx_wgpu.gpu.workers import CORES, Workers
 
 #: A submit costs about as much as ten dispatches, and an idle GPU waits for the first.
 FIRST_BATCH_DISPATCHES = 12
 BATCH_DISPATCHES = 32
-#: Windows resets a GPU that is busy with one submit for 2 s. This leaves room for a bad estimate.
-SUBMIT_US = 100_000
 #: The host waits for the GPU once it is this far ahead, which bounds the memory of pending work.
 MAX_PENDING_SUBMITS = 64
 MAX_PENDING_BYTES = 24 << 20
@@ -66,17 +67,25 @@ class Batch:
 class Queue:
     """Call its methods under the device's lock."""
 
-    def __init__(self, device: Any, adapter: AdapterInfo, hardware: Hardware) -> None:
+    def __init__(
+        self, device: Any, adapter: AdapterInfo, hardware: Hardware, pipelines: Pipelines
+    ) -> None:
         self._device = device
         self._threads = 1 + max(_copiers.count, 0) * adapter.is_threaded
         # A software adapter needs the core more than a loop that watches it.
         self._spin_seconds = 0 if adapter.is_software else SPIN_SECONDS
         self.parameters = Parameters(device, create_parameter_buffer(device))
         #: The most work in one submit, unless one dispatch is more.
-        self.submit_work = SUBMIT_US * hardware.bytes_per_us
+        self.submit_work = submit_work(hardware)
+        # Elsewhere a command buffer that fails takes the device with it, and the rest of a submit.
+        self._counter = counter = SubmitCounter(
+            device, pipelines, self.parameters.buffer, counts_writes=adapter.backend == "Metal"
+        )
         self._batch = Batch(0)
         is_staged = native.engine(device).stages_writes
-        self._staged = StagedWrites(device, self._wait_for, self._copy) if is_staged else None
+        self._staged = (
+            StagedWrites(device, counter, self._wait_for, self._copy) if is_staged else None
+        )
         self._spare_staging: list[native.Mapping] = []
         self._pending_submits = 0
         self._pending_bytes = 0
@@ -114,9 +123,9 @@ class Queue:
     def submit(self, copies: Sequence[Copy] = ()) -> None:
         """The open batch, and then the copies."""
         batch = self._batch
-        self.parameters.write()
-        encoded = native.encode(self._device, batch.commands, copies)
-        native.submit(self._device, encoded, batch.receipt)
+        if self.parameters.write():
+            self._counter.has_writes = True
+        self._counter.submit(batch.commands, copies, batch.receipt)
         self._batch = Batch(batch.number + 1)
         self._pending_submits += 1
 
@@ -152,37 +161,46 @@ class Queue:
     def read(self, *trips: Sequence[Piece], meanwhile: Meanwhile = None) -> None:
         """Fill each piece, once all earlier work is done. The GPU fetches one trip while the host
         empties the last."""
-        staging = self._fetch(trips[0])
+        staging, count = self._fetch(trips[0])
         if meanwhile:
             meanwhile()
         for pieces in trips:
             self._touch_while_busy(pieces, staging)
         for pieces, following in zip_longest(trips, trips[1:]):
-            fetched, staging = staging, self._fetch(following) if following else staging
-            self._empty(fetched, pieces)
+            fetched = staging, count
+            if following:
+                staging, count = self._fetch(following)
+            self._empty(*fetched, pieces)
         self._pending_submits = self._pending_bytes = 0
 
     def synchronize(self) -> None:
         self.read([(self.parameters.buffer, 0, np.empty(4, np.uint8))])
 
+    def confirm(self) -> None:
+        """Submit all work, and raise unless it ran."""
+        if self._batch.commands or self._counter.has_writes or not self._counter.is_confirmed:
+            self.synchronize()
+
     def close(self) -> None:
         self._spare_staging, self._staged = [], None
 
-    def _fetch(self, pieces: Sequence[Piece]) -> native.Mapping:
-        total = sum([piece.size for _, _, piece in pieces])
+    def _fetch(self, pieces: Sequence[Piece]) -> tuple[native.Mapping, int]:
+        """The buffer that gets the pieces and then the counter, and what that must read."""
+        total = sum([piece.size for _, _, piece in pieces], COUNT_BYTES)
         # Until it is unmapped again nothing else may use it, also after an interrupt.
         staging = self._spare_staging.pop() if self._spare_staging else None
         if staging is None or staging.size < total:
             usage = wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.COPY_DST
-            size = size_class(max(min(2 * total, TRANSFER_BYTES), total, 1 << 16))
+            size = size_class(max(min(2 * total, TRANSFER_BYTES + COUNT_BYTES), total, 1 << 16))
             staging = native.Mapping(self._device, create_buffer(self._device, size, usage), size)
         copies, offset = [], 0
         for handle, start, piece in pieces:
             copies.append((handle, start, staging.buffer, offset, piece.size))
             offset += piece.size
+        copies.append((self._counter.buffer, 0, staging.buffer, offset, COUNT_BYTES))
         self.submit(copies)
         staging.request(total)
-        return staging
+        return staging, self._counter.expected
 
     def _touch_while_busy(self, pieces: Sequence[Piece], staging: native.Mapping) -> None:
         """The first write to new memory is slow, and a wait has time for it."""
@@ -191,9 +209,11 @@ class Queue:
                 pages = (piece[part][::PAGESIZE] for part in self._parts(piece.size))
                 _copiers.share(partial(each.fill, 0) for each in pages)
 
-    def _empty(self, staging: native.Mapping, pieces: Sequence[Piece]) -> None:
+    def _empty(self, staging: native.Mapping, count: int, pieces: Sequence[Piece]) -> None:
         self._wait_for(staging)
-        mapped, offset = staging.contents(sum([piece.size for _, _, piece in pieces])), 0
+        total = sum([piece.size for _, _, piece in pieces], COUNT_BYTES)
+        mapped, offset = staging.contents(total), 0
+        self._counter.confirm(mapped[-COUNT_BYTES:], count)
         for _, _, piece in pieces:
             self._copy(piece, mapped[offset : offset + piece.size], staging)
             offset += piece.size
@@ -211,6 +231,7 @@ class Queue:
         """It takes the Buffer, so that a thread that an interrupt leaves behind holds the lease."""
         if data.size % 4:
             data = np.concatenate([data, np.zeros(-data.size % 4, np.uint8)])
+        self._counter.has_writes = True
         native.write(self._device, buffer.allocation.handle, offset, data)
 
     def _parts(self, nbytes: int, most: int = CORES) -> list[slice]:

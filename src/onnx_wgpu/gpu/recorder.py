@@ -8,6 +8,7 @@ from operator import is_not
 from typing import Any
 
 from onnx_wgpu.core.errors import DeviceError
+from onnx_wgpu.core.hardware import Hardware
 from onnx_wgpu.core.plan import Dispatch, Plan
 from onnx_wgpu.gpu import native
 from onnx_wgpu.gpu.attached import Attached
@@ -17,6 +18,7 @@ from onnx_wgpu.gpu.memory import Allocation
 from onnx_wgpu.gpu.native import Command
 from onnx_wgpu.gpu.pipelines import Pipelines
 from onnx_wgpu.gpu.queue import Queue
+from onnx_wgpu.gpu.splitting import split_long
 
 #: A new plan is queued in pieces of this many dispatches, so the GPU works while the host binds.
 PIECE_DISPATCHES = 16
@@ -26,6 +28,8 @@ PIECE_DISPATCHES = 16
 class Recording:
     """A plan's commands, for the buffers that it ran on last."""
 
+    #: The plan's own, but that the long ones are in parts.
+    dispatches: Sequence[Dispatch]
     allocations: list[Allocation]
     commands: list[Command]
     #: For each buffer, the dispatches that bind it. Found when one first changes.
@@ -35,7 +39,8 @@ class Recording:
 class Recorder:
     """Call its methods under the device's lock."""
 
-    def __init__(self, device: Any, pipelines: Pipelines, queue: Queue) -> None:
+    def __init__(self, device: Any, pipelines: Pipelines, queue: Queue, hardware: Hardware) -> None:
+        self._hardware = hardware
         self._device = device
         self._pipelines = pipelines
         self._queue = queue
@@ -45,7 +50,8 @@ class Recorder:
     def prepare(self, plan: Plan) -> None:
         """Start to compile all the shaders that it lacks."""
         if self._recordings.get(plan) is None:
-            for shader in dict.fromkeys([dispatch.shader for dispatch in plan.dispatches]):
+            dispatches = split_long(plan.dispatches, self._hardware)
+            for shader in dict.fromkeys([dispatch.shader for dispatch in dispatches]):
                 self._pipelines.prepare(shader)
 
     def replay(self, plan: Plan, allocations: list[Allocation]) -> None:
@@ -53,32 +59,33 @@ class Recorder:
         recording = self._recordings.get(plan)
         if recording is None:
             parameters = self._queue.parameters
-            commands = self.play(plan, allocations)
+            recording = self.play(plan, allocations)
             if self._queue.parameters is parameters:
-                self._recordings.put(plan, Recording(allocations, commands))
+                self._recordings.put(plan, recording)
             return
         if recording.allocations != allocations:
             self._rebind(recording, plan, allocations)
         self._queue.add(recording.commands)
 
-    def play(self, plan: Plan, allocations: list[Allocation]) -> list[Command]:
-        """Queue a plan without a recording. Returns its commands."""
+    def play(self, plan: Plan, allocations: list[Allocation]) -> Recording:
+        """Queue a plan without an earlier recording, and return a new one."""
+        dispatches, window = split_long(plan.dispatches, self._hardware), plan.window_bytes
         commands: list[Command] = []
-        for start in range(0, len(plan.dispatches), PIECE_DISPATCHES):
+        for start in range(0, len(dispatches), PIECE_DISPATCHES):
             if not self._queue.parameters.has_room(PIECE_DISPATCHES):
                 self.restart_parameters()
-            dispatches = plan.dispatches[start : start + PIECE_DISPATCHES]
-            piece = [self.command(each, allocations, plan.window_bytes) for each in dispatches]
+            own = dispatches[start : start + PIECE_DISPATCHES]
+            piece = [self.command(each, allocations, window) for each in own]
             self._queue.add(piece)
             commands += piece
-        return commands
+        return Recording(dispatches, allocations, commands)
 
     def command(
         self, dispatch: Dispatch, allocations: Sequence[Allocation], window: int
     ) -> Command:
         handle, layout = self._pipelines.pipeline(dispatch.shader)
         bindings = tuple([(allocations[number], offset) for number, offset in dispatch.bindings])
-        group = self._groups.get((layout, bindings), window)
+        group = self._groups.get((layout, bindings, window))
         x, y = dispatch.grid
         return (
             handle,
@@ -92,7 +99,7 @@ class Recorder:
     def check_usable(self, shared: Allocation) -> None:
         """Raises if the user has destroyed it."""
         if native.engine(self._device).aborts:
-            self._groups.get((self._pipelines.layouts((False,)).bind_group, ((shared, 0),)), 4)
+            self._groups.get((self._pipelines.layouts((False,)).bind_group, ((shared, 0),), 4))
             return
         nothing = shared.handle, 0, self._queue.parameters.buffer, 0, 0
         with survivable(DeviceError, "a tensor's buffer is destroyed or mapped"):
@@ -113,17 +120,18 @@ class Recorder:
 
     def _rebind(self, recording: Recording, plan: Plan, allocations: list[Allocation]) -> None:
         """Inputs and results move between runs, and few dispatches bind them."""
-        users = recording.users = recording.users or _users(plan)
+        dispatches = recording.dispatches
+        users = recording.users = recording.users or _users(dispatches)
         moved = compress(count(), map(is_not, recording.allocations, allocations))
         commands = recording.commands.copy()
         for index in {index for number in moved for index in users[number]}:
-            commands[index] = self.command(plan.dispatches[index], allocations, plan.window_bytes)
+            commands[index] = self.command(dispatches[index], allocations, plan.window_bytes)
         recording.allocations, recording.commands = allocations, commands
 
 
-def _users(plan: Plan) -> dict[int, list[int]]:
+def _users(dispatches: Sequence[Dispatch]) -> dict[int, list[int]]:
     users = defaultdict(list)
-    for index, dispatch in enumerate(plan.dispatches):
+    for index, dispatch in enumerate(dispatches):
         for number, _ in dispatch.bindings:
             users[number].append(index)
     return users

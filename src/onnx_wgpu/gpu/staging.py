@@ -7,6 +7,7 @@ import wgpu
 
 from onnx_wgpu.core.dtypes import Bytes
 from onnx_wgpu.gpu import native
+from onnx_wgpu.gpu.counter import SubmitCounter
 from onnx_wgpu.gpu.memory import create_buffer, size_class
 
 #: One is filled while the GPU empties another.
@@ -21,10 +22,12 @@ class StagedWrites:
     def __init__(
         self,
         device: Any,
+        counter: SubmitCounter,
         wait_for: Callable[[native.Mapping], None],
         copy: Callable[[Bytes, Bytes, native.Mapping], None],
     ) -> None:
-        self._device, self._wait_for, self._copy = device, wait_for, copy
+        self._device, self._counter = device, counter
+        self._wait_for, self._copy = wait_for, copy
         #: Each has been asked to map, the oldest first.
         self._kept: list[native.Mapping] = []
 
@@ -34,8 +37,7 @@ class StagedWrites:
         self._wait_for(staging)
         self._copy(staging.contents(staging.size)[: data.size], data, staging)
         staging.unmap()
-        encoded = native.encode(self._device, (), [(staging.buffer, 0, target, offset, data.size)])
-        native.submit(self._device, encoded, [])
+        self._counter.submit((), [(staging.buffer, 0, target, offset, data.size)], [])
         staging.request(staging.size)
         self._kept.append(staging)
 

@@ -11,6 +11,7 @@ Three things would make the figures wrong, and each has its cure here:
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from statistics import median
 from typing import Any
 
@@ -18,12 +19,14 @@ import numpy as np
 import wgpu
 
 from onnx_wgpu.core.errors import UnsupportedError
+from onnx_wgpu.core.hardware import Hardware
 from onnx_wgpu.core.plan import PRODUCTS_PER_BYTE, Binding, Dispatch, Plan, Shader
 from onnx_wgpu.core.shapes import ceil_div, clamp
 from onnx_wgpu.gpu import native
 from onnx_wgpu.gpu.executor import Executor
 from onnx_wgpu.gpu.memory import Allocation, Buffer
 from onnx_wgpu.gpu.native import Command
+from onnx_wgpu.gpu.splitting import parts_of, split_long
 
 #: A plan with its inputs. One call of what is timed is a sequence of these.
 Run = tuple[Plan, Sequence[Buffer]]
@@ -76,6 +79,7 @@ class Timer:
 
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
+        self._hardware = executor.capabilities.hardware
         self._software = executor.adapter.is_software
         self.uses_timestamps = "timestamp-query" in executor.device.features
         #: Calls in one pass, at least, and passes in one measurement.
@@ -123,14 +127,15 @@ class Timer:
 
         rounds = self._executor.exclusively(measure)
         dispatches = [dispatch for plan, _ in call for dispatch in plan.dispatches]
-        return list(zip(dispatches, map(median, zip(*rounds, strict=True)), strict=True))
+        times, hardware = map(median, zip(*rounds, strict=True)), self._hardware
+        return [(each, sum(islice(times, len(parts_of(each, hardware))))) for each in dispatches]
 
     def _record(
         self, call: Sequence[Run], cold: bool, pool: dict[object, Buffer], calls: int | None = None
     ) -> tuple[Batch, int]:
         """A batch of a canary and many calls, and their count. `pool` holds the rotated buffers."""
         executor = self._executor
-        fenced = [_fenced(plan) for plan, _ in call]
+        fenced = [_fenced(plan, self._hardware) for plan, _ in call]
         for plan in fenced:
             executor.recorder.prepare(plan)
         originals = [executor.buffers_for(plan, inputs) for plan, inputs in call]
@@ -273,11 +278,12 @@ class Timer:
         self._canary_us = min(self._canary_us or canary, canary)
 
 
-def _fenced(plan: Plan) -> Plan:
+def _fenced(plan: Plan, hardware: Hardware) -> Plan:
     """Every dispatch binds the fence: in place of the status word, or else as the last buffer."""
     status = Binding(plan.status or -1, 0)
     dispatches = [
-        each if status in each.bindings else _with_fence(each) for each in plan.dispatches
+        each if status in each.bindings else _with_fence(each)
+        for each in split_long(plan.dispatches, hardware)
     ]
     return replace(plan, dispatches=tuple(dispatches))
 

@@ -9,6 +9,7 @@ import _thread
 import atexit
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from queue import SimpleQueue
@@ -20,7 +21,11 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 #: A lock for each worker, which it holds while it works.
 _busy: list[threading.Lock] = []
+#: No worker begins a job while another thread holds this.
+_gate = threading.RLock()
 _is_exiting = False
+#: In case a worker waits for the thread that forks, as for a module that it is importing.
+_FORK_WAIT_SECONDS = 10
 
 
 class Job(Generic[T]):
@@ -84,9 +89,14 @@ class Workers:
         _busy.append(busy := threading.Lock())
         while True:
             job = self._jobs.get()
-            with busy, suppress(Exception):
-                if not (_is_exiting or job.is_begun):
-                    job.result()
+            with _gate:
+                busy.acquire()
+            try:
+                with suppress(Exception):
+                    if not (_is_exiting or job.is_begun):
+                        job.result()
+            finally:
+                busy.release()
             del job
 
 
@@ -100,5 +110,14 @@ def _stop() -> None:
             pass
 
 
+def _pause() -> None:
+    """A child would inherit the driver's locks as a worker holds them, and hang as it exits."""
+    _gate.acquire()
+    deadline = time.monotonic() + _FORK_WAIT_SECONDS
+    while any(busy.locked() for busy in _busy) and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
 if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_pause, after_in_parent=_gate.release, after_in_child=_gate.release)
     os.register_at_fork(after_in_child=_busy.clear)

@@ -121,6 +121,7 @@ class Kernel:
         self, groups: int, workgroup_size: int, *, subgroups: bool = False, **options: Hashable
     ) -> None:
         """Run `groups` workgroups. `options` are baked in: each new value compiles a shader.
+        Equal values share one, as 0.0 and -0.0 would, so floats go as parameters or expressions.
 
         A template that asks for `subgroups` sees whether it got them, and if so its `run` takes the
         subgroup size as a third argument.
@@ -179,7 +180,8 @@ class Kernel:
             )
         if grid_height > capabilities.groups_per_dimension:
             raise UnsupportedError("the tensors need more workgroups than the adapter can launch")
-        if len(self._parameters) * 4 > PARAMETER_BYTES:
+        # The time, the code of a failure and the corner of a split dispatch may come on top.
+        if (len(self._parameters) + 4) * 4 > PARAMETER_BYTES:
             raise UnsupportedError("the tensors have too many axes that cannot be merged")
 
     def _leaves(

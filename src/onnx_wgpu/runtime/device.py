@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.hardware import Hardware
-from onnx_wgpu.gpu.adapters import capabilities_of, describe, open_device
+from onnx_wgpu.gpu.adapters import Wanted, capabilities_of, describe, open_device
 from onnx_wgpu.gpu.executor import Executor
 from onnx_wgpu.gpu.failures import refuse_after_fork
 from onnx_wgpu.gpu.workers import Job, Workers
@@ -25,27 +27,32 @@ MAX_PROGRAMS = 1024
 class Device:
     """A GPU with its buffers and compiled kernels. Threads may share it.
 
-    `adapter` is part of an adapter's name as `onnx-wgpu devices` lists it; by default that is
+    `adapter` is an index or part of a name, as `onnx-wgpu devices` lists them; by default that is
     `ONNX_WGPU_ADAPTER`, or else the best GPU. With `baseline` (by default `ONNX_WGPU_BASELINE=1`)
     it uses no optional feature and keeps to WebGPU's default limits. `engine` is "wgpu" or "dawn";
     by default that is `ONNX_WGPU_ENGINE`, or else Dawn if it is installed and finds matrix units.
     """
 
     def __init__(
-        self, adapter: str | None = None, *, baseline: bool | None = None, engine: str | None = None
+        self,
+        adapter: int | str | None = None,
+        *,
+        baseline: bool | None = None,
+        engine: str | None = None,
     ) -> None:
         refuse_after_fork()
-        if not isinstance(adapter, str | None):
-            raise InvalidArgumentError(f"adapter must be part of a name, not {adapter!r}")
+        wanted = _wanted(adapter)
         if baseline is None:
             baseline = os.environ.get("ONNX_WGPU_BASELINE", "0") not in ("", "0")
         if not isinstance(engine, str | None):
             raise InvalidArgumentError(f"engine must be 'wgpu' or 'dawn', not {engine!r}")
-        adapter = adapter or os.environ.get("ONNX_WGPU_ADAPTER")
         engine = engine or os.environ.get("ONNX_WGPU_ENGINE") or None
+
+        def attach(device: Any) -> None:
+            self._attach(device, capabilities_of(device))
+
         with loading_ahead():
-            device = open_device(adapter, engine, baseline=baseline)
-        self._attach(device, capabilities_of(device))
+            open_device(wanted, engine, baseline=baseline, attach=attach)
 
     @classmethod
     def from_wgpu(cls, device: Any) -> Device:
@@ -113,6 +120,16 @@ class Device:
             _default = None
         self.executor.close()
         self.programs.clear()
+
+
+def _wanted(adapter: object) -> Wanted:
+    """Text of one or two digits is an index. More are a model's number, such as "4090"."""
+    if isinstance(adapter, str | None):
+        text = adapter or os.environ.get("ONNX_WGPU_ADAPTER", "")
+        return int(text) if re.fullmatch("[0-9]{1,2}", text) else text or None
+    if isinstance(adapter, Integral) and not isinstance(adapter, bool) and int(adapter) >= 0:
+        return int(adapter)
+    raise InvalidArgumentError(f"adapter must be an index or part of a name, not {adapter!r}")
 
 
 _default: Device | None = None
