@@ -10,7 +10,6 @@ from guarded import check, random_array
 
 import onnx_wgpu as ow
 from onnx_wgpu import kernels
-from onnx_wgpu.gpu import adapters
 
 
 @pytest.fixture
@@ -44,13 +43,3 @@ def test_no_kernel_broadcasts_through_a_plain_variable():
     plain = re.compile(r"var<workgroup> (\w+): (?!array<|atomic<|\{\{)")
     sources = (path.read_text("utf-8") for path in Path(kernels.__file__).parent.rglob("*.wgsl*"))
     assert [name for source in sources for name in plain.findall(source)] == ["verdict"]
-
-
-@pytest.mark.parametrize(
-    ("backend", "engine", "hoists"),
-    [("Metal", "wgpu", True), ("Metal", "dawn", False), ("Vulkan", "wgpu", False)],
-)
-def test_which_adapters_get_them(device, monkeypatch, backend, engine, hoists):
-    info = replace(device.executor.adapter, backend=backend, engine=engine)
-    monkeypatch.setattr(adapters, "describe", lambda _: info)
-    assert adapters.capabilities_of(device.wgpu_device).hoists_loads == hoists

@@ -56,7 +56,9 @@ def test_aliases_are_expanded_in_code_alone():
 def test_which_compilers_are_trusted(device, monkeypatch, vendor, backend, trusted):
     info = replace(device.executor.adapter, vendor=vendor, backend=backend)
     monkeypatch.setattr(adapters, "describe", lambda _: info)
-    assert adapters.capabilities_of(device.wgpu_device).trusts_compiler == trusted
+    capabilities = adapters.capabilities_of(device.wgpu_device)
+    assert capabilities.trusts_compiler == trusted
+    assert capabilities.hoists_loads == (backend == "Metal" and device.engine == "wgpu")
 
 
 @pytest.mark.parametrize(
