@@ -64,19 +64,6 @@ def test_weights_are_written_once_and_cut_into_files(tmp_path, monkeypatch):
     assert b"".join(parts) == table.tobytes()
 
 
-def test_a_folder_is_only_overwritten_when_asked_and_keeps_other_files(tmp_path):
-    model, out = write_lookup(tmp_path), tmp_path / "out"
-    (out / "shaders").mkdir(parents=True)
-    stale = "shaders/099-stale.wgsl", "weights.bin", "weights-0123456789abcdef.bin"
-    for name in ("notes.txt", "shaders/mine.wgsl", *stale):
-        (out / name).write_text("kept")
-    with pytest.raises(ow.InvalidArgumentError, match="--force"):
-        export(model, "-o", out, "--size", "count=2")
-    export(model, "-o", out, "--size", "count=2", "--force")
-    assert (out / "notes.txt").read_text() == (out / "shaders/mine.wgsl").read_text() == "kept"
-    assert not any((out / name).exists() for name in stale)
-
-
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -144,6 +145,89 @@ def test_tune_takes_a_model(command, tmp_path):
     (outcome,) = json.loads((tmp_path / "tuned.json").read_text())["cases"]
     assert outcome["name"] == "m.onnx"
     assert outcome["default_us"] > 0
+
+
+RESULTS = Path(__file__).parents[1] / "data/results-format-1.json"
+RUN = "run m.onnx --size n=2 --seconds 0"
+WRITERS = [
+    f"{RUN} -o",
+    f"{RUN} --trace",
+    "check Neg.json --json",
+    "bench Neg.json --json",
+    "tune Neg.json --budget 0 --json",
+    "report results.json -o",
+    "report results.json --chart",
+]
+
+
+@pytest.fixture
+def users_files(command, tmp_path, monkeypatch):
+    monkeypatch.setattr("onnx_wgpu.bench.floor.SOFTWARE_LARGE_BYTES", 1 << 20)
+    onnx.save(
+        onnx.load("m.onnx"), "m.onnx", save_as_external_data=True, location="w", size_threshold=0
+    )
+    x = {"dtype": "float32", "shape": [2]}
+    texts = {
+        "Neg.json": json.dumps({"cases": [{"name": "a", "inputs": {"x": x}, "outputs": {"y": x}}]}),
+        "m.trace.json": '{"traceEvents": [{"name": "mine"}]}',
+        "deep.json": "[" * 100_000,
+        "page.html": "<title>Mine</title><svg/>",
+    }
+    for name, text in texts.items():
+        Path(name).write_text(text)
+    np.savez("data.npz", x=noise(2, 8))
+    Path("link").symlink_to("Neg.json")
+    Path("twin").hardlink_to("w")
+    files = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    Path("results.json").write_bytes(RESULTS.read_bytes())
+    yield [path.name for path in files]
+    assert {path: path.read_bytes() for path in files} == files
+
+
+@pytest.mark.parametrize("line", WRITERS)
+def test_an_output_replaces_only_an_earlier_one(command, users_files, line):
+    for name in users_files:
+        code, printed = command(f"{line} {name}")
+        assert (code, printed.split()[:2]) == (2, ["error:", name])
+    Path("out").touch()
+    assert command(f"{line} out")[0] == command(f"{line} out")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"{RUN} --profile", "m.trace.json is not an earlier output"),
+        (f"{RUN} -o both --trace both", "two outputs"),
+        ("report results.json -o both --chart both", "two outputs"),
+        ("report results.json -o results.json", "an input too"),
+        ("check results.json --json results.json", "an input too"),
+        ("tune m.onnx -i x=results.json --json results.json", "an input too"),
+        (f"{RUN} -o .", "a folder that exists"),
+    ],
+)
+@pytest.mark.usefixtures("users_files")
+def test_an_output_that_would_lose_a_file_is_refused(command, line, message):
+    code, printed = command(line)
+    assert code == 2
+    assert message in printed
+
+
+def test_earlier_outputs_that_are_now_feeds_stay(command):
+    onnx.save(parse("g(float[n, 8] x) => (float[n, 8] y) { y = Neg(x) }"), "a.onnx")
+    onnx.save(parse("g(float[n, 8] y) => (float[n, 8] z) { z = Neg(y) }"), "b.onnx")
+    np.savez("out.npz", y=W)  # As version 0.1 wrote it.
+    assert command("run a.onnx --size n=1 --seconds 0 -o out.npz")[0] == 0
+    Path("twin.npz").hardlink_to("out.npz")
+    assert "an input too" in command("run b.onnx -i twin.npz -o out.npz")[1]
+    assert command("run b.onnx --size n=1 --seconds 0 -o out.npz")[0] == 0
+
+
+@pytest.mark.parametrize("line", ["run m.onnx -i", "check", "report", "inspect"])
+def test_an_lfs_pointer_is_named(command, line):
+    Path("file").write_text("version https://git-lfs.github.com/spec/v1\nsize 99\n")
+    code, printed = command(f"{line} file")
+    assert code == 2
+    assert "git lfs pull" in printed
 
 
 def test_run_shows_what_a_lower_precision_costs(command):

@@ -100,6 +100,27 @@ def test_a_large_model_passes_through_the_host_in_pieces(path, device):
     assert_right(session)
 
 
+@pytest.mark.parametrize("shared", [["data"], ["model.onnx"], ["data", "model.onnx"]])
+def test_the_hubs_cache_may_share_files_among_repositories(tmp_path, shared):
+    blobs = tmp_path / "models--a--b/blobs"
+    snapshot = blobs.parent / "snapshots/0/onnx"
+    blobs.mkdir(parents=True)
+    snapshot.mkdir(parents=True)
+    onnx.save(model(), blobs / "model.onnx", save_as_external_data=True, location="data")
+    for name in ("data", "model.onnx"):
+        (snapshot / name).symlink_to(f"../../../blobs/{name}")
+    for name in shared:
+        (store := tmp_path / "blobs" / name[:2]).mkdir(parents=True)
+        (blobs / name).symlink_to((blobs / name).rename(store / name))
+    assert_right(ow.InferenceSession(snapshot / "model.onnx"))
+
+    secret = (blobs / "data").resolve().rename(tmp_path / "secret")
+    (blobs / "data").unlink(missing_ok=True)
+    (blobs / "data").symlink_to(secret)
+    with pytest.raises(ow.InvalidArgumentError, match="outside the model's folder"):
+        ow.InferenceSession(snapshot / "model.onnx")
+
+
 def test_every_weight_is_read_as_onnx_reads_it(path):
     constants = load_model(path).graph.constants
     for name, array in WEIGHTS.items():

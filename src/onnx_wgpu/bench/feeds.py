@@ -9,6 +9,7 @@ import numpy as np
 from onnx_wgpu.core.dtypes import BOOL, FLOAT32, Array
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.shapes import MAX_ELEMENTS
+from onnx_wgpu.graph.external import refuse_lfs_pointer
 from onnx_wgpu.graph.signature import NodeArg
 
 
@@ -16,19 +17,26 @@ def read_feeds(arguments: Sequence[str], inputs: Sequence[NodeArg]) -> dict[str,
     """Each argument is FILE.npz, NAME=FILE.npy, or FILE.npy if it is named like its input."""
     feeds: dict[str, Array] = {}
     for argument in arguments:
-        name, _, file = ("", "", argument) if Path(argument).exists() else argument.partition("=")
-        path = Path(file or name)
+        name, path = named_file(argument)
         try:
             loaded = np.load(path, allow_pickle=False)
             if isinstance(loaded, np.ndarray):
                 default = inputs[0].name if len(inputs) == 1 else path.stem
-                feeds[name if name and file else default] = loaded
+                feeds[name or default] = loaded
             else:
                 with loaded:
                     feeds.update(loaded)
         except (ValueError, EOFError, zipfile.BadZipFile):
+            with path.open("rb") as file:
+                refuse_lfs_pointer(file.peek(), str(path))
             raise InvalidArgumentError(f"{path} is not a .npy or .npz file of numbers") from None
     return feeds
+
+
+def named_file(argument: str) -> tuple[str, Path]:
+    """Of NAME=FILE, or of FILE with no name."""
+    name, _, file = ("", "", argument) if Path(argument).exists() else argument.partition("=")
+    return (name, Path(file)) if file else ("", Path(name))
 
 
 def axes_of(arg: NodeArg) -> list[int | str]:

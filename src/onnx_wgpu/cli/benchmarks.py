@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from onnx_wgpu.cli import selection as pick
+from onnx_wgpu.cli.destinations import check_destinations, is_results
 from onnx_wgpu.cli.output import BAD_INPUT, FAILED, INTERRUPTED, complain, progress
 from onnx_wgpu.core.errors import InvalidArgumentError
 
@@ -51,6 +52,7 @@ def bench(
 ) -> None:
     """Check cases against the oracle, then time them on the GPU."""
     peers, settings = _peers(against), _settings(forced)
+    check_destinations((json, is_results), read=pick.files_read(paths))
     cases, faults = pick.select(paths, suite, op, preset, primary, match, sample)
 
     from onnx_wgpu.bench.runner import Options
@@ -79,6 +81,7 @@ def check(
         if paths or suite or settings:
             raise InvalidArgumentError("--self-test takes no paths, --suite or --set")
         suite, untuned = pick.SuiteName.SELF_TEST, True
+    check_destinations((json, is_results), read=pick.files_read(paths, tests=True))
     cases, faults = pick.select(paths, suite, op, preset, primary, match, sample, tests=True)
 
     from onnx_wgpu.bench.runner import Options
@@ -126,8 +129,6 @@ def _run(
     from onnx_wgpu.cli.verdict import print_verdict
     from onnx_wgpu.runtime.device import default_device
 
-    if json and (json.is_dir() or not json.parent.is_dir()):
-        raise InvalidArgumentError(f"cannot write {json}: give a file in a folder that exists")
     device = default_device()
     if is_self_test:
         cases, device = self_test.prepare(cases, device)

@@ -54,7 +54,7 @@ def export(
     from onnx_wgpu.core.capabilities import Capabilities
     from onnx_wgpu.export.decoder import capture_language_model
     from onnx_wgpu.export.folder import check_target, write_export
-    from onnx_wgpu.language.sources import is_language_model
+    from onnx_wgpu.language.sources import find_model, is_language_model
 
     check_target(output, overwrite=force)
     capabilities = Capabilities(subgroups=subgroups, hardware=LAPTOP)
@@ -65,15 +65,20 @@ def export(
         captured = _model(path, inputs or [], size or [], fix or [], capabilities)
     elif is_language_model(source):
         _check_flags("language models", given)
-        captured = capture_language_model(source, file, context, capabilities)
+        name, path = path.absolute().name, find_model(source, file)
+        captured = capture_language_model(name, path, context, capabilities)
     else:
         _check_flags("case files", given)
         captured = _case(path, case, op, capabilities)
-    written = write_export(captured, capabilities, output, overwrite=force)
+    read = pick.files_read([path], [*(inputs or ()), *(fix or ())], tests=True)
+    written = write_export(captured, capabilities, output, overwrite=force, read=read)
     for note in [note for each in captured.programs.values() for note in each.notes][:MAX_NOTES]:
         complain(f"a page will refuse some sizes, such as {note}", "note")
     say(f"Wrote {written.shaders} shaders and {written.weight_bytes / 1e6:.1f} MB to {output}.")
-    say("To run them, serve that folder (python -m http.server) and open it in a browser.")
+    if written.has_test_page:
+        say("To run them, serve that folder (python -m http.server) and open it in a browser.")
+    else:
+        say("Its index.html is yours, so the test page is left out.")
 
 
 def _check_flags(kind: str, given: list[list[object]]) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from onnx_wgpu.cli import selection as pick
+from onnx_wgpu.cli.destinations import ARCHIVE_COMMENT, check_destinations, is_arrays, is_trace
 from onnx_wgpu.cli.output import FAILED, complain, figure, say, table
 from onnx_wgpu.core.errors import UnsupportedError
 
@@ -102,11 +103,16 @@ def run(
         check_peer(peer)
     session = InferenceSession(model, fuse=fuse, precision=precision)
     refuse_sequences(session)
+    names = [arg.name for arg in session.get_outputs()]
+    trace = trace or (Path(f"{model.stem}.trace.json") if profile else None)
+    if output or trace:
+        destinations = (output, partial(is_arrays, names)), (trace, is_trace)
+        check_destinations(*destinations, read=pick.files_read([model], inputs))
     variations = variation.read_variations(vary or (), session.get_inputs())
     feeds = pick.feeds_for(session, inputs, size, variation.middles(variations))
     outputs = session.run(None, feeds)
     unseen = variation.unseen_feeds(session.get_inputs(), feeds, variations, count)
-    named = {arg.name: array for arg, array in zip(session.get_outputs(), outputs, strict=True)}
+    named = dict(zip(names, outputs, strict=True))
     if output:
         _write_arrays(output, named)
     rows = [[name, array.dtype.name, str(list(array.shape))] for name, array in named.items()]
@@ -116,10 +122,9 @@ def run(
     say(f"{figure(ours.milliseconds, 2)} ms a run on {default_device().name}")
     if unseen:
         _print_unseen(ours)
-    if profile or trace:
+    if trace:
         spans = models.LoadedModel(session, feeds, default_device()).profile()
         _print_profile(spans)
-        trace = trace or Path(f"{model.stem}.trace.json")
         write_text(trace, json.dumps(models.trace_events(spans)))
         say(f"Open {trace} in Perfetto.")
     if peers:
@@ -139,6 +144,7 @@ def _write_arrays(path: Path, arrays: Mapping[str, "Array"]) -> None:
 
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
+        archive.comment = ARCHIVE_COMMENT
         for name, array in arrays.items():
             if array.dtype.isbuiltin != 1:  # The format has no bfloat16 or int4.
                 array = array.astype(np.float32 if as_dtype(array.dtype).is_float else np.int8)

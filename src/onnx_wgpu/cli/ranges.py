@@ -102,7 +102,7 @@ def read_fixed(inputs: Sequence[NodeArg], arguments: Sequence[str]) -> dict[str,
                 dtype.is_float or (fixed[name] == given).all()
             ):
                 raise ValueError
-        except (ValueError, TypeError, OverflowError):
+        except (ValueError, TypeError, OverflowError, RecursionError):
             raise InvalidArgumentError(
                 f"--fix {text!r}: give {dtype} numbers, as in 16000, true or [1, 2], or a .npy file"
             ) from None

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from onnx_wgpu.cli.destinations import check_destinations, is_chart, is_report
 from onnx_wgpu.cli.output import FAILED, complain, figure, grouped, say, table
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 
@@ -22,8 +23,7 @@ def report(
     from onnx_wgpu.bench.results import Results, write_text
 
     loaded = Results.load(results)
-    if results.resolve() in (output.resolve(), chart and chart.resolve()):
-        raise InvalidArgumentError(f"{results} would be overwritten; name another output")
+    check_destinations((output, is_report), (chart, is_chart), read=[results])
     write_text(output, render(loaded))
     say(f"Wrote {output}")
     if chart:

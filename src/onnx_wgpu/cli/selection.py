@@ -67,6 +67,22 @@ def feeds_for(
     return feeds
 
 
+def files_read(
+    paths: Iterable[Path] | None, feeds: Iterable[str] | None = None, *, tests: bool = False
+) -> list[Path]:
+    """Those behind a command's cases, or its models with their weights, and its feeds."""
+    from onnx_wgpu.bench.cases.reader import case_files
+    from onnx_wgpu.bench.feeds import named_file
+    from onnx_wgpu.graph.external import ExternalData
+    from onnx_wgpu.graph.loading import load_proto, naming
+
+    files = [file for path in paths or () for file in case_files(path, tests=tests)]
+    for model in [file for file in files if file.suffix.lower() == ".onnx" and file.is_file()]:
+        with naming(model):
+            files += ExternalData(model).files(load_proto(model).graph)
+    return files + [named_file(feed)[1] for feed in feeds or ()]
+
+
 def note_made_up(feeds: Iterable[str], given: Container[str]) -> None:
     if made_up := [name for name in feeds if name not in given]:
         complain(f"random values stand in for {', '.join(made_up)}", "note")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from onnx_wgpu.cli import selection as pick
+from onnx_wgpu.cli.destinations import check_destinations, is_results
 from onnx_wgpu.cli.hardware import calibrated
 from onnx_wgpu.cli.output import (
     BAD_INPUT,
@@ -46,6 +47,7 @@ def tune(
 
     The paths may also be .onnx models, with their inputs given as for `run`.
     """
+    check_destinations((json, is_results), read=pick.files_read(paths, inputs))
     models = [path for path in paths or () if path.suffix.lower() == ".onnx"]
     files = [path for path in paths or () if path not in models]
     cases: list[Case] = []

@@ -17,7 +17,6 @@ from onnx_wgpu.language.config import beside
 from onnx_wgpu.language.decoder import FIRST_CAPACITY, step
 from onnx_wgpu.language.model import LanguageModel, parts_of
 from onnx_wgpu.language.sampling import Recipe, pick
-from onnx_wgpu.language.sources import find_model
 from onnx_wgpu.language.wiring import Wiring
 from onnx_wgpu.ops.caches import POSITIONS
 
@@ -31,9 +30,8 @@ TOKENIZER_FILES = "tokenizer.json", "tokenizer_config.json", "chat_template.jinj
 
 
 def capture_language_model(
-    source: str, file: str | None, context: int | None, capabilities: Capabilities
+    name: str, path: Path, context: int | None, capabilities: Capabilities
 ) -> Capture:
-    path = find_model(source, file)
     model = LanguageModel(path, context=context)
     wiring, config, defaults, most = parts_of(model)
     context = context or min(most, USUAL_CONTEXT)
@@ -71,7 +69,7 @@ def capture_language_model(
         ],
     }
     return Capture(
-        Path(source).absolute().name,
+        name,
         {"step": steps, **_samplers(logits, capabilities)},
         {"sizes": {}, "inputs": [], "outputs": [], "language": language},
         {"prompt": np.array(prompt, np.int32)},

@@ -1,10 +1,10 @@
 """The files of an export. docs/export-format.md describes them."""
 
 import json
-import re
+import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.dtypes import Array, as_dtype, pack
 from onnx_wgpu.core.errors import InvalidArgumentError
+from onnx_wgpu.core.files import is_among, swap_files
 from onnx_wgpu.core.plan import MAILBOX, padded
 from onnx_wgpu.export.capture import Capture
+from onnx_wgpu.export.record import PLAN, TEST_PAGE, digest, entry, own_files
 from onnx_wgpu.export.shaders import Shaders
 from onnx_wgpu.export.stages import Stages
 from onnx_wgpu.export.weights import Weights, write_hashed
@@ -22,15 +24,13 @@ from onnx_wgpu.export.weights import Weights, write_hashed
 FORMAT = 2
 #: How far a browser's floats may be from the recorded ones, as a share of the largest.
 FLOAT32_TOLERANCE, NARROW_TOLERANCE = 1e-4, 1e-2
-#: What an earlier export may have left under names that this one does not write.
-_OWN_FILE = re.compile(
-    r"(weights|shaders)-[0-9a-f]{16}\.(bin|wgsl)|weights\.bin|shaders/\d{3,}-[\w-]+\.wgsl"
-)
 
 
 class Written(NamedTuple):
     shaders: int
     weight_bytes: int
+    #: False if the folder has an index.html of the user's.
+    has_test_page: bool
 
 
 def check_target(folder: Path, *, overwrite: bool) -> None:
@@ -41,33 +41,51 @@ def check_target(folder: Path, *, overwrite: bool) -> None:
 
 
 def write_export(
-    capture: Capture, capabilities: Capabilities, folder: Path, *, overwrite: bool = False
+    capture: Capture,
+    capabilities: Capabilities,
+    folder: Path,
+    *,
+    overwrite: bool = False,
+    read: Sequence[Path] = (),
 ) -> Written:
-    """Files of an earlier export are replaced, and any others are left alone."""
+    """An earlier export's files give way, unless they are among those that this one has `read`."""
     check_target(folder, overwrite=overwrite)
     folder.mkdir(parents=True, exist_ok=True)
     # Everything is written before anything is replaced, so a full disk loses nothing.
     with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as scratch:
         draft = Path(scratch)
-        written = _write_plan(capture, capabilities, draft)
-        _write_page(capture, draft)
-        names = sorted((file.name for file in draft.iterdir()), key="plan.json".__eq__)
-        for name in names:
-            shutil.move(draft / name, folder / name)
-    for old in [*folder.glob("*"), *folder.glob("shaders/*")]:
-        if _OWN_FILE.fullmatch(old.relative_to(folder).as_posix()) and old.name not in names:
-            old.unlink()
-    with suppress(OSError):  # Unless it is missing, or holds the user's files.
-        (folder / "shaders").rmdir()
-    return written
+        page = _write_page(capture, draft)
+        plan = _write_programs(capture, capabilities, draft)
+        names = {file.name for file in draft.iterdir()}
+        read = [*read, *capture.companions]
+        old = {name for name in own_files(folder, names) if not is_among(folder / name, read)}
+        taken = {name for name in (*names, PLAN) if os.path.lexists(folder / name)} - old
+        foreign = {name for name in taken if not _are_alike(draft / name, folder / name)}
+        if in_the_way := sorted(foreign - {TEST_PAGE}):
+            raise InvalidArgumentError(
+                f"{folder} has files of yours that an export would replace: "
+                f"{', '.join(in_the_way)}; move them, or name another folder"
+            )
+        plan["files"] = [entry(draft / name) for name in page if name not in taken]
+        _write_json(draft / PLAN, plan)
+        swap_files(folder, old, draft, [*(names - taken), PLAN])
+    if any(name.startswith("shaders/") for name in old):
+        with suppress(OSError):  # It may hold the user's files too.
+            (folder / "shaders").rmdir()
+    return Written(len(plan["shaders"]), sum(plan["weights"]), TEST_PAGE not in foreign)
 
 
-def _write_plan(capture: Capture, capabilities: Capabilities, folder: Path) -> Written:
+def _are_alike(new: Path, present: Path) -> bool:
+    return new.is_file() and present.is_file() and digest(new) == digest(present)
+
+
+def _write_programs(capture: Capture, capabilities: Capabilities, folder: Path) -> dict[str, Any]:
+    """Writes the shaders and the weights, and returns the plan."""
     shaders, weights = Shaders(), Weights(folder)
     stages = Stages(shaders, weights)
     programs = {name: stages.add(explored.first) for name, explored in capture.programs.items()}
     sources, places = shaders.joined()
-    description = {
+    return {
         "format": FORMAT,
         "name": capture.name,
         **capture.description,
@@ -82,12 +100,11 @@ def _write_plan(capture: Capture, capabilities: Capabilities, folder: Path) -> W
         "programs": programs,
         "stages": stages.described,
     }
-    _write_json(folder / "plan.json", description)
-    return Written(len(places), sum(weights.sizes))
 
 
-def _write_page(capture: Capture, folder: Path) -> None:
-    for name in ("index.html", "model.js", "model.d.ts"):
+def _write_page(capture: Capture, folder: Path) -> list[str]:
+    """Into an empty folder. Returns the names of its files."""
+    for name in (TEST_PAGE, "model.js", "model.d.ts"):
         (folder / name).write_bytes((files(__package__) / "web" / name).read_bytes())
     for path in capture.companions:
         shutil.copyfile(path, folder / path.name)
@@ -101,6 +118,7 @@ def _write_page(capture: Capture, folder: Path) -> None:
         inputs = list(map(record, capture.inputs.values()))
         outputs = [{**record(y), "tolerance": _tolerance(y)} for y in capture.outputs.values()]
     _write_json(folder / "sample.json", {"inputs": inputs, "outputs": outputs})
+    return sorted(file.name for file in folder.iterdir())
 
 
 def _tolerance(array: Array) -> float:

@@ -73,18 +73,31 @@ class ExternalData:
         tensor.data_location = tensor.DEFAULT
         del tensor.external_data[:]
 
+    def files(self, graph: onnx.GraphProto) -> set[Path]:
+        """Those that hold this graph's weights."""
+        return {self.locate(t).path for t in graph.initializer if t.data_location == t.EXTERNAL}
+
     def _find(self, location: str, subject: str) -> tuple[Path, int]:
-        model = self._model
-        path = (model.parent / location).resolve()
-        # A download cache makes the model and its data links into one other folder.
-        folders = model.parent.resolve(), model.resolve().parent
-        if Path(location).is_absolute() or not any(map(path.is_relative_to, folders)):
+        path = (self._model.parent / location).resolve()
+        if Path(location).is_absolute() or not any(map(path.is_relative_to, self._homes(location))):
             raise InvalidArgumentError(f"{subject} is outside the model's folder")
         if not path.is_file():
             raise InvalidArgumentError(f"{subject} is missing")
         with path.open("rb") as file:
             refuse_lfs_pointer(file.peek(), subject)
         return path, path.stat().st_size
+
+    def _homes(self, location: str) -> Iterator[Path]:
+        """The folders in which the data may lie, once all links are followed."""
+        folder = self._model.parent.resolve()
+        yield folder
+        # A download cache makes the model and its data links into one other folder.
+        yield self._model.resolve().parent
+        # The hub's cache has a second level, which its repositories share:
+        # CACHE/models--NAME/snapshots/.../FILE -> CACHE/models--NAME/blobs/... -> CACHE/blobs/...
+        for above in folder.parents if ".." not in Path(location).parts else ():
+            if above.name == "snapshots" and above.parent.name.startswith("models--"):
+                yield from (above.parent / "blobs", above.parent.parent / "blobs")
 
 
 def refuse_lfs_pointer(start: bytes, subject: str) -> None:

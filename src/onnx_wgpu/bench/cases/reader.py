@@ -59,7 +59,7 @@ class Reading:
 
     def add_path(self, path: Path, *, tests: bool) -> None:
         """A file, or the case files under a folder: `test.json` too if `tests`."""
-        files = _case_files(path, tests) if path.is_dir() else [path]
+        files = case_files(path, tests=tests)
         if not files:
             self.faults.append(f"{path}: no case files in this folder")
         for file in files:
@@ -151,9 +151,11 @@ def _metrics(spec: CaseSpec) -> dict[str, float]:
     return amounts
 
 
-def _case_files(folder: Path, tests: bool) -> Sequence[Path]:
-    """Files named as case files are; failing those, every JSON file."""
-    files = sorted(p for p in folder.rglob("*") if p.suffix.lower() in _SUFFIXES and p.is_file())
+def case_files(path: Path, *, tests: bool) -> Sequence[Path]:
+    """The file itself. In a folder, those named as case files are; failing those, all JSON."""
+    if not path.is_dir():
+        return [path]
+    files = sorted(p for p in path.rglob("*") if p.suffix.lower() in _SUFFIXES and p.is_file())
     files = [p for p in files if tests or p.stem.lower() != "test"]
     named = [p for p in files if p.stem.lower() in ("bench", "test") or operators.in_file_name(p)]
     return named or [p for p in files if p.suffix.lower() == ".json"]

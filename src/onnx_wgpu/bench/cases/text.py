@@ -7,6 +7,7 @@ from typing import Any
 
 from onnx_wgpu.bench.cases import limits
 from onnx_wgpu.core.errors import InvalidArgumentError
+from onnx_wgpu.graph.external import refuse_lfs_pointer
 
 _FENCE = re.compile(r"\s*(```|~~~)")
 #: What a web page's file viewer puts above the text: a size, a revision, line numbers, a rule.
@@ -23,6 +24,7 @@ def read_json(path: Path) -> Any:
         raise InvalidArgumentError(error.strerror) from None
     if len(data) > limits.FILE_BYTES:
         raise InvalidArgumentError(f"larger than the limit of {limits.FILE_BYTES >> 20} MiB")
+    refuse_lfs_pointer(data, "this")
     return parse_json(data)
 
 
