@@ -1,3 +1,4 @@
+import json
 from collections import Counter
 
 import numpy as np
@@ -6,7 +7,7 @@ from chromium import Site
 from example_pages import copy_examples
 from export_samples import export
 from in_a_page import generate, load, new_page, verdict
-from language.tiny_decoders import CONTEXT, VOCABULARY, write_folder
+from language.tiny_decoders import CONTEXT, LONG_ROPES, SWITCH, VOCABULARY, write_folder
 
 import onnx_wgpu as ow
 from onnx_wgpu.export import decoder
@@ -49,6 +50,26 @@ def test_the_tokens_are_pythons(opened):
     # These go on from the cache, share a part of it, and fill the context.
     for prompt in [*PROMPT, *wanted, 5], [*PROMPT, *wanted[:9], 1], [7], list(range(CONTEXT - 3)):
         assert generate(page, prompt, maxTokens=6) == greedy(model, prompt, 6)
+
+
+@pytest.mark.parametrize("form", ["if", pytest.param("positions", marks=pytest.mark.thorough)])
+def test_long_rope_and_the_folders_bans_are_as_in_python(browser, tmp_path, monkeypatch, form):
+    monkeypatch.setattr(decoder, "PIECE_TOKENS", 8)
+    source = tmp_path / "source"
+    write_folder(source, LONG_ROPES[form], form)
+    rules = {"suppress_tokens": list(range(0, 256, 2)), "begin_suppress_tokens": list(range(200))}
+    rules |= {"max_new_tokens": 8, "min_new_tokens": 6, "eos_token_id": list(range(1, 256, 4))}
+    (config,) = {*source.glob("genai_config.json"), *source.glob("config.json")}
+    own = json.loads(config.read_text())
+    own.get("model", own).pop("eos_token_id")
+    config.write_text(json.dumps(own | rules))
+    export(source, "-o", tmp_path / "chat")
+    model = ow.LanguageModel(source)
+    with Site(tmp_path) as site, new_page(browser) as page:
+        load(page, site, "chat")
+        for length in (SWITCH - 4, SWITCH + 9, SWITCH - 10, SWITCH):
+            prompt = list(range(length))
+            assert generate(page, prompt) == list(model.generate(prompt))
 
 
 @with_builders

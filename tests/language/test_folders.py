@@ -11,11 +11,15 @@ from unittest import mock
 import huggingface_hub
 import onnx
 import pytest
+from huggingface_hub.errors import GatedRepoError
 from tiny_decoders import CONTEXT, TEMPLATE, write_folder
 
 import onnx_wgpu as ow
+from onnx_wgpu.language.text import TEXT_FILES
 
 HELLO = [{"role": "user", "content": "Hello"}]
+POINTER = "version https://git-lfs.github.com/spec/v1\nsize 99\n"
+READ = "config.json", "model.onnx", *TEXT_FILES[:-1]
 
 
 def answer(source, **options):
@@ -60,6 +64,14 @@ def test_the_hub_gives_only_the_file_that_is_used(written, tmp_path, monkeypatch
         ow.LanguageModel("maker/other")
 
 
+def test_a_gated_repository_says_to_log_in(monkeypatch):
+    message = "401 Client Error.\n\nCannot access gated repo.\nPlease log in."
+    error = GatedRepoError(message, response=mock.MagicMock())
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", mock.Mock(side_effect=error))
+    with pytest.raises(ow.InvalidArgumentError, match=r"gated repo\. Please log in\.$"):
+        ow.LanguageModel("maker/model")
+
+
 def test_files_saved_on_windows(written, tmp_path):
     write_folder(tmp_path, "builder")
     for path in (*tmp_path.glob("*.json"), *tmp_path.glob("*.jinja")):
@@ -94,6 +106,7 @@ def test_ids_need_no_tokenizer(tmp_path, monkeypatch):
     [
         ("config.json", None, r"no genai_config\.json or config\.json"),
         ("config.json", "{", "is not JSON"),
+        ("config.json", "[" * 100_000, "nested too deeply"),
         ("config.json", "[]", "at its top"),
         ("config.json", '{"model_type": "resnet"}', "not a language model's"),
         ("config.json", '{"vocab_size": "many"}', "at vocab_size"),
@@ -102,10 +115,18 @@ def test_ids_need_no_tokenizer(tmp_path, monkeypatch):
         ("model.onnx", None, "needs an ONNX export"),
         ("tokenizer.json", "{}", "is not a tokenizer"),
         ("tokenizer_config.json", "{}", "no chat template"),
+        ("tokenizer.json", '{"model":' * 100_000, "is not a tokenizer"),
+        ("tokenizer_config.json", '{"a":' * 100_000, "nested too deeply"),
+        ("chat_template.jinja", "{% if 1 %}" * 5000, "nested too deeply"),
+        ("chat_template.jinja", "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "too deeply"),
+        ("chat_template.jinja", "{% for x in 'a' %}" * 30 + "{% endfor %}" * 30, "nested"),
+        ("chat_template.jinja", "{{ 1 // 0 }}", "template failed"),
+        *((name, POINTER, "git lfs pull") for name in (*READ, "generation_config.json")),
         ("chat_template.jinja", "{% if %}", "template failed"),
         ("chat_template.jinja", "{{ raise_exception('roles must alternate') }}", "must alternate"),
         ("chat_template.jinja", "{{ messages.__class__.__base__ }}", "unsafe"),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_a_bad_folder_names_its_fault(tmp_path, name, content, message):
     write_folder(tmp_path, "optimum")

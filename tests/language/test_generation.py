@@ -17,6 +17,11 @@ from onnx_wgpu.language import decoder
 PROMPT = [5, 200, 17, 33, 90, 4, 4, 120, 77, 61, 250]
 
 
+def steps_of(model):
+    """A spy on the decoder's runs."""
+    return mock.patch.object(model._decoder, "_run", wraps=model._decoder._run)
+
+
 def plans_of(device):
     """A spy on the plans that run."""
     return mock.patch.object(device.executor, "run", wraps=device.executor.run)
@@ -37,7 +42,7 @@ def test_greedy_tokens_are_onnx_runtimes(written, any_device, layout, monkeypatc
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_token_is_not_traced_and_copies_no_cache(written, device, layout):
     model = ow.LanguageModel(written(layout)[1])
-    tokens, stats = model.generate(PROMPT), model._decoder.runner.stats
+    tokens, stats = model.generate(PROMPT), model._decoder._step.runner.stats
     list(islice(tokens, 3))
     traces = stats.traces
     with plans_of(device) as run:
@@ -62,7 +67,7 @@ def test_layers_share_their_positions(written, device):
 
 def test_the_next_step_starts_before_a_token_is_read(written, model):
     wanted = reference_tokens(written("builder")[0], PROMPT, 6)
-    with mock.patch.object(model._decoder, "runner", wraps=model._decoder.runner) as runner:
+    with steps_of(model) as runner:
         steps = [(token, runner.call_count) for token in model.generate(PROMPT, max_tokens=6)]
     # Neither the first token waits for another step, nor does one follow the last.
     assert steps == list(zip(wanted, [1, 3, 4, 5, 6, 6], strict=True))
@@ -94,9 +99,9 @@ def test_a_cache_that_cannot_grow_in_place_is_written_afterwards(tmp_path):
 def test_only_what_the_cache_lacks_is_computed(written, model):
     first = list(model.generate(PROMPT, max_tokens=5))
     for prompt, new in (([*PROMPT, *first, 1, 2], 3), ([*PROMPT[:6], 8, 8], 2), (PROMPT[:4], 1)):
-        with mock.patch.object(model._decoder, "runner", wraps=model._decoder.runner) as runner:
+        with steps_of(model) as runner:
             tokens = list(model.generate(prompt, max_tokens=4))
-        assert [call.args[0][0].size for call in runner.call_args_list] == [new, 1, 1, 1]
+        assert [call.args[0].size for call in runner.call_args_list] == [new, 1, 1, 1]
         assert tokens == reference_tokens(written("builder")[0], prompt, 4)
 
 

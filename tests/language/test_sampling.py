@@ -14,12 +14,13 @@ LOGITS = np.float32([0.3, 2.0, -np.inf, -1.0, 1.5, 0.9, -0.2, 1.1, -3.0])
 SEEN = [1, 3, 3]
 
 
-def odds(temperature=1.0, top_k=0, top_p=1.0, repetition_penalty=1.0):
+def odds(temperature=1.0, top_k=0, top_p=1.0, repetition_penalty=1.0, min_p=0.0):
     scores = LOGITS.astype(np.float64)
     scores[SEEN] *= repetition_penalty ** -np.sign(scores[SEEN])
     order = np.argsort(-scores)[: top_k or None]
     weights = np.exp(scores[order] / temperature)
     count = np.searchsorted(np.cumsum(weights / weights.sum()), top_p) + 1
+    count = min(count, (weights >= min_p * weights[0]).sum())
     return np.bincount(order[:count], weights[:count] / weights[:count].sum(), len(scores))
 
 
@@ -32,6 +33,8 @@ def odds(temperature=1.0, top_k=0, top_p=1.0, repetition_penalty=1.0):
         {"top_k": 99},
         {"top_p": 0.7},
         {"top_p": 1e-9},
+        {"min_p": 0.2, "temperature": 1.5},
+        {"min_p": 0.4, "top_k": 5, "top_p": 0.95},
         {"repetition_penalty": 1.8},
         {"temperature": 2, "top_k": 5, "top_p": 0.8, "repetition_penalty": 3},
     ],
@@ -67,6 +70,50 @@ def test_a_seed_repeats_and_no_seed_does_not(model):
 def test_a_penalty_covers_the_prompt_and_the_answer(model):
     tokens = list(model.generate([1, 2], max_tokens=40, repetition_penalty=1000))
     assert len({1, 2, *tokens}) == 2 + len(tokens) > 12
+
+
+def configured(folder, **settings):
+    write_folder(folder, "optimum")
+    (folder / "generation_config.json").write_text(json.dumps(settings))
+    return ow.LanguageModel(folder)
+
+
+def test_a_folder_that_samples_takes_the_defaults_of_transformers(tmp_path):
+    def tokens(model, **options):
+        return list(model.generate([1, 2], seed=0, **options))
+
+    model = configured(tmp_path, do_sample=True, max_new_tokens=20, min_new_tokens=30)
+    assert tokens(model) == tokens(model, top_k=50) != tokens(model, top_k=0)
+    assert (len(tokens(model)), len(tokens(model, max_tokens=22))) == (20, 22)
+    model = configured(tmp_path, do_sample=True, max_new_tokens=20, min_p=1)
+    assert tokens(model) == tokens(model, temperature=0)
+
+
+@pytest.mark.parametrize("penalty", [1, 1.5])
+def test_a_folder_may_ban_tokens(tmp_path, penalty):
+    def tokens(**settings):
+        model = configured(tmp_path, repetition_penalty=penalty, **settings)
+        return list(model.generate([1, 2], max_tokens=8))
+
+    plain = tokens()
+    assert not set(plain) & set(tokens(suppress_tokens=[*plain, -1, 999]))
+    assert tokens(begin_suppress_tokens=plain[:1])[0] != plain[0]
+    assert tokens(begin_suppress_tokens=[*set(plain) - {plain[0]}]) == plain
+    ends = [token for token in range(258) if token != 7]
+    assert tokens(eos_token_id=ends, min_new_tokens=3, min_length=9) == [7] * 3
+    assert tokens(eos_token_id=ends, min_length=6) == [7] * 4
+
+
+def test_a_folders_stop_strings_are_the_default_stop(tmp_path):
+    whole = "".join(configured(tmp_path).generate("a", max_tokens=12))
+    model = configured(tmp_path, stop_strings=[whole[4:6]])
+    assert "".join(model.generate("a", max_tokens=12)) == whole.partition(whole[4:6])[0]
+    assert "".join(model.generate("a", max_tokens=12, stop=[])) == whole
+
+
+def test_a_way_of_choosing_that_is_not_offered_is_named(tmp_path):
+    with pytest.warns(UserWarning, match="asks for num_beams; tokens"):
+        configured(tmp_path, num_beams=4, typical_p=1.0, no_repeat_ngram_size=0)
 
 
 def test_the_folders_defaults_yield_to_the_callers(tmp_path):

@@ -4,15 +4,13 @@ import sys
 from unittest import mock
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from tiny_decoders import CONTEXT, reference_tokens, tokenizer
 from typer.testing import CliRunner
 
 import onnx_wgpu as ow
 from onnx_wgpu.cli import app
 from onnx_wgpu.cli.chatting import _converse
-from onnx_wgpu.language.text import Texts, until
+from onnx_wgpu.language.text import Texts
 
 
 def test_a_chat_is_the_template_continued(written, model):
@@ -22,7 +20,7 @@ def test_a_chat_is_the_template_continued(written, model):
         {"role": "user", "content": "{{ 1 + 1 }}"},
     ]
     tokens = reference_tokens(written("builder")[0], tokenizer().encode(prompt).ids, 20)
-    wanted = tokenizer().decode(tokens).rstrip("\ufffd")
+    wanted = tokenizer().decode(tokens)
     assert "".join(model.chat(messages, max_tokens=20)) == wanted != ""
     assert "".join(model.generate(prompt, max_tokens=20)) == wanted
     phrase = wanted[5:7]
@@ -39,16 +37,7 @@ def test_bad_messages(model, messages):
 def test_text_comes_in_whole_characters(written, prompt):
     texts = Texts(written("builder")[0])
     tokens = texts.encode("né 🙂日")
-    assert list(texts.decode(tokens[:-1], texts.encode(prompt))) == list("né 🙂")
-
-
-@settings(max_examples=300)
-@given(st.lists(st.text("abc", max_size=3)), st.lists(st.text("abc", min_size=1, max_size=4)))
-def test_no_part_of_a_stop_gets_out(pieces, phrases):
-    whole, text = "".join(pieces), "".join(until(pieces, phrases))
-    assert whole.startswith(text)
-    assert not any(phrase in text for phrase in phrases)
-    assert text == whole or whole[len(text) :].startswith(tuple(phrases))
+    assert list(texts.decode(tokens, texts.encode(prompt))) == list("né 🙂日")
 
 
 def chat(folder, *arguments, typed=None):

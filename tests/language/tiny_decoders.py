@@ -13,6 +13,8 @@ WIDTH = HEADS * SIZE
 #: A token for each byte, and then these.
 START, END, VOCABULARY = 256, 257, 258
 LAYOUTS = "builder", "optimum", "merged", "hub"
+#: LongRoPE's forms, each with the layout that has it, and the last length of its short table.
+LONG_ROPES, SWITCH = {"if": "builder", "offset": "builder", "positions": "hub"}, 20
 TEMPLATE = """{% for message in messages %}
 {{ bos_token }}{{ message.role[0] }}:{{ message.content }}{% endfor %}
 {% if add_generation_prompt %}{{ bos_token }}a:{% endif %}"""
@@ -21,8 +23,8 @@ PRESENTS = [name.replace("past_key_values", "present") for name in PASTS]
 
 
 class Writer:
-    def __init__(self, layout):
-        self.layout, self.nodes, self.weights = layout, [], []
+    def __init__(self, layout, long_rope=None):
+        self.layout, self.long_rope, self.nodes, self.weights = layout, long_rope, [], []
         self.random, self.count = np.random.default_rng(0), 0
 
     def constant(self, values, dtype=None):
@@ -59,6 +61,37 @@ class Writer:
         op = "SimplifiedLayerNormalization" if self.layout == "builder" else "RMSNormalization"
         return self.node(op, x, gain)
 
+    def angles(self):
+        """The tables of cosines and sines."""
+        node, speeds = self.node, 100.0 ** -np.linspace(0, 1, SIZE // 2)
+        turns = np.outer(np.arange(CONTEXT), speeds)
+        short, long = turns[:SWITCH], turns / 3
+
+        def tables(turns):
+            return [self.constant(wave(turns), np.float32) for wave in (np.cos, np.sin)]
+
+        def branch(turns):
+            outputs = [self.name(), self.name()]
+            pairs = zip(tables(turns), outputs, strict=True)
+            nodes = [helper.make_node("Identity", [x], [y]) for x, y in pairs]
+            infos = [helper.make_tensor_value_info(y, TensorProto.FLOAT, None) for y in outputs]
+            return helper.make_graph(nodes, self.name(), [], infos)
+
+        if self.long_rope != "if":
+            return tables(np.concatenate([short, long]) if self.long_rope else turns)
+        is_long = node("Greater", node("Gather", node("Shape", "attention_mask"), 1), SWITCH)
+        outputs = [self.name(), self.name()]
+        node("If", is_long, then_branch=branch(long), else_branch=branch(short), outputs=outputs)
+        return outputs
+
+    def positions(self):
+        if self.long_rope != "positions":
+            return "position_ids"
+        node = self.node
+        is_long = node("GreaterOrEqual", node("ReduceMax", "position_ids", keepdims=0), SWITCH)
+        offset = node("Mul", node("Cast", is_long, to=TensorProto.INT64), SWITCH)
+        return node("Add", offset, "position_ids")
+
     def grouped_attention(self, qkv, angles, past, present):
         node = self.node
         length = node("ReduceSum", "attention_mask", [1])
@@ -69,7 +102,7 @@ class Writer:
             more = node("Cast", total, to=TensorProto.INT32), *angles
             return node(".GroupQueryAttention", *qkv, *past, last, *more, do_rotary=1, **counts)
         total = node("Cast", node("ReduceMax", length, keepdims=0), to=TensorProto.INT32)
-        q, k = (node(".RotaryEmbedding", x, "position_ids", *angles) for x in qkv[:2])
+        q, k = (node(".RotaryEmbedding", x, self.positions(), *angles) for x in qkv[:2])
         return node(".GroupQueryAttention", q, k, qkv[2], *past, last, total, **counts)
 
     def spelled_attention(self, qkv, angles, past, present):
@@ -94,8 +127,7 @@ class Writer:
     def decoder(self, pasts, outputs):
         """The nodes that compute `outputs`: the logits and the presents."""
         node, self.nodes, self.random = self.node, [], np.random.default_rng(0)
-        turns = np.outer(np.arange(CONTEXT), 100.0 ** -np.linspace(0, 1, SIZE // 2))
-        angles = [self.constant(wave(turns), np.float32) for wave in (np.cos, np.sin)]
+        angles = self.angles()
         if self.layout == "builder":
             codes, scales = self.quantized(VOCABULARY, WIDTH)
             table = codes.reshape(VOCABULARY, -1), "input_ids", scales
@@ -145,15 +177,18 @@ class Writer:
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
-def write_folder(folder, layout):
+def write_folder(folder, layout, long_rope=None):
     """Returns the path of the model's file."""
     names = {"merged": "decoder_model_merged.onnx", "hub": "onnx/model_q4.onnx"}
     path = folder / names.get(layout, "model.onnx")
     path.parent.mkdir(parents=True, exist_ok=True)
-    onnx.save(Writer(layout).model(), path)
+    onnx.save(Writer(layout, long_rope).model(), path)
     sizes = {"vocab_size": VOCABULARY, "eos_token_id": END}
     if layout == "builder":
         decoder = {"filename": path.name, "head_size": SIZE}
+        if long_rope == "offset":
+            provider = {"webgpu": {"multiRotaryCacheConcatOffset": str(SWITCH)}}
+            decoder["session_options"] = {"provider_options": [provider]}
         config = {"model": {**sizes, "context_length": CONTEXT, "decoder": decoder}}
         config["search"] = {"do_sample": False, "top_k": 1, "max_length": CONTEXT}
         files = {"genai_config.json": config, "tokenizer_config.json": {"bos_token": "<s>"}}

@@ -7,16 +7,17 @@ import numpy as np
 
 from onnx_wgpu.compiler.value import Value
 from onnx_wgpu.core.capabilities import Capabilities
-from onnx_wgpu.core.dtypes import BOOL, FLOAT32, INT32, UINT64
+from onnx_wgpu.core.dtypes import FLOAT32, INT32, UINT8, UINT64
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.export.capture import Capture
 from onnx_wgpu.export.exploring import Explored, Feed, explore
 from onnx_wgpu.kernels.select import MOST_SELECTED
-from onnx_wgpu.language.config import beside
+from onnx_wgpu.language.config import beside, read_bytes
 from onnx_wgpu.language.decoder import FIRST_CAPACITY, step
 from onnx_wgpu.language.model import LanguageModel, parts_of
 from onnx_wgpu.language.sampling import Recipe, pick
+from onnx_wgpu.language.text import TEXT_FILES
 from onnx_wgpu.language.wiring import Wiring
 from onnx_wgpu.ops.caches import POSITIONS
 
@@ -26,15 +27,20 @@ USUAL_CONTEXT = 4096
 PIECE_TOKENS = 128
 #: What the test page continues, and for how many tokens.
 SAMPLE_PROMPT, SAMPLE_TOKENS = [1, 15, 7], 4
-TOKENIZER_FILES = "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"
 
 
 def capture_language_model(
     name: str, path: Path, context: int | None, capabilities: Capabilities
 ) -> Capture:
+    companions = list(filter(None, (beside(path, name) for name in TEXT_FILES)))
+    for companion in companions:
+        read_bytes(companion)  # It refuses a pointer to the file, which a page could not use.
     model = LanguageModel(path, context=context)
-    wiring, config, defaults, most = parts_of(model)
+    wirings, config, defaults, most = parts_of(model)
     context = context or min(most, USUAL_CONTEXT)
+    wiring = wirings[0]
+    # With LongRoPE there is no `step`, so a module that knows of no switch cannot go wrong.
+    named = {"step": wiring} if context <= wiring.longest else {"short": wiring, "long": wirings[1]}
     ranges = {
         "tokens": range(1, min(PIECE_TOKENS, context) + 1),
         "capacity": range(min(FIRST_CAPACITY, context), context + 1),
@@ -45,17 +51,25 @@ def capture_language_model(
     count = min(SAMPLE_TOKENS, context - len(prompt))
     tokens = list(model.generate(prompt, max_tokens=count, temperature=0))
 
-    steps = explore(partial(_step, wiring), feeds, ranges, capabilities)
-    for note in steps.notes:
+    steps = {
+        key: explore(partial(_step, x), feeds, ranges, capabilities) for key, x in named.items()
+    }
+    for note in (note for each in steps.values() for note in each.notes):
         raise UnsupportedError(f"{note}; export it with a smaller --context")
-    logits = _logits(steps)
+    logits = _logits(next(iter(steps.values())))
     language = {
         "context": context,
         "vocabulary": config.vocabulary,
         "logits": logits.axes[1],
-        "ends": [config.ends] if isinstance(config.ends, int) else config.ends or [],
+        "ends": config.end_tokens,
+        "switch": wiring.longest if "long" in steps else None,
+        "suppressed": config.suppressed or [],
+        "suppressedFirst": config.suppressed_first or [],
+        "minLength": config.min_length or 0,
+        "minTokens": config.min_tokens or 0,
         "samples": bool(config.samples),
         "defaults": {
+            "maxTokens": context if defaults.max_tokens is None else defaults.max_tokens,
             "temperature": defaults.temperature,
             "topK": defaults.top_k,
             "topP": defaults.top_p,
@@ -70,11 +84,11 @@ def capture_language_model(
     }
     return Capture(
         name,
-        {"step": steps, **_samplers(logits, capabilities)},
+        steps | _samplers(logits, defaults.min_p, capabilities),
         {"sizes": {}, "inputs": [], "outputs": [], "language": language},
         {"prompt": np.array(prompt, np.int32)},
         {"tokens": np.array(tokens, np.int32)},
-        list(filter(None, (beside(path, name) for name in TOKENIZER_FILES))),
+        companions,
     )
 
 
@@ -93,10 +107,10 @@ def _logits(steps: Explored) -> Feed:
     return Feed("logits", dtype, (1, last.schedule.formulas.records[shape[1]][1]))
 
 
-def _samplers(logits: Feed, capabilities: Capabilities) -> dict[str, Explored]:
-    """Each takes any penalty, and those with candidates any top_k up to that and any top_p."""
+def _samplers(logits: Feed, min_p: float, capabilities: Capabilities) -> dict[str, Explored]:
+    """Each takes any marks, and those with candidates any top_k up to that and any top_p."""
     width = int(logits.axes[1])
-    feeds = [logits, Feed("controls", FLOAT32, (4,)), Feed("seen", BOOL, (width,))]
+    feeds = [logits, Feed("controls", FLOAT32, (4,)), Feed("marks", UINT8, (width,))]
     feeds.append(Feed("key", UINT64, ()))
     recipes = {
         "best": Recipe(True, False, 0, False),
@@ -104,7 +118,5 @@ def _samplers(logits: Feed, capabilities: Capabilities) -> dict[str, Explored]:
         "few": Recipe(True, True, min(MOST_SELECTED, width), True, trims=True),
         "many": Recipe(True, True, width, True, trims=True),
     }
-    return {
-        name: explore(partial(pick, recipe), feeds, {}, capabilities)
-        for name, recipe in recipes.items()
-    }
+    full = {key: x._replace(bans=True, min_p=min_p * x.draws) for key, x in recipes.items()}
+    return {key: explore(partial(pick, x), feeds, {}, capabilities) for key, x in full.items()}

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import takewhile
 from operator import eq
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,25 +28,29 @@ PIECE_TOKENS = 512
 FIRST_CAPACITY = 1024
 
 
+class _Step(NamedTuple):
+    runner: Runner
+    #: The positions of the arguments that the host must know.
+    numbers: tuple[int, ...]
+    longest: int
+
+
 class Decoder:
     """Threads may share it, and Ctrl-C may strike anywhere: a run only writes beyond `_held`."""
 
-    def __init__(self, wiring: Wiring, context: int, device: Device) -> None:
-        self._context, self._device = context, device
+    def __init__(self, wirings: Sequence[Wiring], device: Device) -> None:
+        self._steps, self._device = [_planned(wiring, device) for wiring in wirings], device
         self._buffers = [
             from_host(np.empty((1, slot.heads, 0, slot.size)), slot.dtype, device)
-            for slot in wiring.caches
+            for slot in wirings[0].caches
         ]
         #: The tokens whose keys and values the buffers hold.
         self._held: list[int] = []
+        #: What computed them. Another step has other angles, and cannot go on from them.
+        self._step = self._steps[0]
         #: A token that follows those, and the logits of a step that was started before it was read.
         self._ahead: tuple[Tensor, Tensor] | None = None
         self._lock = threading.Lock()
-        # Otherwise the start is a size, which the host must know.
-        self._numbers = () if wiring.takes_whole_buffers else (1,)
-        declared = [Argument("ids", (1, "tokens")), Argument("start", ())]
-        declared += [Argument(s.past, (1, s.heads, "capacity", s.size)) for s in wiring.caches]
-        self.runner = Runner(partial(step, wiring), device, declared)
         self._extender = Runner(_extended, device)
 
     def logits(self, tokens: list[int], last: Tensor | None = None) -> Tensor:
@@ -58,6 +63,10 @@ class Decoder:
             if ahead and ahead[0] is last:
                 self._held.append(tokens[-1])
                 return ahead[1]
+            fitting = next(each for each in self._steps if len(tokens) <= each.longest)
+            if fitting is not self._step:
+                self._held.clear()
+                self._step = fitting
             kept = min(_common_length(self._held, tokens), len(tokens) - 1)
             del self._held[kept:]
             self._reserve(len(tokens))
@@ -78,20 +87,30 @@ class Decoder:
             self._ahead = token, self._run(token, len(tokens))
 
         with self._lock:
-            has_room = len(tokens) < self._buffers[0].shape[POSITIONS]
+            has_room = len(tokens) < min(self._buffers[0].shape[POSITIONS], self._step.longest)
             (array,) = to_numpy([token], go_on if has_room and self._held == tokens else None)
         return int(array.item())
 
     def _run(self, ids: Tensor, start: int) -> Tensor:
-        return self.runner([ids, self._tensor(start), *self._buffers], self._numbers)[0]
+        runner, numbers, _ = self._step
+        return runner([ids, self._tensor(start), *self._buffers], numbers)[0]
 
     def _reserve(self, length: int) -> None:
         if length > self._buffers[0].shape[POSITIONS]:
-            capacity = self._tensor(min(max(ceil_pow2(length), FIRST_CAPACITY), self._context))
+            context = self._steps[-1].longest
+            capacity = self._tensor(min(max(ceil_pow2(length), FIRST_CAPACITY), context))
             self._buffers = [self._extender([old, capacity], (1,))[0] for old in self._buffers]
 
     def _tensor(self, numbers: object) -> Tensor:
         return from_host(np.array(numbers), INT32, self._device)
+
+
+def _planned(wiring: Wiring, device: Device) -> _Step:
+    declared = [Argument("ids", (1, "tokens")), Argument("start", ())]
+    declared += [Argument(s.past, (1, s.heads, "capacity", s.size)) for s in wiring.caches]
+    # Otherwise the start is a size.
+    numbers = () if wiring.takes_whole_buffers else (1,)
+    return _Step(Runner(partial(step, wiring), device, declared), numbers, wiring.longest)
 
 
 def _common_length(held: list[int], tokens: list[int]) -> int:

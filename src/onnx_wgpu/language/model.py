@@ -13,7 +13,7 @@ from onnx_wgpu.language.config import Config, read_config
 from onnx_wgpu.language.decoder import Decoder
 from onnx_wgpu.language.sampling import Sampler, Sampling
 from onnx_wgpu.language.sources import find_model
-from onnx_wgpu.language.text import Texts, until
+from onnx_wgpu.language.text import Texts
 from onnx_wgpu.language.wiring import Wiring, wire
 from onnx_wgpu.runtime.device import Device, device_or_default
 
@@ -45,8 +45,8 @@ class LanguageModel:
         self._context = _checked_context(context, config.context)
         session = InferenceSession(path, device=device)
         device = device_or_default(device)
-        self._wiring = wiring = wire(graph_of(session), session.get_inputs(), config)
-        self._decoder, self._sampler = Decoder(wiring, self._context, device), Sampler(device)
+        self._wirings = wire(graph_of(session), session.get_inputs(), config, self._context)
+        self._decoder, self._sampler = Decoder(self._wirings, device), Sampler(device)
         self._texts = Texts(path.absolute())
         self._tokens_made = 0
 
@@ -64,10 +64,10 @@ class LanguageModel:
     ) -> Iterator[Any]:
         """What follows the prompt, as it is made: ids for ids, and pieces of text for text."""
         sampling = self._sampling(max_tokens, temperature, top_k, top_p, repetition_penalty, seed)
-        phrases, ends = _stops(stop)
         if isinstance(prompt, str):
             ids = self._checked(self._texts.encode(prompt))
-            return until(self._texts.decode(self._tokens(ids, sampling, ends), ids), phrases)
+            return self._text(ids, sampling, stop, after=ids)
+        phrases, ends = _stops(stop)
         if phrases:
             raise InvalidArgumentError("a prompt of ids can only stop at ids")
         return self._tokens(self._checked(prompt), sampling, ends)
@@ -86,14 +86,19 @@ class LanguageModel:
     ) -> Iterator[str]:
         """The assistant's answer to a conversation, in pieces of text as it is made."""
         sampling = self._sampling(max_tokens, temperature, top_k, top_p, repetition_penalty, seed)
-        phrases, ends = _stops(stop)
         prompt = self._texts.conversation(messages)
         ids = self._checked(self._texts.encode(prompt, has_own_markers=True))
-        return until(self._texts.decode(self._tokens(ids, sampling, ends), ()), phrases)
+        return self._text(ids, sampling, stop, after=())
+
+    def _text(
+        self, prompt: list[int], sampling: Sampling, stop: Stop, after: Sequence[int]
+    ) -> Iterator[str]:
+        phrases, ends = _stops(self._config.stop_strings if stop is None else stop)
+        return self._texts.decode(self._tokens(prompt, sampling, ends), after, phrases)
 
     def _sampling(self, *numbers: float | None) -> Sampling:
         """Where the folder does not sample, only the caller's numbers ask for that."""
-        given: dict[str, object] = dict(zip(Sampling.model_fields, numbers, strict=True))
+        given: dict[str, object] = dict(zip(Sampling.model_fields, numbers, strict=False))
         own = self._config.model_dump(include=set(Sampling.model_fields))
         if not self._config.samples:
             asks = given["top_k"] is not None or given["top_p"] is not None
@@ -120,14 +125,14 @@ class LanguageModel:
 
     def _tokens(self, prompt: list[int], sampling: Sampling, stops: set[int]) -> Iterator[int]:
         """It keeps no state but its own tokens, so it may be dropped, or take turns with others."""
-        own = self._config.ends
-        ends = stops.union([own] if isinstance(own, int) else own or ())
+        ends = stops.union(self._config.end_tokens)
         room = self._context - len(prompt)
         tokens, last, keys = list(prompt), None, np.random.PCG64(sampling.seed)
         count = room if sampling.max_tokens is None else min(sampling.max_tokens, room)
         for number in range(count):
             logits = self._decoder.logits(tokens, last)
-            last = self._sampler.pick(logits, sampling, tokens, keys.random_raw())
+            banned = self._config.banned(len(tokens), number)
+            last = self._sampler.pick(logits, sampling, tokens, keys.random_raw(), banned)
             # The first token does not wait for the shaders of the second.
             goes_on = 0 < number < count - 1
             token = self._decoder.read_and_go_on(last, tokens) if goes_on else int(last)
@@ -143,9 +148,9 @@ def tokens_made(model: LanguageModel) -> int:
     return model._tokens_made
 
 
-def parts_of(model: LanguageModel) -> tuple[Wiring, Config, Sampling, int]:
+def parts_of(model: LanguageModel) -> tuple[list[Wiring], Config, Sampling, int]:
     """For an export: also how it samples when it is told nothing, and its context."""
-    return model._wiring, model._config, model._sampling(*[None] * 6), model._context
+    return model._wirings, model._config, model._sampling(*[None] * 6), model._context
 
 
 def _checked_context(asked: int | None, own: int | None) -> int:

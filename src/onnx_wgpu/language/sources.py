@@ -79,7 +79,9 @@ def _download(name: str, patterns: list[str]) -> Path:
     try:
         return Path(hub.snapshot_download(name, allow_patterns=patterns))
     except (OSError, ValueError) as error:
-        reason = str(error).strip().partition("\n")[0]
+        # The first line has only the status. How to get at a gated repository comes after it.
+        is_gated = isinstance(error, library("huggingface_hub.errors").GatedRepoError)
+        reason = " ".join(str(error).split()) if is_gated else str(error).strip().partition("\n")[0]
         raise InvalidArgumentError(
             f"{name} is no folder, and the hub did not give it: {reason}"
         ) from None

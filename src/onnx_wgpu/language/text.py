@@ -1,24 +1,26 @@
-"""Text on its way in and out: the tokenizer, the chat template, and stopping at a phrase."""
+"""A model's tokenizer and chat template, from their files."""
 
-import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-import jinja2
-from jinja2.ext import Extension, loopcontrols
-from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import BaseModel, ConfigDict
 
 from onnx_wgpu.core.errors import InvalidArgumentError
-from onnx_wgpu.language.config import beside, read_record
+from onnx_wgpu.language.config import beside, read_record, read_text
 from onnx_wgpu.language.sources import library
+from onnx_wgpu.language.streaming import Vocabulary, stream
+from onnx_wgpu.language.template import ChatTemplate, Messages
 
-#: Tokens of a prompt that tell how its continuation begins, such as with a space.
-_LEADING_TOKENS = 8
+#: All that text may need of a model's folder.
+TEXT_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+)
 
 
 class _NamedTemplate(BaseModel):
@@ -27,19 +29,33 @@ class _NamedTemplate(BaseModel):
 
 
 class _TokenizerConfig(BaseModel):
+    """Also of special_tokens_map.json and chat_template.json, which hold parts of it."""
+
     model_config = ConfigDict(extra="allow")
 
     chat_template: str | list[_NamedTemplate] | None = None
+    added_tokens_decoder: Any = None
+    extra_special_tokens: dict[str, Any] | list[Any] | None = None
+    additional_special_tokens: list[Any] | None = None
+
+    @property
+    def markers(self) -> dict[str, str]:
+        """The special tokens that a template knows by a name, such as `bos_token`."""
+        named = {key: x for key, x in (self.model_extra or {}).items() if key.endswith("_token")}
+        if isinstance(self.extra_special_tokens, dict):
+            named |= self.extra_special_tokens
+        return {key: text for key, token in named.items() if (text := _content(token))}
+
+    @property
+    def special_tokens(self) -> list[str]:
+        extra = self.extra_special_tokens if isinstance(self.extra_special_tokens, list) else []
+        unnamed = map(_content, extra or self.additional_special_tokens or ())
+        return [*self.markers.values(), *filter(None, unnamed)]
 
 
-class _GenerationTag(Extension):
-    """Some templates mark the assistant's words, for training."""
-
-    tags = {"generation"}  # noqa: RUF012
-
-    def parse(self, parser: Parser) -> list[jinja2.nodes.Node]:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+def _content(token: object) -> str | None:
+    text = token.get("content") if isinstance(token, dict) else token
+    return text if isinstance(text, str) else None
 
 
 class Texts:
@@ -56,80 +72,63 @@ class Texts:
         ids: list[int] = self._tokenizer.encode(text, add_special_tokens=not has_own_markers).ids
         return ids
 
-    def decode(self, tokens: Iterable[int], after: Sequence[int]) -> Iterator[str]:
-        """In pieces of whole characters."""
-        leading = list(after[-_LEADING_TOKENS:])
-        stream = library("tokenizers.decoders").DecodeStream(leading, skip_special_tokens=True)
-        return filter(None, (stream.step(self._tokenizer, token) for token in tokens))
+    def decode(
+        self, tokens: Iterable[int], after: Sequence[int], phrases: Sequence[str] = ()
+    ) -> Iterator[str]:
+        """In pieces of whole characters, up to the first of the phrases."""
+        return stream(self._vocabulary, tokens, after, phrases)
 
-    def conversation(self, messages: Sequence[Mapping[str, Any]]) -> str:
-        """The prompt for the assistant's next turn."""
-        are_turns = isinstance(messages, list | tuple) and all(
-            isinstance(message, Mapping) and "role" in message for message in messages
-        )
-        if not are_turns or not messages:
-            raise InvalidArgumentError('messages must be a list of {"role": ..., "content": ...}')
-        try:
-            return self._template.render(messages=messages, add_generation_prompt=True)
-        except (jinja2.TemplateError, TypeError) as error:
-            raise InvalidArgumentError(f"the model's chat template failed: {error}") from None
+    def conversation(self, messages: Messages) -> str:
+        return self._template.prompt(messages)
 
     @cached_property
     def _tokenizer(self) -> Any:
         path, tokenizers = beside(self._model, "tokenizer.json"), library("tokenizers")
         if path is None:
             raise InvalidArgumentError(f"text needs a tokenizer.json beside {self._model}")
+        source = read_text(path)
         try:
-            tokenizer = tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
+            tokenizer = tokenizers.Tokenizer.from_str(source)
         except Exception as error:  # The library raises no narrower kind.
             raise InvalidArgumentError(f"{path} is not a tokenizer: {error}") from None
         tokenizer.no_padding()
         tokenizer.no_truncation()
+        # The config may make special what the vocabulary has as an ordinary token.
+        added = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+        others = [name for name in self._config.special_tokens if name not in added]
+        tokenizer.add_special_tokens([x for x in others if tokenizer.token_to_id(x) is not None])
         return tokenizer
 
     @cached_property
-    def _template(self) -> jinja2.Template:
-        path = beside(self._model, "tokenizer_config.json")
-        config = read_record(path, _TokenizerConfig) if path else _TokenizerConfig()
-        source = config.chat_template
+    def _vocabulary(self) -> Vocabulary:
+        tokenizer = self._tokenizer
+        added = tokenizer.get_added_tokens_decoder()
+        special = {number: token.content for number, token in added.items() if token.special}
+        decode = tokenizer.decoder.decode if tokenizer.decoder else " ".join
+        return Vocabulary(tokenizer.id_to_token, decode, special)
+
+    @cached_property
+    def _config(self) -> _TokenizerConfig:
+        config = self._read("tokenizer_config.json")
+        older = self._read("special_tokens_map.json")
+        # As in transformers, the older file wins unless the config lists its added tokens.
+        first, last = (config, older) if config.added_tokens_decoder is None else (older, config)
+        fields = first.model_dump(exclude_unset=True) | last.model_dump(exclude_unset=True)
+        return _TokenizerConfig.model_validate(fields)
+
+    @cached_property
+    def _template(self) -> ChatTemplate:
+        source: str | list[_NamedTemplate] | None
+        if path := beside(self._model, "chat_template.jinja"):
+            source = read_text(path)
+        else:
+            source = self._config.chat_template or self._read("chat_template.json").chat_template
         if isinstance(source, list):
             source = next((each.template for each in source if each.name == "default"), None)
-        if path := beside(self._model, "chat_template.jinja"):
-            try:
-                source = path.read_text("utf-8-sig")
-            except UnicodeDecodeError:
-                raise InvalidArgumentError(f"{path} is not UTF-8 text") from None
         if not source:
             raise InvalidArgumentError("the model has no chat template; it can only continue text")
-        markers = {
-            name: token.get("content") if isinstance(token, dict) else token
-            for name, token in (config.model_extra or {}).items()
-            if name.endswith("_token") and token
-        }
-        sandbox = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
-        )
-        # Jinja's own would escape for HTML.
-        sandbox.filters["tojson"] = lambda x, **how: json.dumps(x, **{"ensure_ascii": False, **how})
-        helpers = {"raise_exception": _refuse, "strftime_now": lambda f: datetime.now().strftime(f)}
-        return sandbox.from_string(source, markers | helpers)
+        return ChatTemplate(source, self._config.markers)
 
-
-def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
-
-
-def until(pieces: Iterable[str], phrases: Sequence[str]) -> Iterator[str]:
-    """The text before the first of the phrases. What may be the start of one is held back."""
-    pending = ""
-    for piece in pieces:
-        pending += piece
-        if found := [pending.index(phrase) for phrase in phrases if phrase in pending]:
-            pending = pending[: min(found)]
-            break
-        starts = (i for i in range(len(pending)) if any(p.startswith(pending[i:]) for p in phrases))
-        if sure := next(starts, len(pending)):
-            yield pending[:sure]
-            pending = pending[sure:]
-    if pending:
-        yield pending
+    def _read(self, name: str) -> _TokenizerConfig:
+        path = beside(self._model, name)
+        return read_record(path, _TokenizerConfig) if path else _TokenizerConfig()

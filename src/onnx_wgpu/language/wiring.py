@@ -10,6 +10,7 @@ from onnx_wgpu.core.errors import UnsupportedError
 from onnx_wgpu.graph.nodes import Graph, Node
 from onnx_wgpu.graph.ordering import producers, pruned, use_counts
 from onnx_wgpu.graph.signature import NodeArg, listed
+from onnx_wgpu.language import long_rope
 from onnx_wgpu.language.config import Config
 
 #: What an input may be, besides a cache. These are also the usual names.
@@ -37,9 +38,12 @@ class Wiring(NamedTuple):
     caches: list[CacheSlot]
     #: Whether its caches may be whole buffers, so that every token has the same shapes.
     takes_whole_buffers: bool
+    #: It serves sequences of up to this many tokens.
+    longest: int
 
 
-def wire(graph: Graph, inputs: Sequence[NodeArg], config: Config) -> Wiring:
+def wire(graph: Graph, inputs: Sequence[NodeArg], config: Config, context: int) -> list[Wiring]:
+    """One; or with LongRoPE, one for short sequences and one for long ones."""
     renamed = {name: role for role, name in (config.inputs or {}).items()}
     roles = {role: arg for arg in inputs if (role := renamed.get(arg.name, arg.name)) in ROLES}
     others = [arg for arg in inputs if arg not in roles.values()]
@@ -55,15 +59,25 @@ def wire(graph: Graph, inputs: Sequence[NodeArg], config: Config) -> Wiring:
             "a language model needs input_ids, logits and a cache; export it with its past"
         )
     outputs = logits, *(slot.present for slot in caches)
-    graph = pruned(_with_fed_lengths(_with_last_logits(graph, logits)), outputs)
+    graph = _with_fed_lengths(_with_last_logits(graph, logits))
+    names = {role: arg.name for role, arg in roles.items()}
+    by_length = {context: graph}
+    if sides := long_rope.sides(graph, names, config.long_table_offset):
+        # Within a context that ends before the switch, the short one takes the long one's place.
+        by_length = {context: sides.long, min(sides.switch, context): sides.short}
+    return [_wiring(pruned(by_length[n], outputs), roles, caches, n) for n in sorted(by_length)]
 
+
+def _wiring(
+    graph: Graph, roles: dict[str, NodeArg], caches: list[CacheSlot], longest: int
+) -> Wiring:
     uses, mask = use_counts(graph), roles.get("attention_mask")
     grouped = [node for node in graph.nodes if node.full_op == _GROUPED]
     own = {
         pair for node in grouped for pair in zip(node.inputs[3:5], node.outputs[1:], strict=False)
     }
     are_own = all(slot[:2] in own and uses[slot.past] == uses[slot.present] == 1 for slot in caches)
-    return Wiring(graph, roles, caches, are_own and not (mask and uses[mask.name]))
+    return Wiring(graph, roles, caches, are_own and not (mask and uses[mask.name]), longest)
 
 
 def _cache_slot(arg: NodeArg, outputs: Sequence[str], config: Config) -> CacheSlot | None:

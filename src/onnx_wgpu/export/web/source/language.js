@@ -15,6 +15,8 @@ const SETTINGS = {
 };
 // Below this the best token is taken, as a draw all but surely would.
 const LEAST_TEMPERATURE = 1e-6;
+// The marks of a token: it is in the sequence, or it may not be picked.
+const SEEN = 1, BANNED = 2;
 const idsOf = (ids) => Array.from(ids ?? [], (id) => (typeof id === "bigint" ? Number(id) : id));
 const int32 = (shape, numbers) => ({ dtype: "int32", shape, data: Int32Array.from(numbers) });
 
@@ -26,6 +28,8 @@ export class Decoder {
   // The tokens whose keys and values the caches hold, and the logits after the last of them.
   #held = [];
   #logits;
+  // What computed them. With LongRoPE, the other program has other angles and cannot go on from them.
+  #program;
 
   constructor(runner, model) {
     this.#runner = runner;
@@ -40,7 +44,7 @@ export class Decoder {
     if (tokens.length >= context) {
       throw new RangeError(`the prompt has ${tokens.length} tokens, which leaves no room in a context of ${context}`);
     }
-    const settings = { ...defaults, maxTokens: context, seed: Math.floor(Math.random() * 2 ** 53) };
+    const settings = { maxTokens: context, ...defaults, seed: Math.floor(Math.random() * 2 ** 53) };
     if (!samples && (given.topK ?? given.topP) !== undefined) settings.temperature = 1;
     for (const [name, value] of Object.entries(given)) {
       if (!Object.hasOwn(SETTINGS, name)) throw new TypeError(`generate has no option ${quoted(name)}`);
@@ -68,21 +72,36 @@ export class Decoder {
       : kept <= few ? "few" : kept < width || topP < 1 ? "many" : "any";
     // A running sum may round to above 1.
     const controls = Float32Array.of(repetitionPenalty, temperature, topP < 1 ? topP : 2, kept);
-    const seen = new Uint8Array(width), key = BigUint64Array.of(BigInt(settings.seed) * 0x9e3779b97f4a7c15n);
+    const marks = new Uint8Array(width), key = BigUint64Array.of(BigInt(settings.seed) * 0x9e3779b97f4a7c15n);
     const inputs = [
       { dtype: "float32", shape: [4], data: controls },
-      { dtype: "bool", shape: [width], data: seen },
+      { dtype: "uint8", shape: [width], data: marks },
       { dtype: "uint64", shape: [], data: key },
     ];
-    for (const id of tokens) seen[id] = 1;
-    for (; tokens.length < end; key[0]++) {
+    for (const id of tokens) marks[id] = SEEN;
+    for (const start = tokens.length; tokens.length < end; key[0]++) {
+      const banned = this.#banned(tokens.length, tokens.length - start);
+      for (const id of banned) marks[id] |= BANNED;
       const id = await turn(() => this.#next(tokens, sampler, inputs, tokens.length + 1 < end, signal));
+      for (const id of banned) marks[id] &= SEEN;
       signal?.throwIfAborted();
       if (stops.includes(id)) return;
       tokens.push(id);
-      seen[id] = 1;
+      marks[id] = SEEN;
       yield id;
     }
+  }
+
+  // The tokens that may not follow a sequence, whose last `made` tokens are the answer.
+  #banned(length, made) {
+    const { suppressed = [], suppressedFirst = [], minLength = 0, minTokens, ends } = this.#model;
+    const isShort = minTokens ? made < minTokens : length < minLength;
+    return suppressed.concat(made ? [] : suppressedFirst, isShort ? ends : []);
+  }
+
+  #programFor(length) {
+    const longest = this.#model.switch;
+    return !longest ? "step" : length > longest ? "long" : "short";
   }
 
   async #next(tokens, sampler, inputs, goesOn, signal) {
@@ -92,7 +111,7 @@ export class Decoder {
     if (signal?.aborted) return;
     const [token] = await runner.run(sampler, [this.#logits, ...inputs]);
     // The token's own step is queued while it is read. If it is not wanted, that harms nothing.
-    const isAhead = goesOn && tokens.length < this.#capacity;
+    const isAhead = goesOn && tokens.length < this.#capacity && this.#programFor(tokens.length + 1) === this.#program;
     const [[[id]]] = await Promise.all([runner.download([token]), isAhead && this.#step(token)]);
     if (isAhead) this.#held.push(id);
     return id;
@@ -100,6 +119,9 @@ export class Decoder {
 
   async #catchUp(tokens, signal) {
     const held = this.#held, { pieceTokens } = this.#model;
+    const program = this.#programFor(tokens.length);
+    if (program !== this.#program) held.length = 0;
+    this.#program = program;
     let same = 0;
     while (same < tokens.length && held[same] === tokens[same]) same++;
     if (signal?.aborted || (same === tokens.length && same === held.length)) return;
@@ -114,7 +136,7 @@ export class Decoder {
   }
 
   async #step(ids) {
-    [this.#logits] = await this.#runner.run("step", [ids, int32([], [this.#held.length]), ...this.#caches]);
+    [this.#logits] = await this.#runner.run(this.#program, [ids, int32([], [this.#held.length]), ...this.#caches]);
   }
 
   #reserve(length) {
