@@ -7,6 +7,7 @@ import numpy as np
 
 from onnx_wgpu.bench.cases.case import Case
 from onnx_wgpu.bench.preparation import Prepared
+from onnx_wgpu.compiler.sequences import items
 from onnx_wgpu.compiler.value import Value
 from onnx_wgpu.core.dtypes import INT32, UINT32, Array
 from onnx_wgpu.core.tuning import Tuning
@@ -59,5 +60,9 @@ def apply_case(case: Case, *values: Value) -> list[Value]:
     if narrow and indices and operator and "index_dtype" in operator.attributes:
         attrs["index_dtype"] = indices.dtype.numpy
     inputs = [None if operand is None else next(given) for operand in case.inputs]
-    count = len(case.outputs)
-    return apply_node(case.op, inputs, attrs, opset=opset, domain=case.domain, outputs=count)
+    count = 1 if case.gives_sequence else len(case.outputs)
+    results = apply_node(case.op, inputs, attrs, opset=opset, domain=case.domain, outputs=count)
+    if case.gives_sequence:
+        results = list(items(results[0]))
+        case.check_count(len(results))
+    return results

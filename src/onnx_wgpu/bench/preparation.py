@@ -54,6 +54,7 @@ def prepare(case: Case) -> Prepared:
     if any(operand and operand.fill.kind not in _WRITTEN_DOWN for operand in case.outputs):
         count = len(case.outputs)
         computed = oracle.expected(*node, opset=case.opset, domain=case.domain, outputs=count)
+        case.check_count(len(computed))
     expected: list[Array | None] = []
     for position, operand in enumerate(case.outputs):
         if operand is None or operand.fill.kind in _WRITTEN_DOWN:

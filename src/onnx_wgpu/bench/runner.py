@@ -126,7 +126,7 @@ def _describe(result: CaseResult, execution: Execution, tuning: Tuning) -> None:
     plans = [plan for plan, _ in execution.runs]
     result.variant = execution.variant
     result.dispatches = sum(len(plan.dispatches) for plan in plans)
-    result.scratch_bytes = max(sum(plan.scratch_bytes) for plan in plans)
+    result.scratch_bytes = max((sum(plan.scratch_bytes) for plan in plans), default=0)
     result.tuned = any(key in tuning.overrides for key in (EVERY_PROBLEM, *tuning.consulted))
 
 

@@ -74,7 +74,7 @@ class Recipe(NamedTuple):
 class Sampler:
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._runners: BoundedCache[Recipe, Runner] = BoundedCache(MAX_RECIPES)
+        self._runners: BoundedCache[tuple[Recipe, int], Runner] = BoundedCache(MAX_RECIPES)
         #: Without a penalty the marks seldom change, so they stay on the device.
         self._marks: BoundedCache[tuple[int, frozenset[int]], Tensor] = BoundedCache(MAX_RECIPES)
 
@@ -93,10 +93,11 @@ class Sampler:
         candidates = sampling.top_k if draws and 0 < sampling.top_k < width else width * has_nucleus
         penalizes, min_p = sampling.repetition_penalty != 1, sampling.min_p * draws
         recipe = Recipe(penalizes, draws, candidates, has_nucleus, bans=bool(banned), min_p=min_p)
-        runner = self._runners.get(recipe)
+        runner = self._runners.get((recipe, width))
         if runner is None:
             declared = [Argument(axes=(None, width)), Argument(axes=(3,)), Argument(), Argument()]
-            self._runners.put(recipe, runner := Runner(partial(pick, recipe), device, declared))
+            runner = Runner(partial(pick, recipe), device, declared)
+            self._runners.put((recipe, width), runner)
 
         controls = np.array([sampling.repetition_penalty, sampling.temperature, sampling.top_p])
         width *= penalizes or recipe.bans

@@ -11,6 +11,7 @@ import onnx
 from onnx_wgpu.bench import nodes
 from onnx_wgpu.bench.cases import fills, limits, operators
 from onnx_wgpu.bench.cases.case import Case, Operand, located
+from onnx_wgpu.bench.cases.ids import with_ids_in_range
 from onnx_wgpu.bench.cases.operators import Formal, Operator, Signature
 from onnx_wgpu.bench.cases.schema import CaseSpec, Fill, TensorSpec, number, suggestion
 from onnx_wgpu.bench.cases.types import element_type
@@ -31,6 +32,9 @@ Fixtures = Mapping[str, list[Any]]
 def bind(case: Case, spec: CaseSpec, fixtures: Fixtures) -> Case:
     """`case` with its node filled in."""
     signature = _signature(Operator(case.op, case.domain), spec.attrs)
+    further = {_key(formal.name) for formal in signature.named_outputs[1:]}
+    if len(further.intersection(map(_key, spec.outputs))) == max(len(spec.outputs) - 1, 1):
+        signature = replace(signature, outputs=signature.named_outputs)
     as_values = {_key(name): value for name, value in {**spec.args, **spec.attrs}.items()}
     as_values |= _from_outputs(case.op, spec, {*as_values, *map(_key, spec.inputs)})
     supplied = [formal.name for formal in signature.inputs if _key(formal.name) in as_values]
@@ -57,7 +61,8 @@ def bind(case: Case, spec: CaseSpec, fixtures: Fixtures) -> Case:
         outputs.pop()
 
     case = replace(case, opset=signature.opset, inputs=tuple(inputs), outputs=tuple(outputs))
-    return replace(case, attrs=_attributes(case, spec, signature))
+    case = replace(case, gives_sequence=signature.outputs[0].is_sequence)
+    return with_ids_in_range(replace(case, attrs=_attributes(case, spec, signature)))
 
 
 def _key(name: str) -> str:
@@ -73,7 +78,8 @@ def _from_outputs(op: str, spec: CaseSpec, given: set[str]) -> dict[str, list[in
     try:
         if op == "Resize" and given.isdisjoint({"scales", "sizes"}):
             return {"sizes": [shapes[0][a] for a in spec.attrs.get("axes", range(len(shapes[0])))]}
-        if op == "Split" and given.isdisjoint({"split", "numoutputs"}):
+        is_split = op == "Split" or (op == "SplitToSequence" and spec.attrs.get("keepdims", 1))
+        if is_split and given.isdisjoint({"split", "numoutputs"}):
             in_order = _variadic_order(list(spec.outputs))
             return {"split": [spec.outputs[n].shape[spec.attrs.get("axis", 0)] for n in in_order]}
     except (IndexError, TypeError):
@@ -93,6 +99,8 @@ def _signature(operator: Operator, attrs: Collection[str]) -> Signature:
         raise UnsupportedError(f"{operator.domain}.{operator.name} is not supported")
     if versions[0].has_subgraphs:
         raise UnsupportedError(f"this is not ONNX's {operator.name}: a case has no subgraphs")
+    if any(formal.is_sequence for formal in versions[0].inputs):
+        raise UnsupportedError(f"{operator.name} takes a sequence, which a case cannot give")
     names = [[*v.attributes, *(formal.name for formal in v.inputs)] for v in versions]
     for version, known in zip(versions, names, strict=True):
         if set(map(_key, attrs)) <= set(map(_key, known)):

@@ -9,7 +9,7 @@ from typing import Any
 from onnx_wgpu.bench.cases import fills
 from onnx_wgpu.bench.cases.schema import Fill
 from onnx_wgpu.core.dtypes import Array, DType
-from onnx_wgpu.core.errors import Error
+from onnx_wgpu.core.errors import Error, InvalidArgumentError
 from onnx_wgpu.core.tuning import Setting
 
 
@@ -52,6 +52,8 @@ class Case:
     #: In ONNX's order, with None where the case leaves one out.
     inputs: tuple[Operand | None, ...] = ()
     outputs: tuple[Operand | None, ...] = ()
+    #: Whether the outputs are the tensors of the node's one output.
+    gives_sequence: bool = False
     #: Bytes (`bandwidth`) or operations (`gflops`) of one run.
     metrics: Mapping[str, float] = field(default_factory=dict)
     workgroup_sizes: tuple[int, ...] = ()
@@ -65,6 +67,12 @@ class Case:
     def least_bytes(self) -> int:
         """Each input read once and each output written once."""
         return sum(operand.nbytes for operand in (*self.inputs, *self.outputs) if operand)
+
+    def check_count(self, outputs: int) -> None:
+        if outputs != len(self.outputs):
+            raise InvalidArgumentError(
+                f"outputs: {len(self.outputs)} are declared, but {self.op} gives {outputs}"
+            )
 
     def values(self, operand: Operand) -> Array:
         label = f"{self.name}/{operand.name}"

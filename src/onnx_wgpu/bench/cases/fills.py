@@ -12,6 +12,8 @@ from onnx_wgpu.bench.cases.schema import Fill
 from onnx_wgpu.core.dtypes import BOOL, Array, DType, unpack
 from onnx_wgpu.core.errors import InvalidArgumentError
 
+#: Integers with no range are drawn from 0 up to this.
+USUAL_INTEGERS = 100
 #: Gives the values at flat positions start to stop. Called in order, since it may draw numbers.
 Source = Callable[[int, int], Any]
 
@@ -122,7 +124,7 @@ def _repeating(fill: Fill, dtype: DType, count: int) -> Source:
 def _integers(fill: Fill, dtype: DType, rng: np.random.Generator) -> Source:
     least, greatest = dtype.limits if dtype.is_integer else (-(2**63), 2**63 - 1)
     low = 0 if fill.min is None else fill.min
-    high = min(100, greatest + 1) if fill.max is None else fill.max
+    high = min(USUAL_INTEGERS, greatest + 1) if fill.max is None else fill.max
     if not least <= low < high <= greatest + 1 or low != int(low) or high != int(high):
         raise InvalidArgumentError(f"min {low} to max {high} is not a range of {dtype} values")
     drawn = dtype.numpy if dtype.is_integer and dtype.bits >= 8 else np.int64

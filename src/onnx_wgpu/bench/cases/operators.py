@@ -16,6 +16,18 @@ from onnx_wgpu.ops.registry import MICROSOFT
 
 _Option = onnx.defs.OpSchema.FormalParameterOption
 _QUALIFIED = re.compile(r"((?:ai|com|org)\.[\w.]*?)\.(\w+)", re.IGNORECASE)
+_PRESENTS, _STATISTICS = ("present_key", "present_value"), ("mean", "inv_std_var")
+#: What Microsoft's operators call the outputs after the first.
+_FURTHER_OUTPUTS = {
+    "Attention": ("present",),
+    "QAttention": ("present",),
+    "GroupQueryAttention": (*_PRESENTS, "output_qk"),
+    "MultiHeadAttention": (*_PRESENTS, "qk"),
+    "DynamicQuantizeLSTM": ("Y_h", "Y_c"),
+    "EmbedLayerNormalization": ("mask_index", "embedding_sum"),
+    "SkipLayerNormalization": (*_STATISTICS, "input_skip_bias_sum"),
+    "SkipSimplifiedLayerNormalization": (*_STATISTICS, "input_skip_bias_sum"),
+}
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,8 @@ class Formal:
     type_name: str = ""
     #: Empty when any type may come.
     types: frozenset[str] = frozenset()
+    #: A case lists a sequence's tensors as it does those of a variadic.
+    is_sequence: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +59,8 @@ class Signature:
     #: Name -> whether it is required.
     attributes: Mapping[str, bool]
     has_subgraphs: bool = False
+    #: Where `outputs` go by their order, these are for a case that names them, and may skip one.
+    named_outputs: tuple[Formal, ...] = ()
 
 
 @functools.cache
@@ -57,11 +73,13 @@ def _of_function(op: registry.Operator) -> Signature:
     def is_required(name: str) -> bool:
         return op.parameters[name].default is Parameter.empty
 
+    further = (Formal(name, required=False) for name in _FURTHER_OUTPUTS.get(op.name, ()))
     return Signature(
         None,
         tuple(Formal(name, is_required(name)) for name in op.inputs),
         (Formal("Y", variadic=True),),
         {name: is_required(name) for name in op.attributes if name != "outputs"},
+        named_outputs=(Formal("output"), *further),
     )
 
 
@@ -126,10 +144,12 @@ def signatures(operator: Operator) -> tuple[Signature, ...]:
 
 
 def _formal(formal: onnx.defs.OpSchema.FormalParameter) -> Formal:
+    is_sequence = all(name.startswith("seq(") for name in formal.types)
     return Formal(
         formal.name,
         formal.option != _Option.Optional,
-        formal.option == _Option.Variadic,
+        formal.option == _Option.Variadic or is_sequence,
         formal.type_str,
         frozenset(formal.types),
+        is_sequence,
     )

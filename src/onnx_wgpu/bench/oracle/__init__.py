@@ -12,6 +12,7 @@ from onnx_wgpu.bench.oracle import (
     movement,
     quantization,
     randomness,
+    recurrent,
     reductions,
     reference,
     resizing,
@@ -33,6 +34,7 @@ __all__ = [
     "movement",
     "quantization",
     "randomness",
+    "recurrent",
     "reductions",
     "resizing",
 ]
@@ -52,7 +54,10 @@ def expected(
     domain: str = "",
     outputs: int = 1,
 ) -> list[Array]:
-    """The node's outputs, in their ONNX types. Raises InvalidArgumentError if it has none."""
+    """The node's outputs, in their ONNX types, or the tensors of its sequence.
+
+    Raises InvalidArgumentError if it has none.
+    """
     arrays = [None if x is None else np.asarray(x) for x in inputs]
     call = Call(op, arrays, attrs, opset or _NEWEST_OPSET, domain, outputs)
     try:

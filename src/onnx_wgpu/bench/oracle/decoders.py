@@ -4,6 +4,7 @@ import numpy as np
 
 from onnx_wgpu.bench.oracle.call import Call, rule, wide
 from onnx_wgpu.core.dtypes import Array
+from onnx_wgpu.core.errors import UnsupportedError
 
 
 def _inverse_rms(x: Array, epsilon: float) -> Array:
@@ -71,6 +72,11 @@ def _gather_block_quantized(call: Call) -> Array:
 def _group_query_attention(call: Call) -> list[Array]:
     heads, shared, dtype = call.attr("num_heads"), call.attr("kv_num_heads"), call[0].dtype
     given = [x for x in call.inputs[:3] if x is not None]
+    if any(x.shape[1] != call[0].shape[1] for x in given):
+        raise UnsupportedError(
+            "GroupQueryAttention: the key and the value must be as long as the query, as in ONNX "
+            "Runtime; give earlier ones as past_key and past_value"
+        )
     qkv = _heads(np.concatenate(given, -1), heads + 2 * shared)
     (batch, _, queries, size), total = qkv.shape, call[6].item()
     past = call.optional(3)

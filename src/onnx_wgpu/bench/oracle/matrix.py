@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -29,9 +30,27 @@ def _steps(call: Call, kernel: Sequence[int]) -> list[tuple[int, int, int]]:
     return [((size - 1) * dilation + 1, stride, dilation) for size, stride, dilation in axes]
 
 
-def _taps(call: Call, x: Array, kernel: Sequence[int], fill: float) -> Iterator[Array]:
+def _overhang(call: Call, kernel: Sequence[int]) -> list[tuple[int, int]]:
+    """How far `ceil_mode` lets the last window reach beyond the padding."""
+    is_ceiled = call.attr("ceil_mode", 0) and call.attr("auto_pad", "NOTSET") == "NOTSET"
+    pairs = []
+    axes = zip(call[0].shape[2:], _padding(call, kernel), _steps(call, kernel), strict=True)
+    for size, (before, after), (reach, stride, _) in axes:
+        room = before + size + after - reach
+        beyond = -room % stride
+        # A window must start before the padding at the end.
+        pairs.append((0, beyond if is_ceiled and room + beyond < before + size else 0))
+    return pairs
+
+
+def _taps(
+    call: Call, x: Array, kernel: Sequence[int], fill: float, overhang: float = 0
+) -> Iterator[Array]:
     """For each position in the window, the value that it sees at every output."""
     padded = np.pad(x, [(0, 0), (0, 0), *_padding(call, kernel)], constant_values=fill)
+    if call.attr("ceil_mode", 0):
+        widths = [(0, 0), (0, 0), *_overhang(call, kernel)]
+        padded = np.pad(padded, widths, constant_values=overhang)
     axes = list(zip(padded.shape[2:], _steps(call, kernel), strict=True))
     if any(size < reach for size, (reach, _, _) in axes):
         raise ValueError("the window is larger than the padded input")
@@ -122,18 +141,37 @@ def _matmul_nbits(call: Call) -> Array:
     return np.asarray(y if bias is None else y + wide(bias)).astype(call[0].dtype)
 
 
-@rule("MaxPool", "AveragePool")
-def _pool(call: Call) -> Array | None:
+@rule("MaxPool")
+def _max_pool(call: Call) -> list[Array]:
+    """Of equal values, the indices name the first."""
+    x, kernel, dtype = call[0], call.attr("kernel_shape"), as_dtype(call[0].dtype)
+    least = -np.inf if dtype.is_float else dtype.limits[0]
+    largest = reduce(np.maximum, _taps(call, wide(x), kernel, least, least))
+    if call.outputs == 1:
+        return [largest.astype(x.dtype)]
+    places = np.arange(x.size).reshape(x.shape)
+    if call.attr("storage_order", 0):
+        backward = 0, 1, *range(x.ndim - 1, 1, -1)
+        places = places.reshape([x.shape[axis] for axis in backward]).transpose(backward)
+    indices = np.full(largest.shape, -1, np.int64)
+    taps = _taps(call, wide(x), kernel, least, least), _taps(call, places, kernel, -1, -1)
+    for value, place in zip(*taps, strict=True):
+        is_largest = (value == largest) | np.isnan(value)
+        indices = np.where((indices < 0) & is_largest, place, indices)
+    return [largest.astype(x.dtype), indices]
+
+
+@rule("AveragePool")
+def _average_pool(call: Call) -> Array:
+    """The overhang never counts, and a window with nothing in it gives 0."""
     x, kernel = call[0], call.attr("kernel_shape")
-    if call.outputs > 1 or call.attr("ceil_mode", 0):
-        return None
-    if call.op == "MaxPool":
-        dtype = as_dtype(x.dtype)
-        taps = _taps(call, wide(x), kernel, -np.inf if dtype.is_float else dtype.limits[0])
-        largest = next(taps).copy()
-        for tap in taps:
-            np.maximum(largest, tap, out=largest)
-        return largest.astype(x.dtype)
     inside = np.ones((1, 1, *x.shape[2:]))
     counts = sum(_taps(call, inside, kernel, call.attr("count_include_pad", 0)))
-    return np.asarray(sum(_taps(call, wide(x), kernel, 0)) / counts).astype(x.dtype)
+    return np.asarray(sum(_taps(call, wide(x), kernel, 0)) / np.maximum(counts, 1)).astype(x.dtype)
+
+
+@rule("LpPool")
+def _lp_pool(call: Call) -> Array:
+    p = call.attr("p", 2)
+    powers = _taps(call, np.abs(wide(call[0])) ** p, call.attr("kernel_shape"), 0)
+    return np.asarray(sum(powers) ** (1 / p)).astype(call[0].dtype)

@@ -1,6 +1,6 @@
-"""The first output of Microsoft's operators for encoders, from standard operators in float64."""
+"""Microsoft's operators for encoders, from standard operators in float64."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import wraps
 from typing import Any
@@ -11,20 +11,22 @@ from onnx_wgpu.bench.nodes import LATEST_OPSET
 from onnx_wgpu.bench.oracle import reference
 from onnx_wgpu.bench.oracle.call import RULES, Call, wide
 from onnx_wgpu.core.dtypes import Array, as_dtype
+from onnx_wgpu.core.errors import UnsupportedError
 
-_Rule = Callable[[Call], Array | None]
+_Rule = Callable[[Call], Array | list[Array]]
 
 
 def _widened(op: str) -> Callable[[_Rule], _Rule]:
-    """Registers a rule that sees floats as float64. Its result gets the first float's type."""
+    """Registers a rule that sees floats as float64. Such results get the first float's type."""
 
     def register(function: _Rule) -> _Rule:
         @wraps(function)
-        def narrowed(call: Call) -> Array | None:
+        def narrowed(call: Call) -> list[Array]:
             floats = [x is not None and as_dtype(x.dtype).is_float for x in call.inputs]
             inputs = [wide(call[i]) if floats[i] else x for i, x in enumerate(call.inputs)]
-            y = function(replace(call, inputs=inputs)) if call.outputs == 1 else None
-            return None if y is None else y.astype(call[floats.index(True)].dtype)
+            results, dtype = function(replace(call, inputs=inputs)), call[floats.index(True)].dtype
+            results = results[: call.outputs] if isinstance(results, list) else [results]
+            return [y.astype(dtype) if y.dtype == np.float64 else y for y in results]
 
         RULES[f"com.microsoft.{op}"] = narrowed
         return function
@@ -69,17 +71,22 @@ def _standardized(x: Array, epsilon: float) -> Array:
 
 
 @_widened("SkipLayerNormalization")
-def _skip_layer_normalization(call: Call) -> Array:
-    y = _standardized(_plus(call[0], call[1], call.optional(4)), call.attr("epsilon", 1e-12))
-    return _plus(y * call[2], call.optional(3))
+def _skip_layer_normalization(call: Call) -> list[Array]:
+    x, epsilon = _plus(call[0], call[1], call.optional(4)), call.attr("epsilon", 1e-12)
+    y = _plus(_standardized(x, epsilon) * call[2], call.optional(3))
+    statistics = x.mean(-1, keepdims=True), (x.var(-1, keepdims=True) + epsilon) ** -0.5
+    return [y, *(each.astype(np.float32) for each in statistics), x]
 
 
 @_widened("EmbedLayerNormalization")
-def _embed_layer_normalization(call: Call) -> Array:
-    segments, positions = call.optional(1), call.optional(8)
-    x = call[2][call[0]] + call[3][np.arange(call[0].shape[1]) if positions is None else positions]
-    x = x if segments is None else x + call[4][segments]
-    return _plus(_standardized(x, call.attr("epsilon", 1e-12)) * call[5], call.optional(6))
+def _embed_layer_normalization(call: Call) -> list[Array]:
+    """Without ids every token is of the first segment. Only the ones of a mask count."""
+    ids, segments, mask, positions = call[0], call.optional(1), call.optional(7), call.optional(8)
+    x = call[2][ids] + call[3][np.arange(ids.shape[1]) if positions is None else positions]
+    if segments is not None or call.optional(4) is not None:
+        x = x + call[4][0 if segments is None else segments]
+    y = _plus(_standardized(x, call.attr("epsilon", 1e-12)) * call[5], call.optional(6))
+    return [y, np.broadcast_to(mask == 1, ids.shape).sum(1, np.int32), x]
 
 
 @_widened("GroupNorm")
@@ -136,53 +143,79 @@ def _dynamic_quantize_matmul(call: Call) -> Array:
 
 
 @_widened("DynamicQuantizeLSTM")
-def _dynamic_quantize_lstm(call: Call) -> Array:
+def _dynamic_quantize_lstm(call: Call) -> list[Array]:
     def weights(codes: Array, scale: Array, zero: Array) -> Array:
         scale, zero = (x.reshape(len(x), 1, -1) for x in (scale, zero))
         return _dequantized(codes, scale, zero).swapaxes(1, 2)
 
     w, r = weights(call[1], call[8], call[9]), weights(call[2], call[10], call[11])
-    return _standard("LSTM", call[0], w, r, *call.inputs[3:8], **call.attrs)
+    inputs = call[0], w, r, *call.inputs[3:8]
+    return reference.results(replace(call, op="LSTM", domain="", inputs=inputs))
 
 
-def _attention(call: Call, qkv: list[Array], mask: Array | None, bias: Array | None) -> Array:
-    heads = call.attr("num_heads")
-    q, k, v = (x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for x in qkv)
+def _heads(call: Call, x: Array) -> Array:
+    """`[batch, head, position, size]`, which a cache is already."""
+    return x if x.ndim == 4 else x.reshape(*x.shape[:2], call.attr("num_heads"), -1).swapaxes(1, 2)
+
+
+def _attention(
+    call: Call, qkv: list[Array], past: Sequence[Array], mask: Array | None, bias: Array | None
+) -> list[Array]:
+    """The result, and all keys and values so far."""
+    if call.attr("do_rotary") or call.attr("past_present_share_buffer"):
+        raise UnsupportedError(f"{call.op}: do_rotary and a shared buffer are not supported")
+    q, k, v = (_heads(call, x) for x in qkv)
+    held = past[0].shape[2] if past else 0
+    if past:
+        k, v = (np.concatenate(pair, 2) for pair in zip(past, (k, v), strict=True))
     scores = _plus(q @ k.swapaxes(2, 3) * (call.attr("scale") or q.shape[3] ** -0.5), bias)
     batch, _, queries, keys = scores.shape
     if mask is not None and mask.ndim == 1:
         starts = mask[batch:, None] if len(mask) == 2 * batch else 0
         mask = (np.arange(keys) < mask[:batch, None]) & (np.arange(keys) >= starts)
-    if mask is not None:
-        scores += (mask.reshape(batch, 1, -1, keys) <= 0) * call.attr("mask_filter_value", -10000)
-    if call.attr("unidirectional") and queries > 1:
-        scores = np.where(np.tri(queries, keys, dtype=bool), scores, -np.inf)
-    return np.asarray(_standard("Softmax", scores) @ v).swapaxes(1, 2).reshape(batch, queries, -1)
+    if mask is not None and mask.shape[1:] != (1,):  # One flag for all keys changes nothing.
+        is_masked = mask.reshape(batch, 1, -1, keys) <= 0
+        scores += np.where(is_masked, call.attr("mask_filter_value", -10000), 0)
+    if call.attr("unidirectional"):
+        is_seen = np.tri(queries, keys, held, dtype=bool)
+        is_seen[-1:] = True  # As in ONNX Runtime, where there are more keys than queries too.
+        scores = np.where(is_seen, scores, -np.inf)
+    y = np.asarray(_standard("Softmax", scores) @ v)
+    return [y.swapaxes(1, 2).reshape(batch, queries, -1), k, v]
+
+
+def _self_attention(
+    call: Call, qkv: Array, past: Array | None, mask: Array | None, bias: Array | None
+) -> list[Array]:
+    """Its past and its present stack the keys and the values."""
+    widths = call.attr("qkv_hidden_sizes", [qkv.shape[-1] // 3] * 3)
+    parts = np.split(qkv, np.cumsum(widths[:2]), axis=-1)
+    y, *present = _attention(call, parts, [] if past is None else list(past), mask, bias)
+    return [y, np.stack(present)] if call.outputs > 1 else [y]
 
 
 @_widened("Attention")
-def _projected_attention(call: Call) -> Array | None:
-    if call.optional(4) is not None or call.attr("do_rotary"):
-        return None
-    widths = call.attr("qkv_hidden_sizes", [call[1].shape[1] // 3] * 3)
-    qkv = np.split(_plus(call[0] @ call[1], call.optional(2)), np.cumsum(widths[:2]), axis=-1)
-    return _attention(call, qkv, call.optional(3), call.optional(5))
+def _projected_attention(call: Call) -> list[Array]:
+    qkv = _plus(call[0] @ call[1], call.optional(2))
+    return _self_attention(call, qkv, call.optional(4), call.optional(3), call.optional(5))
 
 
 @_widened("QAttention")
-def _quantized_attention(call: Call) -> Array | None:
-    if call.optional(8) is not None or call.attr("do_rotary"):
-        return None
+def _quantized_attention(call: Call) -> list[Array]:
     x, w = (_dequantized(call[i], call[3 + i], call.optional(6 + i)) for i in range(2))
-    return _attention(call, np.split(x @ w + call[2], 3, axis=-1), call.optional(5), None)
+    return _self_attention(call, x @ w + call[2], call.optional(8), call.optional(5), None)
 
 
 @_widened("MultiHeadAttention")
-def _multi_head_attention(call: Call) -> Array | None:
-    if call.optional(2) is None or call[2].ndim != 3 or call.optional(6) is not None:
-        return None
-    qkv, bias = [call[i] for i in range(3)], call.optional(3)
+def _multi_head_attention(call: Call) -> list[Array]:
+    if call.optional(8) is not None or call.outputs > 3:
+        raise UnsupportedError(f"{call.op}: a shared buffer and the output qk are not supported")
+    qkv, bias = [x for x in call.inputs[:3] if x is not None], call.optional(3)
+    if qkv[-1].ndim == 5:  # Packed as [batch, position, head, part, size].
+        qkv[-1:] = [x.reshape(*x.shape[:2], -1) for x in np.moveaxis(qkv[-1], 3, 0)]
     if bias is not None:
-        biases = np.split(bias, np.cumsum([x.shape[2] for x in qkv[:2]]))
-        qkv = [x + own for x, own in zip(qkv, biases, strict=True)]
-    return _attention(call, qkv, call.optional(4), call.optional(5))
+        # Keys are as wide as queries. Those of a cache, and its values, have had their bias.
+        biases = np.split(bias, [qkv[0].shape[2], 2 * qkv[0].shape[2]])
+        qkv = [x + own if x.ndim == 3 else x for x, own in zip(qkv, biases, strict=True)]
+    past = [x for x in call.inputs[6:8] if x is not None]
+    return _attention(call, qkv, past, call.optional(4), call.optional(5))

@@ -1,9 +1,11 @@
 """Copies, gathers and scatters that the reference evaluator checks loosely or runs slowly."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from onnx_wgpu.bench.oracle import reference
 from onnx_wgpu.bench.oracle.call import Call, checked_axis, rule, wide
 from onnx_wgpu.core.dtypes import Array, as_dtype
 
@@ -20,6 +22,38 @@ def _tile(call: Call) -> Array:
     if repeats.shape != (x.ndim,) or (repeats < 0).any():
         raise ValueError("repeats needs one count, 0 or more, for each axis")
     return np.tile(x, repeats.tolist())
+
+
+@rule("Slice")
+def _slice_to_the_start(call: Call) -> list[Array] | None:
+    """As in ONNX Runtime, the largest integer means no end, also for a step backward."""
+    steps = call.optional(4)
+    if steps is None:
+        return None
+    is_open = (steps < 0) & np.isin(call[2], [2**31 - 1, 2**63 - 1])
+    ends = np.where(is_open, np.iinfo(call[2].dtype).min, call[2])
+    return reference.evaluate(replace(call, inputs=[*call.inputs[:2], ends, *call.inputs[3:]]))
+
+
+@rule("SequenceConstruct")
+def _sequence_construct(call: Call) -> list[Array]:
+    return [call[i] for i in range(len(call.inputs))]
+
+
+@rule("SplitToSequence")
+def _split_to_sequence(call: Call) -> list[Array]:
+    """As in ONNX Runtime, only a list of lengths overrides `keepdims`."""
+    x, split = call[0], np.array(1) if call.optional(1) is None else call[1]
+    axis = checked_axis(call.attr("axis", 0), x.ndim)
+    size = x.shape[axis]
+    if split.ndim:
+        if (split < 0).any() or split.sum() != size:
+            raise ValueError(f"the lengths do not add up to {size}")
+        return np.split(x, np.cumsum(split)[:-1], axis)
+    if split < 1:
+        raise ValueError("split must be positive")
+    pieces = np.split(x, range(int(split), size, int(split)), axis) if size else []
+    return pieces if call.attr("keepdims", 1) or split != 1 else [y.squeeze(axis) for y in pieces]
 
 
 @rule("Pad")

@@ -15,7 +15,7 @@ EXACT = frozenset(
     GlobalMaxPool Greater GreaterOrEqual Hardmax Identity IsInf IsNaN Less LessOrEqual Max MaxPool
     Min Neg NonZero OneHot Pad QuantizeLinear ReduceMax ReduceMin Relu Reshape ReverseSequence Round
     Shape Sign Size Slice SpaceToDepth Split Squeeze TensorScatter Tile TopK Transpose Trilu Unique
-    Unsqueeze Where MaxRoiPool""".split()  # noqa: SIM905
+    Unsqueeze Where MaxRoiPool SequenceConstruct SplitToSequence""".split()  # noqa: SIM905
 )
 #: Their results depend on rounding in the declared type, or hold no arithmetic worth widening.
 _NOT_WIDENED = EXACT | {"DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "Range", "Resize"}
