@@ -147,7 +147,10 @@ def test_every_standard_operator_binds_by_its_own_names():
         inputs, outputs = required(signature.inputs), required(signature.outputs)
         outputs = outputs or {signature.outputs[0].name: tensor([1])}
         case = bound(schema.name, inputs, outputs, attrs={n: samples[k] for n, k in kinds.items()})
-        assert [x.name for x in case.inputs if x and x.nbytes] == list(inputs)
+        if any(formal.is_sequence for formal in signature.inputs):
+            assert "takes a sequence" in case.unsupported
+        else:
+            assert [x.name for x in case.inputs if x and x.nbytes] == list(inputs)
         bound_count += 1
     assert bound_count > 180
 
