@@ -65,6 +65,7 @@ def builder_folder(repository, provider, precision, target):
     source = snapshot_download(repository, allow_patterns=["*.json", "*.safetensors", "*.txt"])
     build = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-i", source, "-o", target]
     options = ["-e", provider, "-p", precision, "-c", site / "cache"]
+    options += ["--extra_options", "hf_token=false"]  # Otherwise it demands a login.
     subprocess.run([*build, *options], check=True, env=os.environ | {"PYTHONPATH": str(site)})
 
 

@@ -25,9 +25,7 @@ def noise(*shapes, spread=1.0):
 
 def same(device, op, inputs, attributes=None, outputs=1):
     actual = compare(device, f"{MICROSOFT}.{op}", inputs, attributes or {}, outputs, **NEAR)
-    has_past = op.endswith("Attention") and (outputs > 1 or inputs[1].ndim == 4)
-    if not has_past:  # The oracle takes none.
-        assert_same(expected(op, inputs, attributes or {}, domain=MICROSOFT), actual[:1], **NEAR)
+    assert_same(expected(op, inputs, attributes or {}, domain=MICROSOFT), actual[:1], **NEAR)
     return actual
 
 

@@ -22,12 +22,15 @@ def agree(op, inputs, outputs=1, **attrs):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_pools_with_ceil_mode(seed):
+@pytest.mark.parametrize("auto_pad", ["NOTSET", "VALID"])
+def test_pools_with_ceil_mode(seed, auto_pad):
     draw = np.random.default_rng(seed).integers
     kernel = draw(2, 5, 2)
     window = {"kernel_shape": kernel, "strides": draw(1, 4, 2), "dilations": draw(1, 3, 2)}
-    window["pads"] = draw(0, np.tile(kernel, 2))
-    attrs = {name: sizes.tolist() for name, sizes in window.items()} | {"ceil_mode": 1}
+    if auto_pad == "NOTSET":
+        window["pads"] = draw(0, np.tile(kernel, 2))
+    attrs = {name: sizes.tolist() for name, sizes in window.items()}
+    attrs |= {"ceil_mode": 1, "auto_pad": auto_pad}
     x = noise(2, 2, *draw(7, 12, 2))
     agree("AveragePool", [x], count_include_pad=seed % 2, **attrs)
     agree("MaxPool", [x.round()], 2, storage_order=seed % 2, **attrs)

@@ -60,7 +60,9 @@ def test_slice(any_device, shape, dtype, data):
     ends = [data.draw(st.sampled_from([-(2**63), 2**63 - 1, -1, size // 2])) for size in shape]
     steps = [data.draw(st.sampled_from([1, 1, -1, 2, -3])) for _ in shape]
     bounds = [np.array(values) for values in (starts, ends, range(len(shape)), steps)]
-    assert_moves(any_device, "Slice", [x, *bounds], {}, x[tuple(map(slice, starts, ends, steps))])
+    # As in ONNX Runtime, the largest integer is no end at all, backwards too.
+    stops = [None if end == 2**63 - 1 else end for end in ends]
+    assert_moves(any_device, "Slice", [x, *bounds], {}, x[tuple(map(slice, starts, stops, steps))])
 
 
 @given(shapes(max_elements=300, max_rank=3), TYPES, st.data())

@@ -32,7 +32,7 @@ def _steps(call: Call, kernel: Sequence[int]) -> list[tuple[int, int, int]]:
 
 def _overhang(call: Call, kernel: Sequence[int]) -> list[tuple[int, int]]:
     """How far `ceil_mode` lets the last window reach beyond the padding."""
-    is_ceiled = call.attr("ceil_mode", 0) and call.attr("auto_pad", "NOTSET") == "NOTSET"
+    is_ceiled = call.attr("ceil_mode", 0) and not call.attr("auto_pad", "").startswith("SAME")
     pairs = []
     axes = zip(call[0].shape[2:], _padding(call, kernel), _steps(call, kernel), strict=True)
     for size, (before, after), (reach, stride, _) in axes:
