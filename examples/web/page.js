@@ -9,6 +9,12 @@ export function say(text, hasFailed = false) {
   element("status").classList.toggle("failed", hasFailed);
 }
 
+export async function json(file, ifMissing) {
+  const response = await fetch(file);
+  if (!response.ok && !ifMissing) throw new Error(`${file} is missing.`);
+  return response.ok ? response.json() : ifMissing;
+}
+
 export async function open(folder) {
   const { load } = await import(`./${folder}/model.js`).catch(() => {
     throw new Error(`There is no export in ${folder}/ yet. This page's source says how to make it.`);
@@ -17,14 +23,14 @@ export async function open(folder) {
     Object.assign(element("progress"), { value: loaded, max: total });
     say(loaded < total ? `Loading: ${Math.round(loaded / 1e6)} of ${Math.round(total / 1e6)} MB` : "Compiling…");
   };
-  const json = async (file) => {
-    const response = await fetch(`${folder}/${file}`);
-    if (!response.ok) throw new Error(`${folder}/${file} is missing.`);
-    return response.json();
-  };
-  const [model, vocabulary, config] = await Promise.all([
-    load(`${folder}/`, { onProgress }), json("tokenizer.json"), json("tokenizer_config.json"),
+  const [model, vocabulary, newer, older] = await Promise.all([
+    load(`${folder}/`, { onProgress }),
+    json(`${folder}/tokenizer.json`),
+    json(`${folder}/tokenizer_config.json`),
+    json(`${folder}/special_tokens_map.json`, {}),
   ]);
+  // As in transformers, the older file wins unless the config lists its added tokens.
+  const config = newer.added_tokens_decoder ? { ...older, ...newer } : { ...newer, ...older };
   element("progress").hidden = true;
   return { model, config, tokenizer: new Tokenizer(vocabulary, config) };
 }

@@ -149,6 +149,27 @@ def test_the_test_page_and_the_chat_page(opened):
     page, model, site, folder = opened
     assert verdict(page, f"{site}/chat/")[0] == "passed"
     copy_examples(folder)
+    assert_the_page_chats_as_python_does(page, site, model)
+
+
+@pytest.mark.thorough
+def test_the_chat_page_reads_the_older_files(page, site, tmp_path):
+    write_folder(source := tmp_path / "source", "builder")
+    (source / "chat_template.jinja").unlink()
+    template = "{{ bos_token }}{% if tools is none and documents is none %}?{% endif %}"
+    files = {
+        "chat_template.json": {"chat_template": template},
+        "special_tokens_map.json": {"bos_token": {"content": "<s>"}},
+        "tokenizer_config.json": {},
+    }
+    for name, content in files.items():
+        (source / name).write_text(json.dumps(content))
+    export(source, "-o", tmp_path / "chat")
+    copy_examples(tmp_path)
+    assert_the_page_chats_as_python_does(page, site, ow.LanguageModel(source))
+
+
+def assert_the_page_chats_as_python_does(page, site, model):
     page.goto(f"{site}/chat.html")
     page.fill("#message", "<b>Hi</b>")
     page.click("#send")
