@@ -87,6 +87,14 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# After a change to a planner or a shader. The diff of tests/plans then shows what it did.
+.PHONY: plans test-plans
+plans: $(VENV)/.installed
+	$(BIN)/python scripts/record_plans.py
+
+test-plans: $(VENV)/.installed
+	$(BIN)/python scripts/record_plans.py --check
+
 # After a change in src/onnx_wgpu/export/web/source. It needs Node.js.
 module:
 	$(PYTHON) scripts/build_module.py
