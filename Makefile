@@ -62,7 +62,7 @@ test-portability: $(VENV)/.installed-dev lavapipe
 	$(MAKE) -j2 test-windows test-metal test-subgroups
 
 test-windows: $(VENV)/.with-examples lavapipe
-	$(BIN)/python benchmarks/prepare_models.py build/models minilm
+	$(BIN)/python -m benchmarks prepare build/models minilm
 	PYTHON=$(BIN)/python bash scripts/windows-python.sh tests/portability/under_wine.py $(ARGS)
 
 test-metal: $(VENV)/.installed-dev npm g++

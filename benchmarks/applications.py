@@ -1,7 +1,7 @@
 """Times the sessions of real applications, beside ONNX Runtime.
 
-    python benchmarks/applications.py record RECORDINGS --models FOLDER
-    python benchmarks/applications.py replay RECORDINGS --models FOLDER [--json FILE]
+    python -m benchmarks applications record RECORDINGS --models FOLDER
+    python -m benchmarks applications replay RECORDINGS --models FOLDER [--json FILE]
 
 `record` runs rapidocr on 11 pages and Piper on 21 sentences, on ONNX Runtime's CPU provider, and
 stores what they feed their sessions. It needs both, as `make test-light-clients` installs them in
@@ -13,10 +13,6 @@ against the CPU provider's, Piper's in further calls without noise. The exit cod
 or are wrong.
 """
 
-import argparse
-import json
-import os
-import sys
 import tempfile
 import time
 from contextlib import ExitStack
@@ -24,15 +20,16 @@ from functools import partial
 from pathlib import Path
 from statistics import mean
 
-import contestants
 import numpy as np
-import recordings
-from models import REFERENCE, TOLERANCE, attempt, hold_cuda_context, started
 
-from onnx_wgpu.bench.models import difference
+from benchmarks.command import parser_for, save
+from benchmarks.harness import contestants
+from benchmarks.harness.contestants import REFERENCE, TOLERANCE
+from benchmarks.harness.processes import attempt, hold_cuda_context, started
+from benchmarks.inputs import recordings
+from benchmarks.zoo.prepare import prepare
 from onnx_wgpu.bench.timing import Sample
 from onnx_wgpu.cli.output import figure, say, table
-from onnx_wgpu.core.files import write_atomically
 from onnx_wgpu.graph.session import trace_reasons
 
 CONTESTANTS = ["ours", "ort-webgpu", "ort-cpu"]
@@ -83,10 +80,7 @@ def replay(contestant, path, models, count, threads):
 
 
 def verdict(excerpts, reference):
-    gap = max(
-        difference(got.values, want.values) if got.shape == want.shape else np.inf
-        for got, want in zip(excerpts, reference, strict=True)
-    )
+    gap = max(got.difference(want) for got, want in zip(excerpts, reference, strict=True))
     return {"difference": gap, "is_right": gap <= TOLERANCE}
 
 
@@ -125,15 +119,12 @@ def replay_all(options):
     for application in options.only:
         rows = results["applications"][application] = measure(application, options)
         report(application, rows)
-        if options.json:
-            write_atomically(options.json, json.dumps(results, indent=1))
+        save(results, options.json)
     ours = [rows["ours"] for rows in results["applications"].values() if "ours" in rows]
     return int(any("error" in row or (options.check and not row.get("is_right")) for row in ours))
 
 
 def record_all(options):
-    from prepare_models import prepare
-
     options.folder.mkdir(parents=True, exist_ok=True)
     for application in options.only:
         path = options.folder / f"{application}.npz"
@@ -143,24 +134,19 @@ def record_all(options):
     return 0
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def main(arguments):
+    parser = parser_for("applications", __doc__)
     add, applications = parser.add_argument, list(recordings.APPLICATIONS)
     add("step", choices=["record", "replay"])
     add("folder", type=Path, help="of recordings")
-    add("--models", type=Path, required=True, help="a folder as prepare_models.py fills it")
+    add("--models", type=Path, required=True, help="a folder as `prepare` fills it")
     add("--only", nargs="+", choices=applications, default=applications)
     add("--contestants", nargs="+", choices=CONTESTANTS, default=CONTESTANTS)
     add("--no-check", dest="check", action="store_false", help="do not compare the outputs")
     add("--count", type=int, help="pages or sentences to replay after the first; by default all")
     add("--threads", type=int, default=4, help="ONNX Runtime's; with 0 it chooses")
     add("--json", type=Path, help="written after each application")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     if options.count is not None and options.count < 1:
         parser.error("--count must be at least 1")
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     return (record_all if options.step == "record" else replay_all)(options)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

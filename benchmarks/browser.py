@@ -1,12 +1,11 @@
 """What an export of MiniLM costs a page: JavaScript at new sizes, and the bytes to download.
 
-    python benchmarks/browser.py build/models/minilm.onnx [--runtime node_modules/onnxruntime-web]
+    python -m benchmarks browser build/models/minilm.onnx [--runtime node_modules/onnxruntime-web]
 
 The time is from the call of `run` to the end of its first `queue.submit`. It is the page's own
 thread, so it does not depend on the adapter, and leaves out all that the GPU's process does.
 """
 
-import argparse
 import gzip
 import subprocess
 import sys
@@ -14,7 +13,8 @@ import tempfile
 from pathlib import Path
 from statistics import mean, median
 
-from chromium import Site, launched
+from benchmarks.command import parser_for
+from benchmarks.web.chromium import Site, launched
 
 RANGES = "--size", "batch_size=1..8", "--size", "sequence_length=1..512"
 LENGTHS = [21, 5, 34, 12, 8, 47, 17, 3, 26, 9, 40, 14, 30, 6, 19, 55, 11, 23, 7, 37, 16]
@@ -55,11 +55,11 @@ def print_bytes(name, paths):
     print(f"{name:24} {sum(map(len, contents)):>12,} bytes {zipped:>12,} with gzip")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def main(arguments):
+    parser = parser_for("browser", __doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("--runtime", type=Path, help="the folder of onnxruntime-web's package")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory() as folder:
         export = [sys.executable, "-m", "onnx_wgpu", "export", options.model, "-o", folder]
         subprocess.run([*export, *RANGES], check=True)
@@ -71,7 +71,3 @@ def main():
     if options.runtime:
         print_bytes("onnxruntime-web", [options.runtime / "dist" / name for name in RUNTIME_FILES])
         print_bytes("the .onnx file", [options.model])
-
-
-if __name__ == "__main__":
-    main()

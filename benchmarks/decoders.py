@@ -1,7 +1,7 @@
 """Times language models, beside ONNX Runtime and llama.cpp.
 
-    python benchmarks/noise_decoders.py FOLDER [--gguf]
-    python benchmarks/decoders.py FOLDER/* [--llama-bench PATH] [--json FILE]
+    python -m benchmarks noise-decoders FOLDER [--gguf]
+    python -m benchmarks decoders FOLDER/* [--llama-bench PATH] [--json FILE]
 
 For each model, each contestant gets a new process with empty caches of shaders and templates. The
 first token counts from the start of loading. A speed is the mean over the tokens that follow the
@@ -10,29 +10,26 @@ and present, and picks its tokens on the host. llama.cpp picks none. Tokens are 
 the logits of noise, the least rounding picks another.
 
 The prompt's speed counts up to its first token. PyTorch gives only that, with float16 weights in a
-CUDA graph, for the folders that are named as noise_decoders.py names them.
+CUDA graph, for the folders that are named as `noise-decoders` names them.
 """
 
-import argparse
 import json
 import subprocess
-import sys
 import tempfile
 import time
 from itertools import islice
 from pathlib import Path
-from statistics import median
 
-import contestants
 import numpy as np
-import torch_models
-from models import attempt, hold_cuda_context, new_process
-from noise_decoders import SIZES
 
 import onnx_wgpu as ow
+from benchmarks.command import parser_for, save
+from benchmarks.harness import contestants, torch_models
+from benchmarks.harness.processes import attempt, hold_cuda_context, new_process
+from benchmarks.zoo.noise_decoders import SIZES
 from onnx_wgpu.bench.peers.ort_model import open_session
+from onnx_wgpu.bench.timing import median_milliseconds
 from onnx_wgpu.cli.output import say
-from onnx_wgpu.core.files import write_atomically
 
 COLUMNS = {
     "first_s": "First token, s",
@@ -50,12 +47,8 @@ def prompt_of(length, first=0):
 
 def prompt_speed(generate, length):
     """Each prompt begins with another token, so that no cache holds a part of it."""
-    times = []
-    for first in range(1, 6):
-        began = time.perf_counter()
-        list(generate(prompt_of(length, first), 1))
-        times.append(time.perf_counter() - began)
-    return length / median(times)
+    prompts = iter([prompt_of(length, first) for first in range(1, 6)])
+    return 1e3 * length / median_milliseconds(lambda: list(generate(next(prompts), 1)), 0, least=5)
 
 
 def speed(generate, length, count):
@@ -164,10 +157,8 @@ def table(rows):
     return [f"| {' | '.join(line)} |" for line in lines]
 
 
-def main(arguments=None):
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+def main(arguments):
+    parser = parser_for("decoders", __doc__)
     parser.add_argument("folders", nargs="+", type=Path)
     names = ["ours", "ort-webgpu", "ort-cpu", "torch"]
     parser.add_argument("--contestants", nargs="+", choices=names, default=names[:2])
@@ -194,9 +185,5 @@ def main(arguments=None):
     if options.json:
         results = {"adapter": ow.default_device().name, "holds_cuda_context": holds_context}
         results |= {name: getattr(options, name) for name in ("prompt", "deep", "tokens")}
-        write_atomically(options.json, json.dumps(results | {"rows": rows}, indent=1).encode())
+        save(results | {"rows": rows}, options.json)
     return int(any("error" in row for row in rows if row["contestant"] == "ours"))
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -1,24 +1,21 @@
 """Times each model on both engines, and MiniLM's optimized forms beside its plain ones.
 
-    python benchmarks/engines.py FOLDER [--only TEXT ...] [--json FILE]
+    python -m benchmarks engines FOLDER [--only TEXT ...] [--json FILE]
 
 These differences are smaller than a host's drift. So the sessions to be compared take short turns
 in one process, and each figure is the median of its turns, from NumPy to NumPy.
 """
 
-import argparse
-import json
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-from models import hold_cuda_context
-from workloads import STEADY, STOCK
-
 import onnx_wgpu as ow
+from benchmarks.command import parser_for, save
+from benchmarks.harness.processes import hold_cuda_context
+from benchmarks.inputs.workloads import STEADY, STOCK
 from onnx_wgpu.bench.timing import median_milliseconds
 from onnx_wgpu.cli.output import figure, table
-from onnx_wgpu.core.files import write_atomically
 
 ENGINES = ("wgpu", "dawn")
 FORMS = {"minilm": ("minilm-optimized", "minilm-float16", "minilm-optimized16")}
@@ -46,26 +43,21 @@ def measure(workload, devices, options):
     return rows
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path, help="filled by prepare_models.py")
+def main(arguments):
+    parser = parser_for("engines", __doc__)
+    parser.add_argument("folder", type=Path, help="filled by `prepare`")
     parser.add_argument("--only", nargs="+", default=[""], help="parts of row names")
     parser.add_argument("--seconds", type=float, default=0.04, help="of one turn")
     parser.add_argument("--json", type=Path, help="written after each row")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     hold_cuda_context()
     devices, rows = {engine: ow.Device(engine=engine) for engine in ENGINES}, {}
     for workload in (*STEADY, *STOCK):
         if any(text in workload.name for text in options.only):
             rows |= measure(workload, devices, options)
-            if options.json:
-                write_atomically(options.json, json.dumps(rows, indent=1))
+            save(rows, options.json)
     lines = [
         [name, *(figure(row[engine], 2) for engine in ENGINES), f"{row['dawn'] / row['wgpu']:.2f}"]
         for name, row in rows.items()
     ]
     table(["ms", *ENGINES, "dawn / wgpu"], lines)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,8 +1,8 @@
 """Times whole models from NumPy to NumPy, beside ONNX Runtime and PyTorch.
 
-    python benchmarks/prepare_models.py FOLDER
-    python benchmarks/models.py FOLDER [--only TEXT ...] [--contestants NAME ...] [--json FILE]
-    python benchmarks/models.py MODEL.onnx [--size AXIS=N ...]
+    python -m benchmarks prepare FOLDER
+    python -m benchmarks models FOLDER [--only TEXT ...] [--contestants NAME ...] [--json FILE]
+    python -m benchmarks models MODEL.onnx [--size AXIS=N ...]
 
 For each row, each contestant gets a new process with empty caches of shaders and templates. It
 times the first result, the same size again, and each new size once. A second process, which finds
@@ -13,67 +13,27 @@ Outputs are checked at every size against ONNX Runtime's CPU provider, and the e
 ours fail or are wrong. PyTorch runs the same architectures with random weights, so is not checked.
 """
 
-import argparse
-import ctypes
-import json
-import multiprocessing
-import os
-import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-import contestants
-import details
 import numpy as np
 import onnx
-import torch_models
-from model_tables import report
-from workloads import HALF, STEADY, STOCK, Workload
 
+from benchmarks.command import parser_for, save
+from benchmarks.harness import contestants, details, torch_models
+from benchmarks.harness.contestants import REFERENCE, TOLERANCE
+from benchmarks.harness.processes import attempt, hold_cuda_context, new_process, started
+from benchmarks.inputs.workloads import HALF, STEADY, STOCK, Workload
+from benchmarks.tables import report
 from onnx_wgpu.bench.feeds import complete_feeds
 from onnx_wgpu.cli.output import say
-from onnx_wgpu.core.files import write_atomically
 from onnx_wgpu.graph.signature import read_argument
 
 CONTESTANTS = ["ours", "ort-webgpu", "ort-cpu", "torch"]
-REFERENCE = "ort-cpu"
-#: The greatest difference, as a share of an output's largest value.
-TOLERANCE = 1e-3
 #: One rounding that goes the other way moves all that follows it, so narrow models get this.
 LEAST_COSINE = 0.99
-
-
-def new_process():
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-
-
-def attempt(row, process, function, *arguments):
-    try:
-        return process.submit(function, *arguments).result()
-    except (Exception, SystemExit) as error:
-        row["error"] = f"{function.__name__}: {type(error).__name__}: {str(error)[:300]}"
-        return None
-
-
-def hold_cuda_context():
-    """Without one, NVIDIA's driver slows the GPU under a light Vulkan load."""
-    with suppress(OSError):
-        cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-        return cuda.cuInit(0) == 0 and cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
-    return False
-
-
-def started(stack, names, caches):
-    """A process for each name, with its imports done. Those take long, so they run side by side."""
-    processes = [stack.enter_context(new_process()) for _ in names]
-    versions = []
-    for name, process in zip(names, processes, strict=True):
-        (caches / name).mkdir(exist_ok=True)
-        versions.append(process.submit(contestants.start, name, caches / name))
-    return processes, [None if version.exception() else version.result() for version in versions]
 
 
 def figures(timing):
@@ -169,10 +129,10 @@ def measure(options, results):
             yield
 
 
-def read_options():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def read_options(arguments):
+    parser = parser_for("models", __doc__)
     add = parser.add_argument
-    add("path", type=Path, help="a folder filled by prepare_models.py, or any one model")
+    add("path", type=Path, help="a folder filled by `prepare`, or any one model")
     add(
         "--only", nargs="+", help="parts of row names, or stock, steady, half, generation or memory"
     )
@@ -185,26 +145,20 @@ def read_options():
     add("--threads", type=int, default=4, help="ONNX Runtime's; with 0 it chooses")
     add("--tokens", type=int, default=200, help="to generate")
     add("--runs", type=int, default=1000, help="of varying shapes")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     if not options.path.exists():
         parser.error(f"{options.path} does not exist")
     return options
 
 
-def main():
-    options = read_options()
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+def main(arguments):
+    options = read_options(arguments)
     results = {"threads": options.threads, "cuda_context": hold_cuda_context(), "workloads": {}}
     for _ in measure(options, results):
-        if options.json:
-            write_atomically(options.json, json.dumps(results, indent=1))
+        save(results, options.json)
     say()
     report(results)
     ours = [results, *(rows.get("ours", {}) for rows in results["workloads"].values())]
     if "error" in results:
         say(results["error"])
     return int(any("error" in row or row.get("is_right") is False for row in ours))
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -6,6 +6,7 @@ from statistics import median
 import numpy as np
 
 import onnx_wgpu as ow
+from benchmarks.command import parser_for
 
 CALLS = 2000
 
@@ -30,7 +31,8 @@ def shaders_for_row_lengths(lengths):
     return device.executor.pipelines.compiled
 
 
-def main():
+def main(arguments):
+    parser_for("overheads", __doc__).parse_args(arguments)
     device = ow.default_device()
     x = ow.asarray(np.random.default_rng(0).standard_normal((256, 256), np.float32))
     scale = ow.asarray(0.02)
@@ -47,7 +49,3 @@ def main():
     for lengths in (range(1, 513), range(1, 512 * 97, 97)):
         count = shaders_for_row_lengths(lengths)
         print(f"ReduceL2 on 512 row lengths from 1 to {lengths[-1]}: {count} shaders")
-
-
-if __name__ == "__main__":
-    main()

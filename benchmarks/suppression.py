@@ -1,26 +1,23 @@
 """Times NonMaxSuppression on 8,400 boxes in 80 classes, scored as a trained detector scores them.
 
-    python benchmarks/suppression.py [--json FILE]
+    python -m benchmarks suppression [--json FILE]
 
 Each time is the median of a whole `run`, until the result is in NumPy. The exit code is 1 if the
 boxes differ from those of ONNX Runtime's CPU provider.
 """
 
-import argparse
-import json
-import sys
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
-from models import hold_cuda_context
 
 import onnx_wgpu as ow
+from benchmarks.command import parser_for, save
+from benchmarks.harness.processes import hold_cuda_context
 from onnx_wgpu.bench.peers.ort_model import open_session
 from onnx_wgpu.bench.timing import median_milliseconds
 from onnx_wgpu.cli.output import figure, table
-from onnx_wgpu.core.files import write_atomically
 
 BOXES, CLASSES, OBJECTS, SIDE = 8400, 80, 30, 640
 #: Thresholds of overlap and of score: to show the detections, and to measure a detector.
@@ -60,22 +57,17 @@ def measure(overlap, least, seconds):
     }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def main(arguments):
+    parser = parser_for("suppression", __doc__)
     parser.add_argument("--seconds", type=float, default=0.3, help="of timing for each figure")
     parser.add_argument("--json", type=Path)
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     hold_cuda_context()
     rows = {name: measure(*setting, options.seconds) for name, setting in SETTINGS.items()}
-    if options.json:
-        write_atomically(options.json, json.dumps(rows, indent=1))
+    save(rows, options.json)
     lines = [
         [key, *(figure(row[key], 3) if "_ms" in key else str(row[key]) for row in rows.values())]
         for key in rows["showing"]
     ]
     table(["", *rows], lines)
     return int(not all(row["is_right"] for row in rows.values()))
-
-
-if __name__ == "__main__":
-    sys.exit(main())

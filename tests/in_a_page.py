@@ -6,8 +6,8 @@ from math import prod
 
 import numpy as np
 import pytest
-from chromium import Site, launched
 
+from benchmarks.web.chromium import Site, launched
 from onnx_wgpu.core.dtypes import as_dtype, pack, unpack
 
 LOAD = """async (folder) => {

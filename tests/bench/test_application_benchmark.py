@@ -1,14 +1,11 @@
 import json
-import subprocess
-import sys
-from pathlib import Path
 
-import applications
 import numpy as np
 import onnx
-import recordings
-import suppression
 
+from benchmarks import applications, suppression
+from benchmarks.__main__ import main
+from benchmarks.inputs import recordings
 from onnx_wgpu.bench.peers.ort_model import open_session
 from onnx_wgpu.bench.timing import SAMPLE_SIZE
 
@@ -31,8 +28,7 @@ def test_calls_are_recorded_replayed_and_checked_without_their_noise(tmp_path):
     np.testing.assert_equal(loaded, [[("piper-shipped", feeds)] for feeds in jobs])
 
     options = ["--models", tmp_path, "--only", "piper", "--contestants", "ours", "--json", results]
-    script = Path(applications.__file__)
-    subprocess.run([sys.executable, script, "replay", tmp_path, *options], check=True)
+    assert main(["applications", "replay", *map(str, [tmp_path, *options])]) == 0
     ours = json.loads(results.read_text())["applications"]["piper"]["ours"]
     assert ours["is_right"]
     assert (len(ours["each_ms"]), ours["output_elements"]) == (2, 313)

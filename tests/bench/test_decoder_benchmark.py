@@ -1,11 +1,11 @@
 from argparse import Namespace
 from unittest import mock
 
-import decoders
-import noise_decoders
 import pytest
 
 import onnx_wgpu as ow
+from benchmarks import decoders
+from benchmarks.zoo import noise_decoders
 
 
 @pytest.fixture(scope="module")

@@ -7,9 +7,10 @@ import numpy as np
 import onnx
 import pytest
 
+from benchmarks.__main__ import COMMANDS, main
 from onnx_wgpu.bench.timing import SAMPLE_SIZE, time_session
 
-SCRIPT = Path(__file__).parents[2] / "benchmarks" / "models.py"
+ROOT = Path(__file__).parents[2]
 MODEL = """<ir_version: 10, opset_import: ["": 18]>
     g (float[n, 8] x) => (float[n, 8] y) { y = Softmax(x) }"""
 
@@ -18,11 +19,23 @@ def test_one_model_is_timed_in_two_processes_and_checked(tmp_path):
     onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "m.onnx")
     options = ["--size", "n=3", "--contestants", "ours", "--seconds", "0"]
     results = tmp_path / "results.json"
-    command = [sys.executable, SCRIPT, tmp_path / "m.onnx", *options, "--json", results]
-    subprocess.run(command, check=True)
+    command = [sys.executable, "-m", "benchmarks", "models", tmp_path / "m.onnx", *options]
+    subprocess.run([*command, "--json", results], check=True, cwd=ROOT)
     ours = json.loads(results.read_text())["workloads"]["m"]["ours"]
     assert ours["is_right"]
     assert all(ours[key] > 0 for key in ("first_s", "second_first_s", "ms", "gpu_ms"))
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_loads_and_has_help(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    assert "--help" in capsys.readouterr().out
+
+
+def test_stored_results_are_printed(capsys):
+    main(["tables", str(ROOT / "benchmarks/results/h100-models.json")])
+    assert "geometric mean" in capsys.readouterr().out
 
 
 class Echo:

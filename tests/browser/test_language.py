@@ -3,13 +3,13 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from chromium import Site
 from example_pages import copy_examples
 from export_samples import export
 from in_a_page import generate, load, new_page, verdict
 from language.tiny_decoders import CONTEXT, LONG_ROPES, SWITCH, VOCABULARY, write_folder
 
 import onnx_wgpu as ow
+from benchmarks.web.chromium import Site
 from onnx_wgpu.export import decoder
 
 PROMPT = [256, 15, 7, 99, 3]

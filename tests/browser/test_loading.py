@@ -2,11 +2,11 @@ import json
 
 import numpy as np
 import pytest
-from chromium import Site
 from export_samples import export, write_lookup, write_model
 from in_a_page import load, run
 from onnx import TensorProto, helper
 
+from benchmarks.web.chromium import Site
 from onnx_wgpu.export import weights
 
 #: Loads the model, and gives all its rows or the error, and the progress.

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from chromium import Site
 from export_samples import BRANCHES, HOURGLASS, export, write_text_model
 from in_a_page import assert_matches, load, run
 
 import onnx_wgpu as ow
+from benchmarks.web.chromium import Site
 from onnx_wgpu.core.symbolic.formulas import OPERATIONS
 
 PAIR = """g (float[n, 3] a, float[n] b, float[n, m] c) => (float[n, 3] y, int64[2] shape)

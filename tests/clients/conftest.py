@@ -3,8 +3,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
-from model_sources import PIPER_VOICE
 from running import PYTHON, read_sound, run
+
+from benchmarks.zoo.sources import PIPER_VOICE
 
 
 @pytest.fixture(scope="session")

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from pages import draw_page
 from running import ROOT, answers, read_sound, run_both_ways, run_on_the_gpu
 
+from benchmarks.inputs.pages import draw_page
 from onnx_wgpu.bench.models import difference
 
 #: The greatest difference, as a share of the largest value.

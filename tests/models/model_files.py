@@ -1,17 +1,16 @@
 import os
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
-from model_sources import FOLDERS
-from prepare_models import prepare
+from benchmarks.harness.processes import new_process
+from benchmarks.zoo.prepare import prepare
+from benchmarks.zoo.sources import FOLDERS
 
 FOLDER = Path(os.environ.get("MODELS_FOLDER", Path(__file__).parents[2] / "build" / "models"))
 
 
 def in_a_new_process(function, *arguments):
     """PyTorch's exporters import Triton, which crashes once Mesa's OpenGL driver is loaded."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    with new_process() as pool:
         return pool.submit(function, *arguments).result()
 
 

@@ -5,12 +5,12 @@ With ONNX_WGPU_ENGINE=dawn, and an adapter that has matrix units, they run on th
 
 from functools import cache
 
-import feeds
 import numpy as np
 import pytest
 from model_files import model
 
 import onnx_wgpu as ow
+from benchmarks.inputs import feeds
 from onnx_wgpu.bench.peers.ort_model import open_session
 
 FEEDS = {

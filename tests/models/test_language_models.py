@@ -12,11 +12,11 @@ import soundfile
 from huggingface_hub import hf_hub_download
 from language.tiny_decoders import reference_tokens
 from model_files import folder, model
-from model_sources import PIPER_VOICE
 from test_stock_models import run_example
 from tokenizers import Tokenizer
 
 import onnx_wgpu as ow
+from benchmarks.zoo.sources import PIPER_VOICE
 
 
 @pytest.mark.parametrize("name", ["smollm2-built", "smollm2-optimum"])

@@ -1,12 +1,12 @@
 """Speech, detectors, and the files that ONNX Runtime's optimizer writes."""
 
-import feeds
 import numpy as np
 import onnx
 import pytest
 from model_files import model
 
 import onnx_wgpu as ow
+from benchmarks.inputs import feeds
 from onnx_wgpu.bench.models import difference
 from onnx_wgpu.bench.peers.ort_model import open_session
 

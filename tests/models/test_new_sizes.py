@@ -5,12 +5,12 @@ The sizes are small, since these run on a software adapter too.
 
 from itertools import product
 
-import feeds
 import numpy as np
 import pytest
 from model_files import model
 
 import onnx_wgpu as ow
+from benchmarks.inputs import feeds
 from onnx_wgpu.bench.models import difference
 from onnx_wgpu.bench.peers.ort_model import open_session
 from onnx_wgpu.graph.session import trace_reasons

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from feeds import GPT2_CACHE, images
 from model_files import FOLDER, model
-from prepare_models import FORMS
 
 import onnx_wgpu as ow
+from benchmarks.inputs.feeds import GPT2_CACHE, images
+from benchmarks.zoo.prepare import FORMS
 from onnx_wgpu.bench.models import LoadedModel, difference
 from onnx_wgpu.bench.peers.ort_model import open_session
 

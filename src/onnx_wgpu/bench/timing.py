@@ -31,6 +31,10 @@ class Sample(NamedTuple):
         picked = np.random.default_rng(0).integers(0, array.size, SAMPLE_SIZE)
         return Sample(array.shape, array.reshape(-1)[picked])
 
+    def difference(self, reference: "Sample") -> float:
+        same_shape = self.shape == reference.shape
+        return difference(self.values, reference.values) if same_shape else np.inf
+
 
 class UnseenRun(NamedTuple):
     label: str
@@ -61,9 +65,8 @@ class Timing:
         """The greatest at any size, as a share of that output's largest value."""
         gaps = list(map(difference, self.outputs, reference.outputs))
         for run, other in zip(self.unseen, reference.unseen, strict=True):
-            for got, want in zip(run.outputs, other.outputs, strict=True):
-                same_shape = got.shape == want.shape
-                gaps.append(difference(got.values, want.values) if same_shape else np.inf)
+            pairs = zip(run.outputs, other.outputs, strict=True)
+            gaps += (got.difference(want) for got, want in pairs)
         return max(gaps, default=0.0)
 
 

@@ -88,22 +88,30 @@ def _wall_us(function: Callable[..., Any], tensors: Sequence[Any]) -> float:
     return (time.perf_counter() - began) * 1e6
 
 
-def _graph_us(function: Callable[..., Any], sets: Sequence[Sequence[Any]]) -> float:
-    """Microseconds a call, rotating through the sets of inputs and as many sets of outputs."""
-    calls = int(ceil_div(CALLS, len(sets))) * len(sets)
-    stream = torch.cuda.Stream()
+def captured(work: Callable[[], object], warm_up: Callable[[], object]) -> tuple[Any, Any]:
+    """A CUDA graph of the work, and what that returned."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):  # lazy set-up and autotuning cannot happen during a capture
         for _ in range(3):
-            function(*sets[0])
+            warm_up()
     torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    outputs: list[Any] = [None] * len(sets)
     with torch.cuda.graph(graph, stream=stream):
+        return graph, work()
+
+
+def _graph_us(function: Callable[..., Any], sets: Sequence[Sequence[Any]]) -> float:
+    """Microseconds a call, rotating through the sets of inputs and as many sets of outputs."""
+    calls = int(ceil_div(CALLS, len(sets))) * len(sets)
+    outputs: list[Any] = [None] * len(sets)
+
+    def rotate() -> None:
         for call in range(calls):
             slot = call % len(sets)
             outputs[slot] = None  # frees this set's output, so that the call below reuses it
             outputs[slot] = function(*sets[slot])
+
+    graph, _ = captured(rotate, lambda: function(*sets[0]))
 
     def sample() -> float:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)

@@ -1,24 +1,22 @@
 """Fills a folder with the models that the benchmarks and the model tests use.
 
-    python benchmarks/prepare_models.py FOLDER [NAME ...]
+    python -m benchmarks prepare FOLDER [NAME ...]
 
 With no name it makes them all. Files that are there already are kept. Some are downloaded, and
-others exported, which needs PyTorch: see `model_sources.py`. A name such as resnet50-qdq is a
+others exported, which needs PyTorch: see `sources.py`. A name such as resnet50-qdq is a
 narrower or optimized form, made with ONNX Runtime's tools.
 """
 
-import argparse
-import os
 import subprocess
 import sys
 from functools import partial
 from pathlib import Path
 
 import onnx
-from feeds import images
-from model_sources import DOWNLOADS, EXPORTS
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+from benchmarks.command import parser_for
+from benchmarks.inputs.feeds import images
+from benchmarks.zoo.sources import DOWNLOADS, EXPORTS
 
 SOURCES = DOWNLOADS | EXPORTS
 FORMS = {
@@ -101,16 +99,12 @@ def prepare(folder, name):
     return target
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def main(arguments):
+    parser = parser_for("prepare", __doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", metavar="name", help=", ".join(NAMES))
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     if unknown := [name for name in options.names if name not in NAMES]:
         parser.error(f"no model is called {unknown[0]}; there are {', '.join(NAMES)}")
     for name in options.names or NAMES:
         print(prepare(options.folder, name), flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -16,8 +16,9 @@ from onnx_wgpu.core.files import write_atomically
 
 def reading(model):
     """A function that does a job, and the jobs. `model` gives the file for a name."""
-    from pages import numbered_page
     from rapidocr import RapidOCR
+
+    from benchmarks.inputs.pages import numbered_page
 
     paths = {f"{part}.model_path": model(f"ocr-{part.lower()}") for part in ("Det", "Cls", "Rec")}
     return RapidOCR(params=paths), map(numbered_page, range(11))
@@ -25,9 +26,10 @@ def reading(model):
 
 def speaking(model):
     from huggingface_hub import hf_hub_download
-    from model_sources import PIPER_VOICE
-    from pages import SENTENCES
     from piper import PiperVoice
+
+    from benchmarks.inputs.pages import SENTENCES
+    from benchmarks.zoo.sources import PIPER_VOICE
 
     repository, file = PIPER_VOICE
     voice = PiperVoice.load(model("piper-shipped"), hf_hub_download(repository, f"{file}.json"))

@@ -71,6 +71,8 @@ def _in_a_graph(forward, feeds, device):
     """A call that copies the feeds in and the result out. On the CPU it runs without a graph."""
     import torch
 
+    from onnx_wgpu.bench.peers.pytorch import captured
+
     given = {name: torch.from_numpy(array) for name, array in feeds.items()}
     kept = {name: x.to(device, copy=True) for name, x in given.items()}
 
@@ -79,14 +81,7 @@ def _in_a_graph(forward, feeds, device):
         return result.float() if result.is_floating_point() else result
 
     if device == "cuda":
-        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):  # Set-up and autotuning cannot happen during a capture.
-            for _ in range(3):
-                compute()
-        torch.cuda.synchronize()
-        with torch.cuda.graph(graph, stream=stream):
-            captured = compute()
+        graph, output = captured(compute, warm_up=compute)
 
     def call():
         for name, x in given.items():
@@ -94,7 +89,7 @@ def _in_a_graph(forward, feeds, device):
         if device != "cuda":
             return compute().numpy()
         graph.replay()
-        return captured.cpu().numpy()
+        return output.cpu().numpy()
 
     return call
 

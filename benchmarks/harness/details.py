@@ -1,14 +1,14 @@
-"""What `models.py` measures of ours alone."""
+"""What the command `models` measures of ours alone."""
 
 import gc
 import time
 from itertools import accumulate
 from statistics import mean, median
 
-import feeds
 import numpy as np
 
 import onnx_wgpu as ow
+from benchmarks.inputs import feeds
 from onnx_wgpu.bench.models import LoadedModel
 from onnx_wgpu.gpu.timer import Timer
 

@@ -1,12 +1,11 @@
-"""Writes 4-bit decoders of known sizes whose weights are noise, for `decoders.py` to time.
+"""Writes 4-bit decoders of known sizes whose weights are noise, for `decoders` to time.
 
-    python benchmarks/noise_decoders.py FOLDER [--only NAME ...] [--gguf]
+    python -m benchmarks noise-decoders FOLDER [--only NAME ...] [--gguf]
 
 Each gets a folder in the layout of onnxruntime-genai's builder. --gguf adds a file of the same
 sizes in Q4_0 for llama.cpp, and needs the package gguf.
 """
 
-import argparse
 import json
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+
+from benchmarks.command import parser_for
 
 CONTEXT, BLOCK_SIZE = 4096, 32
 #: Noise repeats after so many values, which is quicker than drawing billions.
@@ -184,19 +185,13 @@ def write_gguf(sizes, folder):
     writer.close()
 
 
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+def main(arguments):
+    parser = parser_for("noise-decoders", __doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--gguf", action="store_true")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     for name in options.only:
         write_folder(SIZES[name], options.folder / name)
         if options.gguf:
             write_gguf(SIZES[name], options.folder / name)
-
-
-if __name__ == "__main__":
-    main()

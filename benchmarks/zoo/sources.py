@@ -11,11 +11,11 @@ from functools import partial
 from pathlib import Path
 
 import onnx
-from feeds import photograph
 
+from benchmarks.inputs.feeds import photograph
 from onnx_wgpu.core.files import write_atomically
 
-EXAMPLE_EXPORTS = Path(__file__).parents[1] / "examples" / "export_models.py"
+EXAMPLE_EXPORTS = Path(__file__).parents[2] / "examples" / "export_models.py"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PIPER_VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 

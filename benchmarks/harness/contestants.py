@@ -1,4 +1,4 @@
-"""What the processes of `models.py` run."""
+"""What a contestant's process runs."""
 
 import os
 import re
@@ -10,6 +10,10 @@ import onnx_wgpu as ow
 from onnx_wgpu.bench.peers.ort_model import open_session
 from onnx_wgpu.bench.timing import first_result, time_session
 
+#: The contestant whose outputs the others are checked against.
+REFERENCE = "ort-cpu"
+#: The greatest difference, as a share of an output's largest value.
+TOLERANCE = 1e-3
 #: Where NVIDIA's driver, Mesa and this package keep what they compile.
 CACHES = ("__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR", "ONNX_WGPU_CACHE_DIR")
 

@@ -1,10 +1,10 @@
-"""Prints the results of `models.py`. By itself: python benchmarks/model_tables.py FILE.json ..."""
+"""Prints the results of `models`."""
 
 import json
-import sys
 from pathlib import Path
 from statistics import geometric_mean
 
+from benchmarks.command import parser_for
 from onnx_wgpu.cli.output import figure, say, table
 
 #: Each table's key in the results, its title, and what its figures are divided by.
@@ -73,6 +73,8 @@ def report(results):
         )
 
 
-if __name__ == "__main__":
-    for file in sys.argv[1:]:
-        report(json.loads(Path(file).read_text()))
+def main(arguments):
+    parser = parser_for("tables", __doc__)
+    parser.add_argument("files", nargs="+", type=Path, help="written by `models --json`")
+    for file in parser.parse_args(arguments).files:
+        report(json.loads(file.read_text()))

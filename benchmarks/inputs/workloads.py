@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import feeds
+from benchmarks.inputs import feeds
 
 NEW = range(1, 21)
 

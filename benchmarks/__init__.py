@@ -1,0 +1,1 @@
+"""Benchmarks of whole models and applications: `python -m benchmarks --help`."""

@@ -1,0 +1,38 @@
+"""Starts the contestants' processes, and notes their failures."""
+
+import ctypes
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+
+from benchmarks.harness import contestants
+
+
+def new_process():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def attempt(row, process, function, *arguments):
+    try:
+        return process.submit(function, *arguments).result()
+    except (Exception, SystemExit) as error:
+        row["error"] = f"{function.__name__}: {type(error).__name__}: {str(error)[:300]}"
+        return None
+
+
+def hold_cuda_context():
+    """Without one, NVIDIA's driver slows the GPU under a light Vulkan load."""
+    with suppress(OSError):
+        cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+        return cuda.cuInit(0) == 0 and cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+    return False
+
+
+def started(stack, names, caches):
+    """A process for each name, with its imports done. Those take long, so they run side by side."""
+    processes = [stack.enter_context(new_process()) for _ in names]
+    versions = []
+    for name, process in zip(names, processes, strict=True):
+        (caches / name).mkdir(exist_ok=True)
+        versions.append(process.submit(contestants.start, name, caches / name))
+    return processes, [None if version.exception() else version.result() for version in versions]

@@ -1,0 +1,1 @@
+"""What those models are fed."""
