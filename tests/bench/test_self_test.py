@@ -6,17 +6,12 @@ from functools import cache
 
 import pytest
 from typer.testing import CliRunner
+from variants import WITH_SUBGROUPS, WITH_UNITS, kernel_templates
 
 from onnx_wgpu.bench.cases.reader import Reading, Selection
 from onnx_wgpu.bench.self_test import trials
 from onnx_wgpu.bench.suites import add_suite
-from onnx_wgpu.bench.variants import (
-    WITH_SUBGROUPS,
-    WITH_UNITS,
-    Computation,
-    kernel_templates,
-    variants_in,
-)
+from onnx_wgpu.bench.variants import Computation, variants_in
 from onnx_wgpu.cli import app
 from onnx_wgpu.core.plan import Shader
 from onnx_wgpu.gpu.pipelines import Pipelines

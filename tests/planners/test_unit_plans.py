@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 from emulated_units import ADAPTERS, like
+from variants import PLAIN, WITH_SUBGROUPS, WITH_UNITS
 
 from onnx_wgpu.bench.cases.reader import Reading
 from onnx_wgpu.bench.self_test import trials
 from onnx_wgpu.bench.suites import add_suite
-from onnx_wgpu.bench.variants import PLAIN, WITH_SUBGROUPS, WITH_UNITS
 from onnx_wgpu.compiler.choices import Target
 from onnx_wgpu.compiler.tracer import fixed_plan
 from onnx_wgpu.compiler.value import Input, Value

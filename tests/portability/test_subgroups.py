@@ -8,11 +8,12 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from variants import WITH_SUBGROUPS
 
 from onnx_wgpu.bench.cases.reader import Reading
 from onnx_wgpu.bench.self_test import trials
 from onnx_wgpu.bench.suites import add_suite
-from onnx_wgpu.bench.variants import WITH_SUBGROUPS, variants_in
+from onnx_wgpu.bench.variants import variants_in
 
 KERNEL_TESTS = Path(__file__).parents[1] / "kernels"
 
