@@ -69,7 +69,7 @@ INTEGERS = np.arange(100, dtype=np.uint8)
         (lambda: ow.asarray([1.0, None], np.float32), "object"),
         (lambda: ow.asarray(["1"], np.float32), "string"),
         (lambda: ow.asarray(INTEGERS, device="cuda"), "ow.Device"),
-        (lambda: ow.Device(0), "part of a name"),
+        (lambda: ow.Device(1.5), "part of a name"),
         (lambda: ow.Device("no such thing"), "there are"),
         (lambda: ow.Device.from_wgpu(None), "wgpu device"),
         (lambda: ow.Tensor.from_buffer(b"", [1], "uint8"), "wgpu buffer"),

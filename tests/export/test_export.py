@@ -90,6 +90,13 @@ def test_bad_flags_are_named_and_write_nothing(tmp_path, flags, message):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_sample_of_a_scalar_must_be_one(tmp_path):
+    np.save(sample := tmp_path / "mode.npy", np.int64([1]))
+    model = write_text_model(tmp_path, BRANCHES)
+    with pytest.raises(ow.InvalidArgumentError, match="'mode': expected the shape"):
+        export(model, "-o", tmp_path / "out", "--size", "n=3", "--input", sample)
+
+
 def test_axes_without_names_may_be_tied(tmp_path):
     text = "g (float[?, ?] a, float[?, ?] b) => (float[?, ?] y) { y = Add(a, b) }"
     flags = "--size b.1=a.1 --size a.0=b.0 --size b=1..4x1..9"

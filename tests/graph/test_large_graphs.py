@@ -1,5 +1,6 @@
 """Work is linear in a node's inputs and a model's branches, and nesting has a limit."""
 
+import gc
 import sys
 import tracemalloc
 
@@ -63,12 +64,14 @@ def test_a_long_concat_has_every_input_in_its_place():
     np.testing.assert_array_equal(y, np.concatenate(list(feeds.values())))
 
 
-def test_memory_is_linear_in_the_branches():
+def test_memory_is_linear_in_the_branches(device):
     def kept(count):
         model, feeds = branches(count)
-        session = ow.InferenceSession(model)
+        # What earlier tests left in a shared device would serve the small model only.
+        session = ow.InferenceSession(model, device=ow.Device.from_wgpu(device.wgpu_device))
         tracemalloc.start()
         session.run(None, feeds)
+        gc.collect()
         size, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return size

@@ -138,6 +138,8 @@ def variation(
 
 
 def _named(arg: NodeArg, shape: Shape) -> list[tuple[int | str, int]]:
+    if arg.rank == 0 and shape:  # A session takes any shape for a scalar, but a page does not.
+        raise InvalidArgumentError(f"input {arg.name!r}: expected the shape [], got {list(shape)}")
     names = axes_of(arg) if arg.rank is not None else [f"{arg.name}.{i}" for i in range(len(shape))]
     return list(zip(names, shape, strict=False))
 

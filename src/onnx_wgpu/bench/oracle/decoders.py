@@ -14,11 +14,11 @@ def _inverse_rms(x: Array, epsilon: float) -> Array:
 @rule("com.microsoft.SkipSimplifiedLayerNormalization")
 def _skip_simplified_layer_normalization(call: Call) -> list[Array]:
     dtype, bias = call[0].dtype, call.optional(3)
-    total = (wide(call[0]) + wide(call[1]) + (0 if bias is None else wide(bias))).astype(dtype)
-    inverse = _inverse_rms(wide(total), call.attr("epsilon", 1e-12))
-    y = (wide(total) * inverse * wide(call[2])).astype(dtype)
+    total = wide(call[0]) + wide(call[1]) + (0 if bias is None else wide(bias))
+    inverse = _inverse_rms(total, call.attr("epsilon", 1e-12))
+    y = (total * inverse * wide(call[2])).astype(dtype)
     statistics = np.zeros_like(inverse, np.float32), inverse.astype(np.float32)
-    return [y, *statistics, total][: call.outputs]
+    return [y, *statistics, total.astype(dtype)][: call.outputs]
 
 
 def _rotated(x: Array, cos: Array, sin: Array, interleaved: bool) -> Array:
