@@ -8,6 +8,7 @@ import argparse
 import hashlib
 import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -30,48 +31,29 @@ HEADER = """\
 """
 
 
-def gpu_limits(storage_buffers: int, workgroup_bytes: int) -> dict[str, int]:
-    return BASELINE_LIMITS | {
-        "max-storage-buffers-per-shader-stage": storage_buffers,
+def gpu(name: str, backend: str, kind: str, bindings: int, workgroup_kib: int) -> AdapterInfo:
+    """One with subgroups, on wgpu. Its name begins with its vendor."""
+    limits = BASELINE_LIMITS | {
+        "max-storage-buffers-per-shader-stage": bindings,
         "max-storage-buffer-binding-size": 2**31 - 4,
         "max-buffer-size": 4 << 30,
-        "max-compute-workgroup-storage-size": workgroup_bytes,
+        "max-compute-workgroup-storage-size": workgroup_kib << 10,
         "max-compute-invocations-per-workgroup": 1024,
         "max-compute-workgroup-size-x": 1024,
     }
+    vendor = name.split()[0].lower()
+    return AdapterInfo(name, "", backend, kind, ("subgroups",), limits, vendor=vendor)
 
 
 #: The limits are typical of each kind. The baseline is a GPU of which nothing is known.
 ADAPTERS = {
-    "h100": AdapterInfo(
-        name="NVIDIA H100 80GB HBM3",
-        driver="",
-        backend="Vulkan",
-        kind="DiscreteGPU",
-        features=("subgroups",),
-        limits=gpu_limits(16, 48 << 10),
+    "h100": replace(
+        gpu("NVIDIA H100 80GB HBM3", "Vulkan", "DiscreteGPU", bindings=16, workgroup_kib=48),
         engine="dawn",
-        vendor="nvidia",
         matrix_units=(MatrixUnit("f16", 16, 16, 16, 32), MatrixUnit("i8", 16, 16, 32, 32)),
     ),
-    "rtx": AdapterInfo(
-        name="NVIDIA GeForce RTX 4070",
-        driver="",
-        backend="Vulkan",
-        kind="DiscreteGPU",
-        features=("subgroups",),
-        limits=gpu_limits(64, 48 << 10),
-        vendor="nvidia",
-    ),
-    "apple": AdapterInfo(
-        name="Apple M2",
-        driver="",
-        backend="Metal",
-        kind="IntegratedGPU",
-        features=("subgroups",),
-        limits=gpu_limits(31, 32 << 10),
-        vendor="apple",
-    ),
+    "rtx": gpu("NVIDIA GeForce RTX 4070", "Vulkan", "DiscreteGPU", bindings=64, workgroup_kib=48),
+    "apple": gpu("Apple M2", "Metal", "IntegratedGPU", bindings=31, workgroup_kib=32),
     "baseline": AdapterInfo("WebGPU's defaults", "", "Vulkan", "Unknown", (), BASELINE_LIMITS),
 }
 
