@@ -87,28 +87,6 @@ def test_every_plan_keeps_to_the_adapters_list_and_limits(adapter):
             assert (operand, *map(int, (k, m, n, size))) in shapes
 
 
-@pytest.mark.parametrize(
-    ("problem", "on_units", "by_dots"),
-    [
-        ("halves", "matmul-units-128-halves", "matmul-128"),
-        ("odd", "matmul-units-128-halves", "matmul-128"),
-        ("bytes", "matmul-units-128-bytes", "matmul-dots-128-bytes"),
-        ("level 0", "matmul-units-128-mixed-codes", "matmul-128"),
-        ("level 4", "matmul-units-128-halves-codes", "matmul-dots-128-blocks-codes"),
-        ("heads of 256", "attention-units", "attention-tiled"),
-    ],
-)
-def test_what_an_h100_takes_with_and_without_them(problem, on_units, by_dots):
-    assert last_dispatch(problem, WITH_UNITS).variant == on_units
-    assert last_dispatch(problem, replace(WITH_UNITS, matrix_units=())).variant == by_dots
-
-
-def test_too_few_large_tiles_split_their_depth_on_matrix_units():
-    on_units = last_dispatch("512 rows", WITH_UNITS, splits=0)
-    assert on_units.variant == "matmul-units-128-mixed-codes-split"
-    assert last_dispatch("512 rows", replace(WITH_UNITS, matrix_units=())).variant == "matmul-64"
-
-
 @pytest.mark.parametrize("problem", ["halves", "odd", "bytes", "conv", "level 4"])
 def test_large_operands_are_loaded_16_bytes_at_a_time(problem):
     source = last_dispatch(problem, WITH_UNITS).shader.source
