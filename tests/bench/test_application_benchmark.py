@@ -41,7 +41,8 @@ def test_one_wrong_peak_in_a_large_output_is_found():
     assert verdict == {"difference": 0.5, "is_right": False}
 
 
-def test_suppression_keeps_one_box_of_each_object():
+def test_suppression_keeps_one_box_of_each_object(monkeypatch):
+    monkeypatch.setattr(suppression, "median_milliseconds", lambda *_: 0.0)  # A run takes a second.
     row = suppression.measure(*suppression.SETTINGS["showing"], seconds=0)
     assert row["is_right"]
     assert row["kept"] == suppression.OBJECTS

@@ -179,6 +179,8 @@ def test_a_result_has_the_bits_of_a_fresh_sessions(seed, device):
 
 
 def test_counts_that_are_read_back_add_no_memory_and_no_stage_runs_twice(device, monkeypatch):
+    # Few plans are kept, so that the first runs fill the cache.
+    monkeypatch.setattr("onnx_wgpu.runtime.runner.KEPT_DISPATCHES", 64)
     nodes = " ".join(f"r{i} = Greater(x, t{i}) y{i} = NonZero(r{i})" for i in range(4))
     thresholds = {f"t{i}": i / 2 for i in range(4)}
     session = ow.InferenceSession(
@@ -200,8 +202,8 @@ def test_counts_that_are_read_back_add_no_memory_and_no_stage_runs_twice(device,
         gc.collect()
         return len(gc.get_objects())
 
-    early, late = memory_after(1000), memory_after(2000)
-    assert late - early < 5000
+    early, late = memory_after(150), memory_after(300)
+    assert late - early < 750
     assert session.stats()["traces"] <= 5
 
 
