@@ -7,15 +7,21 @@ ARGS ?=
 # The tests start over a hundred interpreters, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench test test-failures test-browser test-minilm test-sizes test-models test-ray lint module wheel vulkan
+.PHONY: bench test test-quick test-failures test-browser test-minilm test-sizes test-models test-ray lint module wheel vulkan
 
 bench: $(VENV)/.installed vulkan
 	$(BIN)/onnx-wgpu bench $(ARGS)
 
 # Most shaders run once here, so optimizing them costs llvmpipe more than it saves.
-test test-failures: export GALLIVM_PERF ?= nopt
+test test-quick test-failures: export GALLIVM_PERF ?= nopt
+# Its idle threads spin, on the cores that the other workers need.
+test test-quick: export OPENBLAS_NUM_THREADS ?= 1
 test: $(VENV)/.installed-dev vulkan
 	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+
+# The self-test takes one worker most of the time, so the others take over the rest.
+test-quick: $(VENV)/.installed-dev vulkan
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal @tests/quick.txt $(ARGS)
 
 # Interrupts, lost devices and the like, each in a process of its own.
 test-failures: $(VENV)/.installed-dev vulkan
