@@ -15,7 +15,7 @@ SENTENCES = "A man is eating.", "Stocks fell sharply today.", "Someone has a mea
 
 
 def test_rapidocr(tmp_path):
-    """The program is the README's. The second page is upside down, which its classifier finds."""
+    """The program is the manual's. The second page is upside down, which its classifier finds."""
     pages = [["Ferry at noon", "Total 42.50"], ["This side up", "Handle gently"]]
     draw_page(pages[0], 288, 160, 28).save(tmp_path / "1.png")
     draw_page(pages[1], 320, 192, 32).rotate(180).save(tmp_path / "2.png")
