@@ -13,12 +13,17 @@ import onnx.defs
 from onnx_wgpu.core.dtypes import ALL, FLOAT64
 from onnx_wgpu.graph import fused
 from onnx_wgpu.graph.expansion import has_body
-from onnx_wgpu.ops import schema
-from onnx_wgpu.ops.registry import LATEST_OPSET, all_operators, find_operator, public_operators
+from onnx_wgpu.operators import schema
+from onnx_wgpu.operators.registry import (
+    LATEST_OPSET,
+    all_operators,
+    find_operator,
+    public_operators,
+)
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs" / "operators.md"
-STUB = ROOT / "src" / "onnx_wgpu" / "ops" / "__init__.pyi"
+STUB = ROOT / "src" / "onnx_wgpu" / "ops.pyi"
 
 STUB_HEADER = '''"""One function per ONNX operator: arrays or Tensors in, Tensors out."""
 

@@ -14,7 +14,7 @@ from onnx import numpy_helper
 import onnx_wgpu as ow
 from onnx_wgpu.bench import nodes
 from onnx_wgpu.bench.oracle import expected
-from onnx_wgpu.ops.registry import MICROSOFT, find_operator
+from onnx_wgpu.operators.registry import MICROSOFT, find_operator
 
 GQA = "GroupQueryAttention"
 NEAR = {"rtol": 1e-4, "atol": 2e-5}

@@ -8,7 +8,7 @@ import onnx.defs
 import pytest
 
 import onnx_wgpu as ow
-from onnx_wgpu.ops.registry import LATEST_OPSET
+from onnx_wgpu.operators.registry import LATEST_OPSET
 
 GENERATOR = runpy.run_path(str(Path(__file__).parent.parent / "scripts" / "generate_reference.py"))
 STALE = "it is stale: run python scripts/generate_reference.py"

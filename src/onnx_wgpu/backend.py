@@ -11,7 +11,7 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.graph.nodes import read_tensor
 from onnx_wgpu.graph.session import InferenceSession
-from onnx_wgpu.ops.registry import LATEST_OPSET
+from onnx_wgpu.operators.registry import LATEST_OPSET
 from onnx_wgpu.runtime.device import Device
 
 __all__ = ["prepare", "run_model", "run_node", "supports_device"]

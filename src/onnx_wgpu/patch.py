@@ -16,7 +16,7 @@ from typing import Any, NoReturn, Self
 from onnx_wgpu.core.errors import DeviceError, Error, UnsupportedError
 from onnx_wgpu.graph.binding import IOBinding, as_ort_value
 from onnx_wgpu.graph.session import InferenceSession
-from onnx_wgpu.ops.precision import check_precision
+from onnx_wgpu.operators.linalg.precision import check_precision
 
 _lock = threading.Lock()
 #: The patches in force. The latest decides.

@@ -9,8 +9,8 @@ import pytest
 import onnx_wgpu as ow
 from onnx_wgpu.gpu.pipelines import Pipelines
 from onnx_wgpu.gpu.recorder import Recorder
-from onnx_wgpu.ops.registry import public_operators
-from onnx_wgpu.ops.schema import formal_at
+from onnx_wgpu.operators.registry import public_operators
+from onnx_wgpu.operators.schema import formal_at
 
 #: Compiling is slow, so what is accepted is only planned, unless FUZZ_CALLS asks for a long search.
 CALLS = int(os.environ.get("FUZZ_CALLS", "12"))

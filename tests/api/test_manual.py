@@ -9,7 +9,7 @@ import pytest
 from language.tiny_decoders import write_folder
 
 import onnx_wgpu as ow
-from onnx_wgpu.ops import pooling
+from onnx_wgpu.operators.convolution import pooling
 
 ROOT = Path(__file__).parents[2]
 PAGES = {

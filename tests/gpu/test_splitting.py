@@ -15,7 +15,7 @@ from onnx_wgpu.core.plan import Dispatch, Shader
 from onnx_wgpu.gpu import native, recorder, splitting
 from onnx_wgpu.gpu.queue import Queue
 from onnx_wgpu.gpu.timer import Timer
-from onnx_wgpu.ops.matrices import matmul
+from onnx_wgpu.operators.linalg.matmul import matmul
 from onnx_wgpu.runtime.runner import run_once
 
 SLOW = Hardware(2, 5.0, 1)

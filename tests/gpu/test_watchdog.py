@@ -12,7 +12,7 @@ from onnx_wgpu.gpu import native
 from onnx_wgpu.gpu.queue import Queue
 from onnx_wgpu.gpu.splitting import SUBMIT_US
 from onnx_wgpu.gpu.timer import Timer
-from onnx_wgpu.ops.matrices import matmul
+from onnx_wgpu.operators.linalg.matmul import matmul
 from onnx_wgpu.runtime.runner import run_once
 
 

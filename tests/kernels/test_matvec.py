@@ -16,7 +16,7 @@ from onnx_wgpu.core.dtypes import FLOAT32
 from onnx_wgpu.kernels.call import Context
 from onnx_wgpu.kernels.matvec.planner import Codes, MatVec
 from onnx_wgpu.kernels.operands import Operand, Storage
-from onnx_wgpu.ops.registry import MICROSOFT
+from onnx_wgpu.operators.registry import MICROSOFT
 
 EXACT = {"exact": True}
 

@@ -6,7 +6,7 @@ import pytest
 from guarded import check
 
 import onnx_wgpu as ow
-from onnx_wgpu.ops.packed_blocks import _FORMATS
+from onnx_wgpu.operators.quantization.gguf import _FORMATS
 
 pytestmark = pytest.mark.skipif(
     not onnx.defs.has("DequantizePacked"), reason="it came with onnx 1.24"

@@ -9,8 +9,8 @@ from onnx_wgpu.compiler.value import Input, Value, apply
 from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.dtypes import FLOAT16, FLOAT32, INT32, INT64, UINT8
 from onnx_wgpu.core.plan import PARAMETER_BYTES
-from onnx_wgpu.ops.matrices import matmul
-from onnx_wgpu.ops.quantized_weights import matmul_nbits
+from onnx_wgpu.operators.linalg.matmul import matmul
+from onnx_wgpu.operators.quantization.matmul_nbits import matmul_nbits
 
 BASELINE = Capabilities()
 

@@ -4,8 +4,8 @@ import pytest
 
 from onnx_wgpu.compiler.value import Input, Value
 from onnx_wgpu.core.dtypes import FLOAT32
-from onnx_wgpu.ops.logic import is_inf
-from onnx_wgpu.ops.registry import find_operator, operator
+from onnx_wgpu.operators.elementwise.logic import is_inf
+from onnx_wgpu.operators.registry import find_operator, operator
 
 X = Value((3,), FLOAT32, Input(0))
 

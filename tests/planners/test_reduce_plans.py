@@ -15,8 +15,8 @@ from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from onnx_wgpu.core.errors import UnsupportedError
 from onnx_wgpu.kernels.reduce.slices import Slices
-from onnx_wgpu.ops.normalization import mean_variance_normalization
-from onnx_wgpu.ops.reductions import reduce_l2
+from onnx_wgpu.operators.reductions.normalization import mean_variance_normalization
+from onnx_wgpu.operators.reductions.reduce import reduce_l2
 
 LARGE = Capabilities(64, 2**31 - 1, 2**36, 48 << 10, 1024)
 

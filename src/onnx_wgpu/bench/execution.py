@@ -13,7 +13,7 @@ from onnx_wgpu.core.dtypes import INT32, UINT32, Array
 from onnx_wgpu.core.tuning import Tuning
 from onnx_wgpu.gpu.timer import Run
 from onnx_wgpu.graph.interpreter import apply_node
-from onnx_wgpu.ops.registry import LATEST_OPSET, find_operator
+from onnx_wgpu.operators.registry import LATEST_OPSET, find_operator
 from onnx_wgpu.runtime.device import Device
 from onnx_wgpu.runtime.runner import run_once
 from onnx_wgpu.runtime.tensor import asarray, to_numpy

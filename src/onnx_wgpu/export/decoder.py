@@ -19,7 +19,7 @@ from onnx_wgpu.language.model import LanguageModel, parts_of
 from onnx_wgpu.language.sampling import Recipe, pick
 from onnx_wgpu.language.text import TEXT_FILES
 from onnx_wgpu.language.wiring import Wiring
-from onnx_wgpu.ops.caches import POSITIONS
+from onnx_wgpu.operators.movement.kv_cache import POSITIONS
 
 #: Unless it is asked for. Each doubling adds shaders, and a visitor's GPU has little memory.
 USUAL_CONTEXT = 4096

@@ -16,8 +16,8 @@ from onnx_wgpu.core.symbolic import (
     simplified,
 )
 from onnx_wgpu.graph.nodes import Graph, read_graph, read_node, read_opsets
-from onnx_wgpu.ops import schema
-from onnx_wgpu.ops.registry import LATEST_OPSET
+from onnx_wgpu.operators import schema
+from onnx_wgpu.operators.registry import LATEST_OPSET
 
 
 def has_body(op: str, domain: str, opset: int) -> bool:

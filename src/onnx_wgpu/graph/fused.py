@@ -11,11 +11,11 @@ from onnx_wgpu.compiler.value import Map, Value, View
 from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.core.shapes import Shape
-from onnx_wgpu.ops.activations import gelu
-from onnx_wgpu.ops.attending import Scoring, attend, scores_shape
-from onnx_wgpu.ops.matrices import swap_last
-from onnx_wgpu.ops.normalization import normalized
-from onnx_wgpu.ops.registry import Subgraph, operator
+from onnx_wgpu.operators.attention.dot_product import Scoring, attend, scores_shape
+from onnx_wgpu.operators.elementwise.activations import gelu
+from onnx_wgpu.operators.linalg.matmul import swap_last
+from onnx_wgpu.operators.reductions.normalization import normalized
+from onnx_wgpu.operators.registry import Subgraph, operator
 
 DOMAIN = "onnx_wgpu.fused"
 _FLOATS = (FLOAT32, FLOAT16, BFLOAT16)

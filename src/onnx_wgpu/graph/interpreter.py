@@ -15,8 +15,8 @@ from onnx_wgpu.graph.expansion import function_body
 from onnx_wgpu.graph.folding import fold_shapes
 from onnx_wgpu.graph.nodes import Graph, Node, Reference
 from onnx_wgpu.graph.ordering import producers
-from onnx_wgpu.ops.precision import at_precision, precision
-from onnx_wgpu.ops.registry import LATEST_OPSET, Operator, find_operator
+from onnx_wgpu.operators.linalg.precision import at_precision, precision
+from onnx_wgpu.operators.registry import LATEST_OPSET, Operator, find_operator
 
 
 def apply_node(

@@ -19,7 +19,7 @@ from onnx_wgpu.graph.options import sizes_of, with_added_initializers
 from onnx_wgpu.graph.ordering import in_order
 from onnx_wgpu.graph.signature import ModelMetadata, NodeArg, read_argument, read_metadata
 from onnx_wgpu.graph.skimming import SKIPPED_BYTES, skim
-from onnx_wgpu.ops.registry import LATEST_OPSET, find_operator
+from onnx_wgpu.operators.registry import LATEST_OPSET, find_operator
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
 FIRST_OPSET = 7

@@ -21,7 +21,7 @@ from onnx_wgpu.graph.placement import read_host_weights, upload_other_weights
 from onnx_wgpu.graph.rewriting import rewritten
 from onnx_wgpu.graph.signature import ModelMetadata, NodeArg, check_names, listed
 from onnx_wgpu.graph.support import refuse_unknown_operators
-from onnx_wgpu.ops.precision import check_precision
+from onnx_wgpu.operators.linalg.precision import check_precision
 from onnx_wgpu.runtime.cache import BoundedCache
 from onnx_wgpu.runtime.device import Device, default_device, open_default_device_early
 from onnx_wgpu.runtime.keys import Keys

@@ -9,7 +9,7 @@ import onnx
 from onnx_wgpu.core.dtypes import DType, as_dtype
 from onnx_wgpu.core.errors import Error, InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.shapes import Shape
-from onnx_wgpu.ops.schema import type_string
+from onnx_wgpu.operators.schema import type_string
 from onnx_wgpu.runtime.device import Device
 from onnx_wgpu.runtime.tensor import Tensor, asarray, from_host, host_array
 

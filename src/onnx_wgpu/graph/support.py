@@ -14,7 +14,7 @@ from onnx_wgpu.graph.expansion import has_body
 from onnx_wgpu.graph.interpreter import Scope
 from onnx_wgpu.graph.nodes import Graph, Node
 from onnx_wgpu.graph.signature import read_argument
-from onnx_wgpu.ops.registry import find_operator
+from onnx_wgpu.operators.registry import find_operator
 
 #: Stands in for every size that the model leaves open.
 _SAMPLE_SIZE = 2

@@ -14,7 +14,7 @@ from onnx_wgpu.graph.folding import GROWN_ELEMENTS, fold
 from onnx_wgpu.graph.interpreter import apply_node
 from onnx_wgpu.graph.nodes import Graph, Node
 from onnx_wgpu.graph.ordering import producers, use_counts
-from onnx_wgpu.ops.registry import find_operator
+from onnx_wgpu.operators.registry import find_operator
 
 #: In units of the result. A folded mean is rounded before it cancels, here with an error of 1.5e-5.
 _MAX_FOLDED_MEAN = 256

@@ -16,8 +16,8 @@ from onnx_wgpu.core.errors import UnsupportedError
 from onnx_wgpu.core.shapes import ceil_pow2
 from onnx_wgpu.graph.interpreter import Scope
 from onnx_wgpu.language.wiring import LAST, TOTAL, Wiring
-from onnx_wgpu.ops.caches import POSITIONS, Cache, places, put
-from onnx_wgpu.ops.joining import concat
+from onnx_wgpu.operators.movement.concat_pad import concat
+from onnx_wgpu.operators.movement.kv_cache import POSITIONS, Cache, places, put
 from onnx_wgpu.runtime.device import Device
 from onnx_wgpu.runtime.runner import Runner
 from onnx_wgpu.runtime.tensor import Tensor, from_host, to_numpy

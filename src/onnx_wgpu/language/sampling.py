@@ -12,12 +12,12 @@ from onnx_wgpu.compiler.program import Argument
 from onnx_wgpu.compiler.value import Value, apply, coordinates, from_sizes
 from onnx_wgpu.core.dtypes import FLOAT32, INT32, UINT8, UINT64
 from onnx_wgpu.core.errors import InvalidArgumentError
-from onnx_wgpu.ops.cumulative import running
-from onnx_wgpu.ops.gathering import gather_elements
-from onnx_wgpu.ops.normalization import softmax
-from onnx_wgpu.ops.randomness import gumbel_noise
-from onnx_wgpu.ops.reductions import arg_max, reduce_max, widened
-from onnx_wgpu.ops.selection import topk
+from onnx_wgpu.operators.generators.random import gumbel_noise
+from onnx_wgpu.operators.indexing.gather import gather_elements
+from onnx_wgpu.operators.indexing.selection import topk
+from onnx_wgpu.operators.reductions.cumulative import running
+from onnx_wgpu.operators.reductions.normalization import softmax
+from onnx_wgpu.operators.reductions.reduce import arg_max, reduce_max, widened
 from onnx_wgpu.runtime.cache import BoundedCache
 from onnx_wgpu.runtime.device import Device
 from onnx_wgpu.runtime.runner import Runner

@@ -17,8 +17,8 @@ from onnx_wgpu.bench.cases.schema import CaseSpec, Fill, TensorSpec, number, sug
 from onnx_wgpu.bench.cases.types import element_type
 from onnx_wgpu.core.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, UINT32, DType
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
-from onnx_wgpu.ops.registry import find_operator
-from onnx_wgpu.ops.schema import TYPE_ATTRIBUTES, type_string
+from onnx_wgpu.operators.registry import find_operator
+from onnx_wgpu.operators.schema import TYPE_ATTRIBUTES, type_string
 
 _INPUT_POSITIONS = {"x": 0, "input": 0, "data": 0, "a": 0, "b": 1}
 _OUTPUT_POSITIONS = {"y": 0, "output": 0, "out": 0}

@@ -11,8 +11,8 @@ import onnx
 
 from onnx_wgpu.bench.cases.schema import suggestion
 from onnx_wgpu.core.errors import InvalidArgumentError
-from onnx_wgpu.ops import registry
-from onnx_wgpu.ops.registry import MICROSOFT
+from onnx_wgpu.operators import registry
+from onnx_wgpu.operators.registry import MICROSOFT
 
 _Option = onnx.defs.OpSchema.FormalParameterOption
 _QUALIFIED = re.compile(r"((?:ai|com|org)\.[\w.]*?)\.(\w+)", re.IGNORECASE)

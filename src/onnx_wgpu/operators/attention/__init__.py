@@ -1,0 +1,1 @@
+"""The forms of attention, over one scaled dot product, and rotary embeddings."""

@@ -1,0 +1,1 @@
+"""Control flow, sequences and optionals, which only a model can hold."""

@@ -1,0 +1,215 @@
+"""Resize and Upsample. Small tables for each axis say what to read, and with which weights."""
+
+from collections.abc import Mapping, Sequence
+from math import inf, prod
+
+from onnx_wgpu.compiler.value import Value, apply, coordinates, full, invoke
+from onnx_wgpu.core.dtypes import BOOL, FLOAT32, INT64, UINT32, DType
+from onnx_wgpu.core.errors import InvalidArgumentError
+from onnx_wgpu.core.layout import Axis
+from onnx_wgpu.core.shapes import ceil_div, contiguous_strides, normalize_axes
+from onnx_wgpu.core.symbolic import always_equal, always_multiple, largest
+from onnx_wgpu.kernels.resample import Resample
+from onnx_wgpu.operators.images.resize_coordinates import Grid, Scale, grid, scaled_size
+from onnx_wgpu.operators.movement.positions import strided_positions, take
+from onnx_wgpu.operators.reductions.reduce import refuse_float64, total
+from onnx_wgpu.operators.registry import operator
+
+#: How far each filter reaches, in input elements.
+RADII = {"linear": 1, "cubic": 2}
+_POLICIES = ("stretch", "not_larger", "not_smaller")
+#: The `nearest_mode` that stands for opset 10's: up on an axis that shrinks, and else down.
+_BY_DIRECTION = "opset 10"
+
+
+@operator("Resize")
+def resize(
+    X: Value,
+    roi: Value | None = None,
+    scales: Value | None = None,
+    sizes: Value | None = None,
+    *,
+    mode: str = "nearest",
+    coordinate_transformation_mode: str = "half_pixel",
+    nearest_mode: str = "round_prefer_floor",
+    axes: Sequence[int] | None = None,
+    antialias: bool = False,
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: bool = False,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+) -> Value:
+    """Resample `axes`, or all axes, by `scales` or to `sizes`.
+
+    `mode` is "nearest", "linear" or "cubic". Integers are interpolated in float32, then rounded.
+    Sizes and nearest elements come from float32 arithmetic, so a scale of 0.7 makes 7 of 10.
+    """
+    if mode != "nearest" and mode not in RADII:
+        raise InvalidArgumentError(f"mode {mode!r} is not 'nearest', 'linear' or 'cubic'")
+    chosen = normalize_axes(axes or range(X.rank), X.rank)
+    targets = _targets([X.shape[axis] for axis in chosen], scales, sizes, keep_aspect_ratio_policy)
+    crops = coordinate_transformation_mode == "tf_crop_and_resize"
+    bounds = _numbers("roi", roi, 2 * len(chosen)) if crops else []
+    shape, grids, factors = list(X.shape), {}, {}
+    for i, (axis, (count, scale)) in enumerate(zip(chosen, targets, strict=True)):
+        region = bounds[i :: len(chosen)]
+        own = grid(coordinate_transformation_mode, shape[axis], count, scale, region)
+        shape[axis], factors[axis] = count, scale
+        if not own.is_identity and (crops or not always_equal(*scale)):
+            grids[axis] = own
+    if prod(shape) == 0:
+        return full(shape, 0, X.dtype)
+    if not crops and scales and scales.size != 0 and tuple(shape) == X.shape:
+        return X  # Scales too near 1 to change any size.
+
+    y = X
+    if mode == "nearest":
+        y = _nearest(X, grids, nearest_mode)
+    elif grids:
+        refuse_float64(X)
+        y = X if X.dtype.is_float else X.astype(FLOAT32)
+        # The last axis is the dearest to resample, so it goes when the tensor is smallest.
+        for axis in sorted(grids, reverse=prod(shape) > X.size):
+            up, down = factors[axis]
+            width = Scale(down, up) if antialias and up < down else Scale(1, 1)
+            sources, weights = _filter(grids[axis], mode, width, cubic_coeff_a, exclude_outside)
+            before, after = y.shape[:axis], y.shape[axis + 1 :]
+            call = Resample(y.shape[axis], shape[axis], prod(after))
+            (y,) = invoke(call, [y, sources, weights], ((*before, shape[axis], *after), FLOAT32))
+        y = rounded(y, X.dtype)
+    for axis, own in grids.items() if crops else ():
+        outside = _along(own.outside(), axis, X.rank)
+        y = apply("where", outside, rounded(full((), extrapolation_value, FLOAT32), X.dtype), y)
+    return y
+
+
+@operator("Resize", until=10)
+def _resize_by_scales(X: Value, scales: Value, *, mode: str = "nearest") -> Value:
+    """Before opset 11 the coordinates are asymmetric."""
+    return resize(
+        X,
+        None,
+        scales,
+        mode=mode,
+        coordinate_transformation_mode="asymmetric",
+        nearest_mode=_BY_DIRECTION,
+    )
+
+
+@operator("Upsample")
+def _upsample(X: Value, scales: Value, *, mode: str = "nearest") -> Value:
+    """Resize's name before opset 10."""
+    return _resize_by_scales(X, scales, mode=mode)
+
+
+def _numbers(name: str, given: Value | None, count: int) -> list[float]:
+    numbers: list[float] = given.read().reshape(-1).tolist() if given else []
+    if len(numbers) != count or not all(abs(number) < inf for number in numbers):
+        raise InvalidArgumentError(f"{name} must hold {count} finite numbers, not {numbers}")
+    return numbers
+
+
+def _targets(
+    lengths: Sequence[int], scales: Value | None, sizes: Value | None, policy: str
+) -> list[tuple[int, Scale]]:
+    """Each axis's new size, and its scale."""
+    scales, sizes = (given if given and given.size != 0 else None for given in (scales, sizes))
+    if (scales is None) == (sizes is None):
+        raise InvalidArgumentError("give either scales or sizes")
+    if policy not in _POLICIES:
+        raise InvalidArgumentError(f"keep_aspect_ratio_policy is not one of {list(_POLICIES)}")
+    if sizes is None:
+        numbers = _numbers("scales", scales, len(lengths))
+        if any(number <= 0 for number in numbers):
+            raise InvalidArgumentError(f"scales must be positive, not {numbers}")
+        ratios = list(map(Scale.of, numbers, lengths))
+        return [(scaled_size(n, s), s) for n, s in zip(lengths, ratios, strict=True)]
+
+    counts = sizes.ints()
+    if len(counts) != len(lengths) or any(count < 0 for count in counts):
+        raise InvalidArgumentError(f"sizes must hold {len(lengths)} sizes, not {counts}")
+    ratios = list(map(Scale, counts, lengths))
+    if any(length == 0 and count != 0 for count, length in ratios):
+        raise InvalidArgumentError("an empty axis cannot be resized")
+    if policy == "stretch":
+        return list(zip(counts, ratios, strict=True))
+    up, down = ratios[0]
+    for count, length in ratios[1:]:
+        if (count * down < up * length) == (policy == "not_larger"):
+            up, down = count, length
+    return [((2 * n * up + down) // largest(2 * down, 1), Scale(up, down)) for n in lengths]
+
+
+def _along(table: Value, axis: int, rank: int) -> Value:
+    """A table for one axis, computed once and shaped to broadcast."""
+    table.pinned = True
+    return table.reshape([table.size if i == axis else 1 for i in range(rank)])
+
+
+def _clamped(indices: Value, size: int) -> Value:
+    return apply("min", apply("max", indices, 0), size - 1).astype(UINT32)
+
+
+def _repeats(own: Grid, mode: str) -> bool:
+    """Whether output `j` is input `j // (count / size)`, which a view can say."""
+    is_even = always_equal(own.step * own.outputs, own.unit * own.size)
+    if not (is_even and always_multiple(own.outputs, own.size)):
+        return False
+    centred = always_equal(2 * own.first, own.step - own.unit)
+    rounds = mode in ("round_prefer_floor", "round_prefer_ceil")
+    return (mode == "floor" and always_equal(own.first, 0)) or (rounds and centred)
+
+
+def _nearest(x: Value, grids: Mapping[int, Grid], mode: str) -> Value:
+    shape = [grids[axis].outputs if axis in grids else size for axis, size in enumerate(x.shape)]
+    modes = dict.fromkeys(grids, mode)
+    if mode == _BY_DIRECTION:
+        modes = {axis: "ceil" if own.step > own.unit else "floor" for axis, own in grids.items()}
+    if all(_repeats(own, modes[axis]) for axis, own in grids.items()):
+        blocks = [count // size for count, size in zip(shape, x.shape, strict=True)]
+        return x.view_axes(list(map(Axis, shape, contiguous_strides(x.shape), blocks)))
+    end = max(grids) + 1
+    strides = contiguous_strides(x.shape[:end])
+    positions = strided_positions(shape[:end], [strides[i] * (i not in grids) for i in range(end)])
+    for axis, own in grids.items():
+        sources = _clamped(own.nearest(modes[axis]), own.size)
+        positions += _along(sources * strides[axis], axis, end)
+    return take(x, positions, x.shape[end:])
+
+
+def _filter(
+    own: Grid, mode: str, width: Scale, a: float, exclude_outside: bool
+) -> tuple[Value, Value]:
+    """Sources and weights, as [taps, outputs], of a filter that is stretched by `width`."""
+    reach = ceil_div(RADII[mode] * width.numerator, width.denominator)
+    floor, fraction = own.split()
+    offsets = coordinates([2 * reach, 1], 0).astype(INT64) + (1 - reach)
+    sources = offsets + floor
+    d = offsets.astype(FLOAT32) - fraction
+    if reach > RADII[mode]:
+        d = d * width.denominator / width.numerator
+    weights = filter_weights(d, mode, a)
+    if exclude_outside:
+        weights = apply("where", (sources >= 0) & (sources < own.size), weights, 0)
+    if exclude_outside or reach > RADII[mode]:
+        sums = total(weights, [0])
+        weights = weights / apply("where", apply("equal", sums, 0, dtype=BOOL), 1, sums)
+    return _clamped(sources, own.size), weights
+
+
+def filter_weights(offsets: Value, mode: str, a: float) -> Value:
+    """The linear filter, or the cubic one with the coefficient `a`."""
+    d = apply("abs", offsets)
+    if mode == "linear":
+        return apply("max", 1 - d, 0)
+    near = (d - 1) * (((a + 2) * d - 1) * d - 1)
+    far = a * (d - 1) * (d - 2) * (d - 2)
+    return apply("where", d <= 1, near, apply("where", d < 2, far, 0))
+
+
+def rounded(y: Value, dtype: DType) -> Value:
+    """An interpolated float32 in the type of its source. Integers saturate."""
+    if dtype.is_integer:
+        low, high = dtype.limits
+        y = apply("min", apply("max", apply("round", y), float(low)), float(high))
+    return y.astype(dtype)

@@ -1,0 +1,1 @@
+"""Operators whose reads or writes depend on a tensor's contents."""

@@ -1,0 +1,165 @@
+"""MatMul and Gemm."""
+
+from collections.abc import Callable
+from math import prod
+from typing import NamedTuple
+
+from onnx_wgpu.compiler.value import Value, full, invoke
+from onnx_wgpu.core.dtypes import FLOAT16, FLOAT32, DType
+from onnx_wgpu.core.errors import InvalidArgumentError
+from onnx_wgpu.core.layout import Layout
+from onnx_wgpu.core.shapes import MAX_ELEMENTS, Shape, broadcast_shapes
+from onnx_wgpu.core.symbolic import always_at_most, always_equal
+from onnx_wgpu.kernels.matmul import MatMul, Matrices, Operands, Product
+from onnx_wgpu.operators.linalg.precision import rounded
+from onnx_wgpu.operators.reductions.reduce import refuse_float64, total, widened
+from onnx_wgpu.operators.registry import operator
+
+#: Matrices with no more results than this would leave most of a tile empty.
+TINY_RESULTS = 16
+MakesCall = Callable[[Product, Matrices, Matrices], MatMul]
+
+
+def accumulator(x: Value) -> DType:
+    refuse_float64(x)
+    return FLOAT32 if x.dtype.is_float else x.dtype
+
+
+def swap_last(x: Value) -> Value:
+    return x.permute([*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
+def operands_of(a: Value, b: Value) -> Operands:
+    return "halves" if a.dtype is b.dtype is FLOAT16 else "words"
+
+
+class Factors(NamedTuple):
+    """The two sides of NumPy's matmul, as `[..., m, k]` and `[..., n, k]`."""
+
+    a: Value
+    b: Value
+    #: What their leading axes broadcast to.
+    batch: Shape
+    #: Of the result.
+    shape: Shape
+
+    @staticmethod
+    def of(a: Value, b: Value) -> "Factors":
+        if a.rank == 0 or b.rank == 0:
+            raise InvalidArgumentError("a matrix product takes no scalars")
+        kept = (*a.shape[-2:-1], *b.shape[-1:][: b.rank - 1])
+        a = a.reshape([1, *a.shape]) if a.rank == 1 else a
+        b = b.reshape([1, *b.shape]) if b.rank == 1 else swap_last(b)
+        k, (n, other_k) = a.shape[-1], b.shape[-2:]
+        if k != other_k:
+            raise InvalidArgumentError(f"the inner sizes differ: {k} and {other_k}")
+        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        factors = Factors(a, b, batch, (*batch, *kept))
+        if not factors.is_empty and prod(b.shape[:-2]) == 1:
+            # With one right-hand matrix, the batch is just more rows.
+            return Factors(a.reshape([a.size // k, k]), b.reshape([n, k]), (), factors.shape)
+        return factors
+
+    @property
+    def is_empty(self) -> bool:
+        return self.a.shape[-1] == 0 or prod(self.shape) == 0
+
+    @property
+    def takes_tiles(self) -> bool:
+        if self.is_empty:
+            return False
+        (m, k), n = self.a.shape[-2:], self.b.shape[-2]
+        is_thin = m == 1 or n == 1 or always_at_most(m * n, TINY_RESULTS)
+        return self.a.dtype.bits < 64 and not (is_thin and prod(self.shape) * k <= MAX_ELEMENTS)
+
+    def tiled(
+        self, dtype: DType, operands: Operands, *further: Value, kind: MakesCall = MatMul
+    ) -> Value:
+        """The sums, by a call of that kind, whose inputs go on with `further`."""
+        (m, k), n = self.a.shape[-2:], self.b.shape[-2]
+        (a, a_matrices), (b, b_matrices) = (_matrices(x, self.batch) for x in (self.a, self.b))
+        call = kind(Product(prod(self.batch), m, n, k, dtype, operands), a_matrices, b_matrices)
+        return invoke(call, [a, b, *further], (self.shape, dtype))[0]
+
+
+def product(a: Value, b: Value) -> Value:
+    """NumPy's matmul. Floats give float32, so that a bias can follow before it is rounded."""
+    # A depth of 1 would gain nothing, and is how rotary embeddings make angles of positions.
+    if not always_equal(a.shape[-1:], (1,)):
+        a, b = rounded(a), rounded(b)
+    return multiplied(Factors.of(a, b), operands_of(a, b))
+
+
+def multiplied(factors: Factors, operands: Operands) -> Value:
+    dtype = accumulator(factors.a)
+    if factors.is_empty:
+        return full(factors.shape, 0, dtype)
+    if factors.takes_tiles:
+        return factors.tiled(dtype, operands)
+    return _by_reduction(factors.a, factors.b, factors.batch).reshape(factors.shape)
+
+
+def _strided(x: Value, batch: Shape) -> tuple[Value, Shape, int]:
+    """`Value.strided`, with the batch axes broadcast."""
+    base, strides, offset = x.strided()
+    own = [
+        0 if always_equal(size, 1) else stride
+        for size, stride in zip(x.shape, strides, strict=True)
+    ]
+    return base, (*[0] * (len(batch) + 2 - x.rank), *own), offset
+
+
+def _matrices(x: Value, batch: Shape) -> tuple[Value, Matrices]:
+    base, strides, offset = _strided(x, batch)
+    return base, Matrices(Layout.strided(batch, strides[:-2], offset), *strides[-2:])
+
+
+def _by_reduction(a: Value, b: Value, batch: Shape) -> Value:
+    """A matrix-vector product reads each element once, so it is a reduction with a fused multiply.
+
+    It walks the matrix in the order of memory: as rows if k is innermost, and else as columns.
+    """
+    (m, k), n = a.shape[-2:], b.shape[-2]
+    along_k = always_equal(_strided(b if always_at_most(m, n) else a, batch)[1][-1], 1)
+
+    def factor(x: Value, is_left: bool) -> Value:
+        base, (*outer, own, depth), offset = _strided(x, batch)
+        pair = [own, 0] if is_left else [0, own]
+        if along_k:
+            return widened(base.view([*batch, m, n, k], [*outer, *pair, depth], offset))
+        return widened(base.view([*batch, k, m, n], [*outer, depth, *pair], offset))
+
+    return total(factor(a, True) * factor(b, False), [len(batch) + 2 * along_k])
+
+
+@operator("MatMul")
+def matmul(A: Value, B: Value) -> Value:
+    """The matrix product, with broadcasting as in NumPy. Narrow floats accumulate in float32."""
+    return product(A, B).astype(A.dtype)
+
+
+@operator("Gemm")
+def gemm(
+    A: Value,
+    B: Value,
+    C: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: bool = False,
+    transB: bool = False,
+) -> Value:
+    """`alpha * A @ B + beta * C`, with A and B optionally transposed."""
+    if A.rank < 1 or B.rank != 2:
+        raise InvalidArgumentError("A needs at least one axis, and B must be a matrix")
+    left, right = swap_last(A) if transA and A.rank > 1 else A, swap_last(B) if transB else B
+    y = product(left.reshape([1, left.size]) if left.rank == 1 else left, right)
+    y = y.reshape([*left.shape[:-1], right.shape[1]])
+    terms = [(y, alpha)]
+    if C:
+        bias = widened(C.broadcast_to(y.shape))
+        terms += [(bias, beta)] if beta != 0 else []
+    if not all(float(factor).is_integer() for _, factor in terms):
+        terms = [(term.astype(FLOAT32), factor) for term, factor in terms]
+    first, *rest = (term if factor == 1 else term * factor for term, factor in terms)
+    return sum(rest, first).astype(A.dtype)

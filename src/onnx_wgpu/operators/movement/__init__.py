@@ -1,0 +1,1 @@
+"""Operators that reshape, reorder, repeat or join, whatever the tensors hold."""

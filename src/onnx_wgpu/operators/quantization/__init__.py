@@ -1,0 +1,1 @@
+"""Quantizing, dequantizing, and products of quantized tensors."""

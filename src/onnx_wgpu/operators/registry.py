@@ -1,0 +1,170 @@
+"""The table of operators. A function's signature is its schema.
+
+    @operator("ArgMin")
+    def arg_min(data: Value, *, axis: int = 0, keepdims: bool = True) -> Value: ...
+
+Positional parameters are the inputs, and keyword-only ones the attributes, under ONNX's names. A
+keyword `outputs: int` receives the number of outputs wanted. The decorator returns the function as
+it is, so operators call one another on Values. `ow.ops` gets a wrapper that takes arrays, unless
+the name starts with an underscore.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
+
+import onnx.defs
+
+from onnx_wgpu.compiler.value import Value, as_tensor
+from onnx_wgpu.core.errors import Error, InvalidArgumentError
+from onnx_wgpu.core.symbolic.guards import origin
+from onnx_wgpu.operators import schema
+
+LATEST_OPSET = 29
+MICROSOFT = "com.microsoft"
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Subgraph(Protocol):
+    """What an operator receives for a graph attribute."""
+
+    def __call__(self, *inputs: Value) -> list[Value]: ...
+
+    @property
+    def captured(self) -> Mapping[str, Value]:
+        """The outer values that it uses."""
+
+    def capturing(self, outer: Mapping[str, Value]) -> "Subgraph":
+        """The same graph over these outer values alone."""
+
+    def reads(self, position: int) -> bool:
+        """Whether it uses an input."""
+
+    def passes_on(self, input: int, output: int) -> bool:
+        """Whether an output is only a copy of an input."""
+
+    def input_rank(self, position: int) -> int | None:
+        """As declared."""
+
+    def declared_outputs(self) -> list[Value | None]:
+        """Zeros of each one's declared type and shape, where a size that varies is 0."""
+
+    @property
+    def outputs(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    domain: str
+    #: The last opset at which this function is the operator's meaning.
+    until: int
+    function: Callable[..., Any]
+
+    @cached_property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.function).parameters
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(p.name for p in self.parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD)
+
+    @cached_property
+    def attributes(self) -> tuple[str, ...]:
+        return tuple(p.name for p in self.parameters.values() if p.kind is p.KEYWORD_ONLY)
+
+    @cached_property
+    def required_attributes(self) -> tuple[str, ...]:
+        empty = inspect.Parameter.empty
+        return tuple(name for name in self.attributes if self.parameters[name].default is empty)
+
+    @cached_property
+    def is_variadic(self) -> bool:
+        return any(p.kind is p.VAR_POSITIONAL for p in self.parameters.values())
+
+    @cached_property
+    def schema(self) -> onnx.defs.OpSchema | None:
+        return schema.find(self.name, self.until, self.domain)
+
+    @cached_property
+    def attribute_kinds(self) -> Mapping[str, str]:
+        annotations = {name: self.parameters[name].annotation for name in self.attributes}
+        return schema.attribute_kinds(self.schema, annotations)
+
+    def input_position(self, name: str) -> int | None:
+        names = [own.lower().rstrip("_") for own in self.inputs]
+        return names.index(name.lower()) if name.lower() in names else None
+
+    def apply(
+        self, inputs: Sequence[Value | None], attributes: Mapping[str, Any], label: str = ""
+    ) -> list[Value]:
+        """Check the arguments and trace the function. Errors get the label and the shapes."""
+        given = list(inputs)
+        while given and given[-1] is None:
+            given.pop()
+        label = label or origin.get() or self.name
+        token = origin.set(label)
+        try:
+            self._check(given, attributes)
+            schema.check_types(self.schema, given)
+            checked = schema.checked_attributes(self.attribute_kinds, attributes)
+            result = self.function(*given, **checked)
+        except Error as error:
+            if str(error).startswith(label):
+                raise
+            shapes = ", ".join(map(str, given))
+            raise type(error)(f"{label}({shapes}): {error}") from None
+        finally:
+            origin.reset(token)
+        return list(map(as_tensor, [result] if isinstance(result, Value) else result))
+
+    def _check(self, inputs: Sequence[Value | None], attributes: Mapping[str, Any]) -> None:
+        if len(inputs) > len(self.inputs) and not self.is_variadic:
+            raise InvalidArgumentError(f"takes at most {len(self.inputs)} inputs")
+        if self.is_variadic and any(value is None for value in inputs[len(self.inputs) :]):
+            raise InvalidArgumentError("an input is missing")
+        for name in attributes:
+            if name not in self.attributes:
+                known = ", ".join(self.attributes) or "none"
+                raise InvalidArgumentError(f"has no attribute {name!r}; it has: {known}")
+        given = {**dict(zip(self.inputs, inputs, strict=False)), **attributes}
+        for name in (*self.inputs, *self.attributes):
+            if given.get(name) is None and self.parameters[name].default is inspect.Parameter.empty:
+                raise InvalidArgumentError(f"{name!r} is required")
+
+
+_OPERATORS: dict[tuple[str, str], list[Operator]] = {}
+
+
+def operator(
+    name: str, *, domain: str = "", until: int = LATEST_OPSET
+) -> Callable[[Function], Function]:
+    """Declare a function as an ONNX operator, or with `until` as an earlier meaning of one.
+
+    An attribute that a later opset made an input of the same name needs no earlier version.
+    """
+
+    def register(function: Function) -> Function:
+        versions = _OPERATORS.setdefault((domain, name), [])
+        if any(version.until == until for version in versions):
+            raise ValueError(f"the operator {name} is declared twice for opset {until}")
+        versions.append(Operator(name, domain, until, function))
+        versions.sort(key=lambda version: version.until)
+        return function
+
+    return register
+
+
+def find_operator(name: str, opset: int = LATEST_OPSET, domain: str = "") -> Operator | None:
+    versions = _OPERATORS.get((domain, name), [])
+    return next((version for version in versions if opset <= version.until), None)
+
+
+def all_operators() -> Iterator[Operator]:
+    return (version for versions in _OPERATORS.values() for version in versions)
+
+
+def public_operators() -> Iterator[Operator]:
+    return (op for op in all_operators() if not op.function.__name__.startswith("_"))
