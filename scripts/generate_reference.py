@@ -11,8 +11,8 @@ from pathlib import Path
 import onnx.defs
 
 from onnx_wgpu.core.dtypes import ALL, FLOAT64
-from onnx_wgpu.graph import fused
 from onnx_wgpu.graph.expansion import has_body
+from onnx_wgpu.graph.rewriting import fused
 from onnx_wgpu.operators import schema
 from onnx_wgpu.operators.registry import (
     LATEST_OPSET,

@@ -8,8 +8,8 @@ from onnx_wgpu.core.errors import DeviceError, Error, InvalidArgumentError, Unsu
 if TYPE_CHECKING:
     from onnx_wgpu import ops
     from onnx_wgpu.graph.session import InferenceSession
+    from onnx_wgpu.graph.session.patch import patch_onnxruntime
     from onnx_wgpu.language.model import LanguageModel
-    from onnx_wgpu.patch import patch_onnxruntime
     from onnx_wgpu.runtime.device import Device, default_device
     from onnx_wgpu.runtime.tensor import Tensor, asarray
 
@@ -36,7 +36,7 @@ _HOMES = {
     "asarray": "runtime.tensor",
     "InferenceSession": "graph.session",
     "LanguageModel": "language.model",
-    "patch_onnxruntime": "patch",
+    "patch_onnxruntime": "graph.session.patch",
 }
 
 if not TYPE_CHECKING:

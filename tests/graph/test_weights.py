@@ -11,8 +11,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import onnx_wgpu as ow
-from onnx_wgpu.graph import placement
-from onnx_wgpu.graph.loading import load_model, load_proto
+from onnx_wgpu.graph.loading import load_proto, placement
+from onnx_wgpu.graph.session.inference import load_model
 
 RNG = np.random.default_rng(0)
 WEIGHTS = {

@@ -9,7 +9,7 @@ import numpy as np
 from onnx_wgpu.core.dtypes import BOOL, FLOAT32, Array
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.shapes import MAX_ELEMENTS
-from onnx_wgpu.graph.external import refuse_lfs_pointer
+from onnx_wgpu.graph.loading.external import refuse_lfs_pointer
 from onnx_wgpu.graph.signature import NodeArg
 
 

@@ -29,7 +29,7 @@ def execute(
     precision: Precision = None,
 ) -> None:
     """Run a Python program with its ONNX Runtime sessions on the GPU."""
-    from onnx_wgpu.patch import patch_onnxruntime
+    from onnx_wgpu.graph.session.patch import patch_onnxruntime
 
     if not is_module and not Path(program).exists():
         raise InvalidArgumentError(f"there is no script {program}; for a module, use -m")

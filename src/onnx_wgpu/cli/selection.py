@@ -73,8 +73,8 @@ def files_read(
     """Those behind a command's cases, or its models with their weights, and its feeds."""
     from onnx_wgpu.bench.cases.reader import case_files
     from onnx_wgpu.bench.feeds import named_file
-    from onnx_wgpu.graph.external import ExternalData
     from onnx_wgpu.graph.loading import load_proto, naming
+    from onnx_wgpu.graph.loading.external import ExternalData
 
     files = [file for path in paths or () for file in case_files(path, tests=tests)]
     for model in [file for file in files if file.suffix.lower() == ".onnx" and file.is_file()]:

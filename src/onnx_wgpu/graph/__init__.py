@@ -1,1 +1,1 @@
-"""Loads and rewrites models; the session."""
+"""The graph types and their interpreter, which `loading`, `rewriting` and `session` build on."""

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
-from onnx_wgpu.graph.external import refuse_lfs_pointer
+from onnx_wgpu.graph.loading.external import refuse_lfs_pointer
 
 Record = TypeVar("Record", bound=BaseModel)
 #: What transformers takes where a folder samples and gives no top_k.

@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx_wgpu.bench.cases import limits
 from onnx_wgpu.core.errors import InvalidArgumentError
-from onnx_wgpu.graph.external import refuse_lfs_pointer
+from onnx_wgpu.graph.loading.external import refuse_lfs_pointer
 
 _FENCE = re.compile(r"\s*(```|~~~)")
 #: What a web page's file viewer puts above the text: a size, a revision, line numbers, a rule.

@@ -9,10 +9,10 @@ from dataclasses import replace
 from math import pi, sqrt
 from typing import Any
 
-from onnx_wgpu.graph.fused import DOMAIN
-from onnx_wgpu.graph.matching import Match, Matcher, Number, Op, Pattern
 from onnx_wgpu.graph.nodes import Graph, Node
 from onnx_wgpu.graph.ordering import producers
+from onnx_wgpu.graph.rewriting.fused import DOMAIN
+from onnx_wgpu.graph.rewriting.matching import Match, Matcher, Number, Op, Pattern
 
 #: A fused operator, the pattern's names for its inputs, and its attributes.
 Fused = tuple[str, tuple[str, ...], Mapping[str, Any]]

@@ -11,9 +11,9 @@ Types are not known yet. On other types than 16-bit floats the new nodes do noth
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from onnx_wgpu.graph.fused import DOMAIN
 from onnx_wgpu.graph.nodes import Graph, Node
 from onnx_wgpu.graph.ordering import producers
+from onnx_wgpu.graph.rewriting.fused import DOMAIN
 
 _SUMS = {"ReduceMean", "ReduceSum"}
 _SUMS_OF_SQUARES = {"ReduceL2", "ReduceSumSquare"}

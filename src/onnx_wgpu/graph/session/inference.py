@@ -10,15 +10,15 @@ from typing import Any
 from onnx_wgpu.compiler.program import Argument
 from onnx_wgpu.compiler.value import Value
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
-from onnx_wgpu.graph import flattening, options
-from onnx_wgpu.graph.binding import IOBinding, run_bound
 from onnx_wgpu.graph.interpreter import Scope
-from onnx_wgpu.graph.loading import Model, ModelSource, load_model, naming
+from onnx_wgpu.graph.loading import Model, ModelSource, load_proto, naming, read_model
+from onnx_wgpu.graph.loading.placement import read_host_weights, upload_other_weights
 from onnx_wgpu.graph.nodes import Graph
 from onnx_wgpu.graph.ordering import pruned
-from onnx_wgpu.graph.pickling import SessionState, read_state, write_state
-from onnx_wgpu.graph.placement import read_host_weights, upload_other_weights
 from onnx_wgpu.graph.rewriting import rewritten
+from onnx_wgpu.graph.session import flattening, options
+from onnx_wgpu.graph.session.binding import IOBinding, run_bound
+from onnx_wgpu.graph.session.pickling import SessionState, read_state, write_state
 from onnx_wgpu.graph.signature import ModelMetadata, NodeArg, check_names, listed
 from onnx_wgpu.graph.support import refuse_unknown_operators
 from onnx_wgpu.operators.linalg.precision import check_precision
@@ -225,6 +225,12 @@ class InferenceSession:
             constants = {name: c for name, c in graph.constants.items() if name not in inputs}
             graph = rewritten(replace(graph, inputs=inputs, constants=constants), fuse=self._fuse)
         return pruned(graph, outputs)
+
+
+def load_model(source: ModelSource, sess_options: Any = None) -> Model:
+    with naming(source):
+        proto = load_proto(source)
+        return options.with_options(read_model(proto, source), proto.graph, sess_options)
 
 
 def runner_for(

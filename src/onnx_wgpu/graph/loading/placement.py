@@ -11,9 +11,9 @@ from onnx_wgpu.core.dtypes import Bytes
 from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.gpu.executor import Executor
 from onnx_wgpu.gpu.memory import Buffer
-from onnx_wgpu.graph.external import FileRange
+from onnx_wgpu.graph.loading.external import FileRange
+from onnx_wgpu.graph.loading.skimming import SKIPPED_BYTES
 from onnx_wgpu.graph.nodes import Graph
-from onnx_wgpu.graph.skimming import SKIPPED_BYTES
 
 #: A model with more weights than this is large.
 HOST_BYTES = 512 << 20

@@ -17,6 +17,7 @@ from onnx import GraphProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from onnx_wgpu.core.dtypes import Array
 from onnx_wgpu.core.errors import Error, InvalidArgumentError, UnsupportedError
+from onnx_wgpu.graph.loading import Model
 from onnx_wgpu.graph.nodes import Graph, constant_of
 from onnx_wgpu.graph.signature import NodeArg
 
@@ -48,7 +49,18 @@ def check_session_options(options: Any) -> None:
             warnings.warn(f"onnx-wgpu writes no file for SessionOptions.{name}", stacklevel=3)
 
 
-def with_added_initializers(graph: Graph, names: Iterable[str], options: Any) -> Graph:
+def with_options(model: Model, proto: GraphProto, options: Any) -> Model:
+    """The model with the weights and the sizes that SessionOptions give it."""
+    if options is None:
+        return model
+    names = dict.fromkeys(tensor.name for tensor in proto.initializer)
+    graph = _with_added_initializers(model.graph, names, options)
+    sized = _sizes_of(proto, options)
+    inputs = {name: sized(arg) for name, arg in model.inputs.items()}
+    return replace(model, graph=graph, inputs=inputs, outputs=tuple(map(sized, model.outputs)))
+
+
+def _with_added_initializers(graph: Graph, names: Iterable[str], options: Any) -> Graph:
     """The graph with the weights that `SessionOptions.add_initializer` has replaced."""
     constants = dict(graph.constants)
     for name, array in _added_initializers(options, list(names)).items():
@@ -62,7 +74,7 @@ def with_added_initializers(graph: Graph, names: Iterable[str], options: Any) ->
     return replace(graph, constants=constants)
 
 
-def sizes_of(graph: GraphProto, options: Any) -> Callable[[NodeArg], NodeArg]:
+def _sizes_of(graph: GraphProto, options: Any) -> Callable[[NodeArg], NodeArg]:
     """Gives an input or output the sizes that `add_free_dimension_override_by_name`, or by
     denotation, has fixed."""
     free = [

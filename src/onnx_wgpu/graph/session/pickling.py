@@ -16,8 +16,11 @@ from onnx_wgpu.graph.signature import ModelMetadata, NodeArg
 
 VERSION = 1
 
-# Unversioned pickles name this module, and `Model`, `NodeArg`, `Constant` and `as_dtype` by theirs.
-sys.modules["onnx_wgpu.ops.nodes"] = nodes
+#: Modules that unversioned pickles name, and that have moved since. Such pickles also name
+#: `graph.session.InferenceSession`, which brings this table in, then `graph.loading.Model`,
+#: `graph.signature.NodeArg`, `core.plan.Constant` and `core.dtypes.as_dtype`.
+_MOVED = {"onnx_wgpu.ops.nodes": nodes}
+sys.modules.update(_MOVED)
 
 
 class SessionState(NamedTuple):

@@ -3,22 +3,20 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from onnx_wgpu.core.errors import Error, InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.plan import Constant
-from onnx_wgpu.graph.external import ExternalData, refuse_lfs_pointer
-from onnx_wgpu.graph.nesting import TOO_DEEP, check_nesting
+from onnx_wgpu.graph.loading.external import ExternalData, refuse_lfs_pointer
+from onnx_wgpu.graph.loading.nesting import TOO_DEEP, check_nesting
+from onnx_wgpu.graph.loading.skimming import SKIPPED_BYTES, skim
 from onnx_wgpu.graph.nodes import Graph, read_graph, read_opsets
-from onnx_wgpu.graph.options import sizes_of, with_added_initializers
 from onnx_wgpu.graph.ordering import in_order
 from onnx_wgpu.graph.signature import ModelMetadata, NodeArg, read_argument, read_metadata
-from onnx_wgpu.graph.skimming import SKIPPED_BYTES, skim
 from onnx_wgpu.operators.registry import LATEST_OPSET, find_operator
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
@@ -35,20 +33,6 @@ class Model:
     outputs: tuple[NodeArg, ...]
     #: A default, so that unversioned pickles have it too.
     metadata: ModelMetadata = _NO_METADATA
-
-
-def load_model(source: ModelSource, options: Any = None) -> Model:
-    """`options` are ONNX Runtime's SessionOptions."""
-    with naming(source):
-        proto = load_proto(source)
-        model = read_model(proto, source)
-        if options is None:
-            return model
-        names = dict.fromkeys(tensor.name for tensor in proto.graph.initializer)
-        graph = with_added_initializers(model.graph, names, options)
-        sized = sizes_of(proto.graph, options)
-        inputs = {name: sized(arg) for name, arg in model.inputs.items()}
-        return replace(model, graph=graph, inputs=inputs, outputs=tuple(map(sized, model.outputs)))
 
 
 @contextmanager

@@ -14,8 +14,8 @@ from importlib import import_module
 from typing import Any, NoReturn, Self
 
 from onnx_wgpu.core.errors import DeviceError, Error, UnsupportedError
-from onnx_wgpu.graph.binding import IOBinding, as_ort_value
-from onnx_wgpu.graph.session import InferenceSession
+from onnx_wgpu.graph.session.binding import IOBinding, as_ort_value
+from onnx_wgpu.graph.session.inference import InferenceSession
 from onnx_wgpu.operators.linalg.precision import check_precision
 
 _lock = threading.Lock()

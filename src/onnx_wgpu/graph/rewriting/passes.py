@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from onnx_wgpu.graph.nodes import Graph, Node
 from onnx_wgpu.graph.ordering import pruned
-from onnx_wgpu.graph.patterns import fuse_log_sum_exp, fuse_patterns
-from onnx_wgpu.graph.projections import join_projections, move_attention_biases
-from onnx_wgpu.graph.weights import fold_batch_normalization, fold_constants
-from onnx_wgpu.graph.widening import widen_statistics
+from onnx_wgpu.graph.rewriting.patterns import fuse_log_sum_exp, fuse_patterns
+from onnx_wgpu.graph.rewriting.projections import join_projections, move_attention_biases
+from onnx_wgpu.graph.rewriting.weights import fold_batch_normalization, fold_constants
+from onnx_wgpu.graph.rewriting.widening import widen_statistics
 
 
 def rewritten(graph: Graph, *, fuse: bool) -> Graph:
