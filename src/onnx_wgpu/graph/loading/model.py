@@ -160,6 +160,7 @@ def _attribute_tensors(owner: onnx.GraphProto | onnx.FunctionProto) -> Iterator[
 
 
 def _inlined(proto: onnx.ModelProto) -> onnx.ModelProto:
+    # Not `onnx.inliner`, which drops the defaults of attributes and a function's own opsets.
     # Few models have functions, and this import takes a while.
     import onnx_ir
     from onnx_ir.passes.common import InlinePass
