@@ -12,7 +12,7 @@ import onnx.defs
 
 from onnx_wgpu.core.dtypes import ALL, FLOAT64
 from onnx_wgpu.graph.expansion import has_body
-from onnx_wgpu.graph.rewriting import fused
+from onnx_wgpu.graph.rewriting.registry import DOMAIN as FUSED
 from onnx_wgpu.operators import schema
 from onnx_wgpu.operators.registry import (
     LATEST_OPSET,
@@ -133,7 +133,7 @@ def page() -> str:
                 passed[key] += name not in refused | DISPUTED
     standard = {(s.name, "") for s in onnx.defs.get_all_schemas() if s.domain == ""}
     # An expansion counts only once a test shows that its whole body runs.
-    declared = {(op.name, op.domain) for op in all_operators() if op.domain != fused.DOMAIN}
+    declared = {(op.name, op.domain) for op in all_operators() if op.domain != FUSED}
     supported = declared | set(+passed)
     return PAGE_TEMPLATE.format(
         standard=len(supported & standard),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -79,6 +80,12 @@ class Graph:
         own = {*self.inputs, *self.constants, *(n for node in self.nodes for n in node.outputs)}
         used = [*(name for node in self.nodes for name in node.needs), *self.outputs]
         return [name for name in dict.fromkeys(used) if name not in own]
+
+    @cached_property
+    def constant_uses(self) -> Counter[Constant]:
+        """How often each constant is read, under any of its names."""
+        used = [*(name for node in self.nodes for name in node.needs), *self.outputs]
+        return Counter(self.constants[name] for name in used if name in self.constants)
 
     @cached_property
     def last_uses(self) -> list[list[str]]:

@@ -36,12 +36,28 @@ class Number(NamedTuple):
 Pattern = Op | Number | str | list["Pattern"]
 
 
+def root_ops(pattern: Pattern) -> set[str]:
+    """The operators that it may end in."""
+    if isinstance(pattern, list):
+        return {op for alternative in pattern for op in root_ops(alternative)}
+    if not isinstance(pattern, Op):
+        raise TypeError(f"a pattern must end in an Op, not {pattern!r}")
+    return {pattern.op}
+
+
 class Match(NamedTuple):
+    graph: Graph
+    #: The graph's name for each of the pattern's.
     values: Mapping[str, str]
     labelled: Mapping[str, Node]
-    nodes: frozenset[Node]
+    #: In the graph's order, once the match is complete.
+    nodes: tuple[Node, ...]
     #: The highest rank among the numbers, to which they broadcast the result.
     rank: int = 0
+
+    @property
+    def root(self) -> Node:
+        return self.nodes[-1]
 
 
 class Matcher:
@@ -51,17 +67,21 @@ class Matcher:
         self._uses = use_counts(graph)
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
 
-    def in_order(self, match: Match) -> tuple[Node, ...]:
-        return tuple(sorted(match.nodes, key=self._positions.__getitem__))
+    def matches(self, pattern: Pattern, root: Node, *, allow_shared: bool) -> Iterator[Match]:
+        """The ways in which the pattern ends at `root`."""
+        for output in root.outputs[:1]:
+            for match in self._match(pattern, output, Match(self.graph, {}, {}, ())):
+                nodes = sorted(set(match.nodes), key=self._positions.__getitem__)
+                match = match._replace(nodes=tuple(nodes))
+                if allow_shared or self._is_private(match):
+                    yield match
 
-    def matches(self, pattern: Pattern, root: Node) -> Iterator[Match]:
-        """The ways in which the pattern ends at `root` and nothing else needs its inner values."""
-        for match in self._match(pattern, root.outputs[0], Match({}, {}, frozenset())):
-            inside = [name for node in match.nodes for name in node.inputs]
-            inner = {node.outputs[0] for node in match.nodes - {root}}
-            is_private = all(inside.count(name) == self._uses[name] for name in inner)
-            if is_private and inner.isdisjoint(match.values.values()):
-                yield match
+    def _is_private(self, match: Match) -> bool:
+        """Whether nothing else needs its inner values."""
+        inside = [name for node in match.nodes for name in node.inputs]
+        inner = {node.outputs[0] for node in match.nodes[:-1]}
+        is_unshared = all(inside.count(name) == self._uses[name] for name in inner)
+        return is_unshared and inner.isdisjoint(match.values.values())
 
     def _match(self, pattern: Pattern, name: str, match: Match) -> Iterator[Match]:
         if isinstance(pattern, list):
@@ -75,13 +95,13 @@ class Matcher:
                 match = match._replace(rank=max(match.rank, len(self.graph.constants[name].shape)))
                 yield from self._match(pattern.label, name, match) if pattern.label else [match]
         elif (node := self._made_by.get(name)) and node.full_op == pattern.op:
-            if len(node.outputs) != 1 or len(node.inputs) < len(pattern.inputs):
+            if any(node.outputs[1:]) or len(node.inputs) < len(pattern.inputs):
                 return
             if pattern.label:
                 if match.labelled.get(pattern.label, node) is not node:
                     return
                 match = match._replace(labelled={**match.labelled, pattern.label: node})
-            match = match._replace(nodes=match.nodes | {node})
+            match = match._replace(nodes=(*match.nodes, node))
             yield from self._match_all(pattern.inputs, node.inputs, match)
             if node.op in _COMMUTATIVE:
                 yield from self._match_all(pattern.inputs, node.inputs[::-1], match)

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from onnx_wgpu.graph.nodes import Graph, Node
 from onnx_wgpu.graph.ordering import pruned
-from onnx_wgpu.graph.rewriting.patterns import fuse_log_sum_exp, fuse_patterns
+from onnx_wgpu.graph.rewriting import rules  # noqa: F401  (Importing them fills the list.)
+from onnx_wgpu.graph.rewriting.constants import fold_constants
 from onnx_wgpu.graph.rewriting.projections import join_projections, move_attention_biases
-from onnx_wgpu.graph.rewriting.weights import fold_batch_normalization, fold_constants
+from onnx_wgpu.graph.rewriting.registry import apply_rules
 from onnx_wgpu.graph.rewriting.widening import widen_statistics
 
 
@@ -14,8 +15,7 @@ def rewritten(graph: Graph, *, fuse: bool) -> Graph:
     nodes = tuple(_with_rewritten_subgraphs(node, fuse) for node in graph.nodes)
     graph = fold_constants(pruned(replace(graph, nodes=nodes), graph.outputs))
     if fuse:
-        graph = join_projections(move_attention_biases(fold_batch_normalization(graph)))
-        graph = fuse_patterns(fuse_log_sum_exp(graph))
+        graph = apply_rules(join_projections(move_attention_biases(graph)))
     return pruned(widen_statistics(pruned(graph, graph.outputs)), graph.outputs)
 
 

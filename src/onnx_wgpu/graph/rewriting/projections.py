@@ -9,7 +9,7 @@ is a view, and so costs nothing where heads are read through views anyway. Other
 apart, since what follows each of them fuses into its store.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -82,9 +82,7 @@ def _projections(graph: Graph) -> Iterator[_Projection]:
     for node in graph.nodes:
         for name in node.needs:
             readers[name].append(node)
-    uses, shares = use_counts(graph), Counter[Constant]()
-    for name, data in graph.constants.items():
-        shares[data] += uses[name]
+    uses, shares = use_counts(graph), graph.constant_uses
 
     for node in graph.nodes:
         if node.full_op != "MatMul" or (len(node.inputs), len(node.outputs)) != (2, 1):

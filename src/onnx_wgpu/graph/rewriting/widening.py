@@ -11,15 +11,23 @@ Types are not known yet. On other types than 16-bit floats the new nodes do noth
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from onnx_wgpu.compiler.value import Value
+from onnx_wgpu.core.dtypes import FLOAT32
 from onnx_wgpu.graph.nodes import Graph, Node
 from onnx_wgpu.graph.ordering import producers
-from onnx_wgpu.graph.rewriting.fused import DOMAIN
+from onnx_wgpu.graph.rewriting.registry import DOMAIN, FLOATS
+from onnx_wgpu.operators.registry import operator
 
 _SUMS = {"ReduceMean", "ReduceSum"}
 _SUMS_OF_SQUARES = {"ReduceL2", "ReduceSumSquare"}
 _ROOTS = {"Pow", "ReduceL2", "Sqrt"}
 #: What may stand between the sum and the data. Each gives the type of its first input.
 _STEPS = {"Add", "Clip", "Div", "Expand", "Max", "Mul", "Pow", "Reciprocal", "Sqrt", "Sub"}
+
+
+@operator("Widen", domain=DOMAIN)
+def _widen(x: Value) -> Value:
+    return x.astype(FLOAT32) if x.dtype in FLOATS else x
 
 
 def widen_statistics(graph: Graph) -> Graph:

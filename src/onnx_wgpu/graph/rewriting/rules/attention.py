@@ -1,50 +1,64 @@
-"""The operators that rewrites write. A fused one falls back on the `steps` that it stands for.
-
-`rank` is that of the pattern's constants: if it is above the data's, they change the shape.
-"""
+"""A product, a scale, a mask, Softmax, a guard against NaN and a product, as one kernel."""
 
 from collections.abc import Sequence
 from math import inf
 from typing import Any
 
 from onnx_wgpu.compiler.value import Map, Value, View
-from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from onnx_wgpu.core.dtypes import FLOAT32
 from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.core.shapes import Shape
+from onnx_wgpu.graph.rewriting.matching import Match, Number, Op, Pattern
+from onnx_wgpu.graph.rewriting.registry import FLOATS, Attributes, fuses
 from onnx_wgpu.operators.attention.dot_product import Scoring, attend, scores_shape
-from onnx_wgpu.operators.elementwise.activations import gelu
 from onnx_wgpu.operators.linalg.matmul import swap_last
-from onnx_wgpu.operators.reductions.normalization import normalized
-from onnx_wgpu.operators.registry import Subgraph, operator
 
-DOMAIN = "onnx_wgpu.fused"
-_FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
 #: Attention's factors move to after its product. A larger one may be what keeps that in range.
 _MAX_FACTOR = 2.0**12
 
 
-@operator("Normalization", domain=DOMAIN)
-def _normalization(
-    x: Value, *, axes: Sequence[int], kind: Any, epsilon: float, rank: int, steps: Subgraph
-) -> Sequence[Value]:
-    own = sorted({axis % x.rank for axis in axes if -x.rank <= axis < x.rank})
-    if x.dtype not in _FLOATS or rank > x.rank or len(own) != len(axes):
-        return steps()
-    return [normalized(x, own, kind, epsilon).astype(x.dtype)]
+def _maybe_cast(pattern: Pattern, label: str) -> Pattern:
+    return [Op("Cast", pattern, label=label), pattern]
 
 
-@operator("Widen", domain=DOMAIN)
-def _widen(x: Value) -> Value:
-    return x.astype(FLOAT32) if x.dtype in _FLOATS else x
+_PRODUCT = Op("MatMul", "q", "transposed_k")
+_SCORES: Pattern = [
+    Op("Mul", _PRODUCT, "factor"),
+    Op("Div", _PRODUCT, "divisor"),
+    _PRODUCT,
+    Op("com.microsoft.FusedMatMul", "q", "transposed_k", label="scaled product"),
+]
+_MASKED: Pattern = [Op("Add", _maybe_cast(_SCORES, "scores"), "mask"), _SCORES]
+_SOFTMAX = _maybe_cast(Op("Softmax", _maybe_cast(_MASKED, "masked"), label="softmax"), "weights")
+# Two guards against a row whose keys are all masked: PyTorch's, and that of ONNX's function body.
+_GUARDS = {"is nan": "zero", "row max": "zero if masked"}
+_LOWEST: Pattern = [Op("CastLike", "lowest", "mask"), "lowest"]
+_ALL_MASKED = Op("Equal", Op("ReduceMax", "mask", "axes", label="row max"), _LOWEST)
+_WEIGHTS: Pattern = [
+    Op("Where", Op("IsNaN", _SOFTMAX, label="is nan"), Number(0), _SOFTMAX),
+    Op("Where", _ALL_MASKED, [Op("CastLike", "zero", _SOFTMAX), "zero"], _SOFTMAX),
+    _SOFTMAX,
+]
 
 
-@operator("Gelu", domain=DOMAIN)
-def _gelu(x: Value, *, form: str, rank: int, steps: Subgraph) -> Sequence[Value]:
-    return [gelu(x, approximate=form)] if x.dtype in _FLOATS and rank <= x.rank else steps()
+def _attributes(match: Match) -> Attributes | None:
+    default_axis = -1 if match.graph.opsets[""] >= 13 else 1
+    axis = match.labelled["softmax"].attributes.get("axis", default_axis)
+    if "row max" in match.labelled and not match.labelled["row max"].attributes.get("keepdims", 1):
+        return None
+    casts = [node.attributes.get("to") for node in match.labelled.values() if node.op == "Cast"]
+    undefined = next((kind for guard, kind in _GUARDS.items() if guard in match.labelled), "nan")
+    attributes = {"axis": axis, "casts": casts, "undefined": undefined}
+    if product := match.labelled.get("scaled product"):
+        given = {name: value for name, value in product.attributes.items() if value}
+        if given.keys() - {"alpha", "transB"} or product.attributes.get("alpha") == 0:
+            return None
+        attributes |= given
+    return attributes
 
 
-@operator("Attention", domain=DOMAIN)
-def _attention(
+@fuses("Attention", Op("MatMul", _WEIGHTS, "v"), where=_attributes)
+def attention(
     q: Value,
     transposed_k: Value,
     v: Value,
@@ -57,27 +71,24 @@ def _attention(
     *,
     axis: int,
     casts: Sequence[int],
-    rank: int,
-    steps: Subgraph,
     undefined: Any,
     alpha: float = 1.0,
     transB: bool = False,
-) -> Sequence[Value]:
+) -> Value | None:
     if transB and transposed_k.rank > 1:
         transposed_k = swap_last(transposed_k)
     given = [x for x in (q, transposed_k, v, mask, factor, divisor) if x]
     if (
-        q.dtype not in _FLOATS
+        q.dtype not in FLOATS
         or q.rank not in (3, 4)
         or axis not in (-1, q.rank - 1)
-        or rank > q.rank
         or any(to not in (q.dtype.onnx, FLOAT32.onnx) for to in casts)
         or not all(map(_is_absent_or, (axes, lowest, zero), (-1, -inf, 0)))
         or any(x.dtype is not q.dtype or x.rank > q.rank or x.size == 0 for x in given)
         or transposed_k.shape[:-1] != (*q.shape[:-2], q.shape[-1])
         or v.shape[:-1] != (*q.shape[:-2], transposed_k.shape[-1])
     ):
-        return steps()
+        return None
     scores = (*q.shape[:-1], transposed_k.shape[-1])
     times, over = (_number(x) if x else 1.0 for x in (factor, divisor))
     if (
@@ -85,7 +96,7 @@ def _attention(
         or over is None
         or any(_grows(x, scores) for x in (mask, factor, divisor) if x)
     ):
-        return steps()
+        return None
 
     (q, q_scale), (transposed_k, k_scale) = _unscaled(q), _unscaled(transposed_k)
     heads = [
@@ -95,7 +106,7 @@ def _attention(
     bias = mask and mask.astype(FLOAT32).broadcast_to(shape)
     scoring = Scoring(alpha * times / over * q_scale * k_scale, bias=bias, undefined=undefined)
     y = attend(heads[0], heads[1], heads[2], scoring).astype(q.dtype)
-    return [y.reshape([*scores[:-1], v.shape[-1]]) if q.rank == 3 else y]
+    return y.reshape([*scores[:-1], v.shape[-1]]) if q.rank == 3 else y
 
 
 def _grows(x: Value, shape: Shape) -> bool:
