@@ -4,7 +4,7 @@ import hashlib
 import marshal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -76,3 +76,12 @@ def loading_ahead() -> Iterator[None]:
         is_over.set()
         if thread.is_alive():
             thread.join()
+
+
+def each(pattern: str, items: int | Iterable[object], separator: str = ", ") -> str:
+    """`{{ "x#" | each(3) }}` gives `x0, x1, x2`."""
+    values = range(items) if isinstance(items, int) else items
+    return separator.join(pattern.replace("#", str(value)) for value in values)
+
+
+TEMPLATES.filters["each"] = each
