@@ -35,8 +35,8 @@ fn main(@builtin(local_invocation_index) thread: u32) {{
 """,
     (True,),
 )
-#: Workgroups grow until they take so many turns that a last, partly idle one hardly counts. A
-#: dispatch then lasts at most four times that many turns, however small the GPU.
+#: Turns that the workgroups must take, so that a last, partly idle one hardly counts. A dispatch
+#: then lasts at most four times that many, however small the GPU.
 _TURNS = 32
 _WORKGROUPS = 64, 256, 1024, 4096, 16_384, 65_535
 _CALLS = 5

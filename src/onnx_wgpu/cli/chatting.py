@@ -29,7 +29,7 @@ def chat(
     context: Annotated[int | None, typer.Option(help="The most tokens to keep.")] = None,
     max_tokens: Annotated[int | None, typer.Option(help="The most tokens in an answer.")] = None,
     temperature: Annotated[float | None, typer.Option(help="0 takes the best token.")] = None,
-    top_k: Annotated[int | None, typer.Option(help="Draw from so many best tokens.")] = None,
+    top_k: Annotated[int | None, typer.Option(help="Draw from the k best tokens.")] = None,
     top_p: Annotated[float | None, typer.Option(help="Draw from this share of the odds.")] = None,
     repetition_penalty: Annotated[float | None, typer.Option(help="1 is none.")] = None,
     seed: Annotated[int | None, typer.Option(help="Makes the draws repeat.")] = None,

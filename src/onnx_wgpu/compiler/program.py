@@ -26,7 +26,7 @@ from onnx_wgpu.core.symbolic.guards import Guard, first_broken
 Function = Callable[..., Sequence[Value]]
 
 #: Where an operator pins what varies, every run adds stages. These bound the search and the memory:
-#: a Program starts over beyond so many stages, or so many times those of its longest run.
+#: a Program starts over beyond MAX_STAGES stages, or MAX_RUNS times those of its longest run.
 MAX_RIVALS = 32
 MAX_STAGES = 2048
 MAX_RUNS = 8

@@ -13,7 +13,7 @@ class Hardware(NamedTuple):
     bytes_per_us: int
 
     def threads(self, each: int) -> int:
-        """So many for each multiprocessor."""
+        """The threads of the whole GPU, if a multiprocessor has `each`."""
         return each * self.multiprocessors
 
     def scaled(self, count: int) -> int:

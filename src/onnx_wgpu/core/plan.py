@@ -14,7 +14,7 @@ from onnx_wgpu.core.shapes import Shape, round_up
 PADDING = 32
 #: The most that one dispatch's parameters may take.
 PARAMETER_BYTES = 1024
-#: A GPU does about so many multiply-adds of our kernels while its memory bus moves a byte.
+#: Multiply-adds that our kernels do, roughly, while the memory bus moves one byte.
 PRODUCTS_PER_BYTE = 4
 
 

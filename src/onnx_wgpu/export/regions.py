@@ -22,7 +22,7 @@ from onnx_wgpu.export.intervals import Interval
 #: Bounds by slot of a Space's formulas.
 Region = Mapping[int, Bounds]
 
-#: NumPy takes about as long for so many boxes as for one.
+#: The most boxes for which NumPy takes about as long as for one.
 FEW_BOXES = 256
 #: Beyond this many, the search goes on with a sample. What it misses a page refuses.
 MOST_BOXES = 1 << 14

@@ -145,7 +145,7 @@ class Executor:
     def download(
         self, ranges: Sequence[tuple[Buffer, int]], meanwhile: Meanwhile = None
     ) -> list[Bytes]:
-        """The first so many bytes of each buffer. Small ones share one trip."""
+        """The start of each buffer, up to its length in bytes. Small ones share one trip."""
         results = []
         trips: list[list[Piece]] = [[]]
         room = TRANSFER_BYTES

@@ -8,7 +8,7 @@ from onnx_wgpu.core.dtypes import Bytes
 
 #: Below this, `malloc` reuses memory by itself.
 LEAST_BYTES = 4 << 20
-#: Memory is kept for so many of the latest results, and up to so many bytes in all.
+#: The latest results whose memory is kept: their number, and their bytes in all.
 MAX_BLOCKS = 4
 MAX_BYTES = 512 << 20
 

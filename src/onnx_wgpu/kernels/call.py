@@ -63,7 +63,7 @@ class Pair(NamedTuple):
     shared, and then the arguments of its `finish` after the two results."""
 
     call: "Call"
-    #: So many first inputs must be the same for both.
+    #: The number of leading inputs that must be the same for both.
     shared_inputs: int
 
 

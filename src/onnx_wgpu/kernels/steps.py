@@ -21,7 +21,7 @@ WORKGROUP_SIZE = 256
 EVEN_SPANS = 8
 #: An unusual count of items is a shader of its own, and must bring the effort down to this.
 ODD_EFFORT = 0.8
-#: Neighbouring threads must store neighbouring items: so many fill two sectors.
+#: In items. Neighbouring threads must store neighbouring items, and 16 words fill two sectors.
 SHORTEST_STEP = 16
 
 
@@ -72,7 +72,7 @@ class Steps(NamedTuple):
         return self.spans * self.step * (self.held + 2)
 
     def launch(self, kernel: Kernel, size: int, **options: Any) -> None:
-        """Over so many elements, with a template that includes `steps.wgsl.jinja`."""
+        """Over `size` elements, with a template that includes `steps.wgsl.jinja`."""
         is_even = always_multiple(self.run, self.unit) and always_multiple(self.block, self.unit)
         block_threads, run_blocks = (
             self.spans * self.step + (not is_even),

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from onnx_wgpu.core.capabilities import Capabilities, MatrixUnit
 
-#: Kernels stage so much of each row at a time, and their tiles are multiples of this side.
+#: Bytes of each row that a kernel stages at a time, and the side that its tiles are multiples of.
 ROW_BYTES = 64
 LEAST_SIDE = 32
 LEAST_WORKGROUP_SIZE = 128

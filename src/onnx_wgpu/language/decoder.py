@@ -24,7 +24,7 @@ from onnx_wgpu.runtime.tensor import Tensor, from_host, to_numpy
 
 #: A prompt runs in pieces of this many tokens, which bounds its scratch.
 PIECE_TOKENS = 512
-#: The cache starts with room for so many tokens, and doubles when it is full.
+#: Tokens that the cache has room for at first. It doubles when it is full.
 FIRST_CAPACITY = 1024
 
 

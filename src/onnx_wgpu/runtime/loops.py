@@ -14,7 +14,7 @@ from onnx_wgpu.runtime.tensor import Tensor
 #: From tensors, and the positions of those that are numbers, to tensors.
 Call = Callable[[Sequence[Tensor], Sequence[int]], list[Tensor]]
 
-#: Rows are joined so many at a time, which with the result takes WebGPU's default bindings.
+#: Rows that one dispatch joins. With the result, they take all of WebGPU's default bindings.
 JOINED = 6
 
 

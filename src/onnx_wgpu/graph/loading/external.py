@@ -23,7 +23,7 @@ class FileRange:
     subject: str
 
     def pieces(self, nbytes: int) -> Iterator[Bytes]:
-        """Its bytes, so many at a time. Each piece overwrites the one before."""
+        """Its bytes, in pieces of up to `nbytes`. Each piece overwrites the one before."""
         scratch = np.empty(min(nbytes, self.length), np.uint8)
         with _reading(self.subject), self.path.open("rb") as file:
             file.seek(self.offset)

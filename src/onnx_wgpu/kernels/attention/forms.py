@@ -32,7 +32,7 @@ MAX_RESIDENT_SIZE = 64
 LEAST_TILED_SIZE = 64
 #: For 32 heads of 128 and 2,000 keys, four queries stream in 29 us and eight in 44. Tiles take 31.
 FEW_QUERIES = 4
-#: The merge has so many splits in flight. More of them only pay with many keys for each.
+#: Splits that the merge has in flight. More of them only pay with many keys for each.
 MERGED_AT_ONCE = 16
 KEYS_FOR_A_FURTHER_SPLIT = 256
 MAX_SPLITS = 64
@@ -48,8 +48,8 @@ class AttentionTunables:
     variant: str = tunable("auto", "resident", "tiled", "streamed", "units")
     #: The resident form shares out the keys until it has this many threads, on the reference GPU.
     threads: int = tunable(8192, 16_384, 32_768, 131_072)
-    #: The keys are split until there are so many tiled workgroups, or a quarter as many streamed
-    #: ones. 8 causal heads of 256 at 1,024 take 284 us unsplit, 205 so, and 240 with twice that.
+    #: Workgroups to reach by splitting the keys; the streamed form aims at a quarter of it.
+    #: 8 causal heads of 256 at 1,024 take 284 us unsplit, 205 by default, and 240 with twice that.
     workgroups: int = tunable(1024, 1, 256, 512, 2048)
     #: Eighths of the tiled products' loops that unroll. 8x12x512 takes 267 us, 298 and 322.
     unroll: int = tunable(8, 4, 1)

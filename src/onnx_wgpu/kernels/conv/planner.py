@@ -33,7 +33,7 @@ TILED = "conv/gathered"
 
 
 def is_direct(filters: int, depth: int) -> bool:
-    """Whether a group of so many filters, each with so many weights, is summed without tiles."""
+    """Whether a group of `filters`, each with `depth` weights, is summed without tiles."""
     return filters <= DIRECT_FILTERS and depth <= DIRECT_DEPTH
 
 

@@ -15,7 +15,7 @@ from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.operands import Operand, Sink, Storage
 
 WORKGROUP_SIZE = 256
-#: A term's sine and cosine take about so many multiply-adds.
+#: The cost of a term's sine and cosine, in multiply-adds.
 TERM_PRODUCTS = 32
 #: Around this radix, a pass spends as long on its terms as on moving its data.
 BALANCED_RADIX = 10

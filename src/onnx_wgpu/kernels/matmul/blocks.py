@@ -15,7 +15,7 @@ from onnx_wgpu.kernels.matmul.product import launch_product
 from onnx_wgpu.kernels.matmul.tiles import Tiling, choose_tiling, unit_for
 from onnx_wgpu.kernels.operands import Operand, Sink
 
-#: So many neighbours in depth share a scale.
+#: Elements along the depth that share a scale.
 BLOCK = 32
 #: Fewer rows would leave the smallest tile partly empty, and lose accuracy for little.
 LEAST_ROWS = 64

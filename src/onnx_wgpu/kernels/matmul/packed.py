@@ -6,11 +6,11 @@ from onnx_wgpu.core.capabilities import Capabilities, MatrixUnit
 from onnx_wgpu.kernels.units import ROW_BYTES, Grid, grid_for
 
 PIECE_BYTES = 16
-#: For matrix units, workgroup memory is an array of *sheets*, each of so many lines.
+#: Lines in a *sheet*. For matrix units, workgroup memory is an array of sheets.
 SHEET_LINES = 32
 #: Of the unit's, for one subgroup. Units as small as Apple's come with few registers.
 MAX_RESULTS = 16
-#: Threads that sum by dots stand so many down.
+#: Rows in the grid of threads that sum by dots.
 DOTS_DOWN = 16
 
 #: Rows, columns, threads, and the costs that `PlainTile` explains. They are fitted to float16

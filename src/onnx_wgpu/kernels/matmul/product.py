@@ -20,7 +20,7 @@ from onnx_wgpu.kernels.operands import Operand, Sink
 SCRATCH_BINDINGS = 1
 #: The parts that a thread of the merge has in flight.
 MERGE_UNROLL = 8
-#: For a compiler that is slow, the depths of a panel are a loop over so many.
+#: A panel's depths that are unrolled in each trip of its loop, for a compiler that is slow.
 BRIEF_UNROLL = 4
 #: The quads that a thread of a packed tile stores at a time.
 STORES_AT_ONCE = 4

@@ -53,7 +53,7 @@ class PlainTile(NamedTuple):
     #: Nanoseconds for one step of `depth` with a multiprocessor to itself, and when it is busy.
     lone_ns: int
     busy_ns: int
-    #: Storing the tile takes as long as so many steps.
+    #: The time to store the tile, in steps of `depth`.
     store_steps: int = 1
 
     @property
@@ -71,8 +71,8 @@ PLAIN_TILES = {
     "64": PlainTile(64, 32, 8, 1400, 1050),
     "32": PlainTile(32, 64, 4, 1000, 800),
 }
-#: Adding up the parts of a split depth takes this much beyond a bare dispatch, and for each value
-#: as long as the bus takes for so many bytes.
+#: The cost of adding up the parts of a split depth: nanoseconds beyond a bare dispatch, and for
+#: each value, the bytes that the bus would move in its time.
 MERGE_NS = 1000
 MERGE_BYTES = 7.2
 SPLITS = (1, 2, 3, 4, 6, 8, 16, 32, 64)

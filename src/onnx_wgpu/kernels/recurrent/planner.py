@@ -3,7 +3,7 @@ before the next begins.
 
     looped   A workgroup takes one sequence through time, with a barrier between steps. Its state
              stays in workgroup memory, and a part of R in registers.
-    stepped  R is too much for one workgroup to read at every step, so many share the hidden units,
+    stepped  R is too much for one workgroup to read at every step. Several share the hidden units,
              and the barrier is the end of a dispatch.
 """
 
