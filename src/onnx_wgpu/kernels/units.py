@@ -24,7 +24,7 @@ class Grid(NamedTuple):
     rows: int
     columns: int
 
-    def share(self, unit: MatrixUnit) -> tuple[int, int]:
+    def subtile(self, unit: MatrixUnit) -> tuple[int, int]:
         """A subgroup's rows and columns, in elements."""
         return self.rows * unit.m, self.columns * unit.n
 
@@ -61,4 +61,4 @@ def grid_for(unit: MatrixUnit, rows: int, columns: int, workgroup_size: int) -> 
         for down in range(1, min(subgroups, tall) + 1)
         if subgroups % down == 0 and subgroups // down <= wide
     ]
-    return min(grids, key=lambda grid: sum(grid.share(unit)))
+    return min(grids, key=lambda grid: sum(grid.subtile(unit)))

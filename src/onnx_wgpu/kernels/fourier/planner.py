@@ -69,11 +69,11 @@ class Fourier(Call):
         assert factors
 
         def chirp(
-            stage: str, count: int, source: Operand | Storage, target: Sink | Storage
+            pass_name: str, count: int, source: Operand | Storage, target: Sink | Storage
         ) -> None:
             kernel = Kernel(context, "fourier/chirp", "fourier-chirp")
             kernel.parameters(rows=rows, width=width)
-            self._launch(kernel, count, source, target, stage=stage)
+            self._launch(kernel, count, source, target, pass_name=pass_name)
 
         work = _work(rows + 1, width)
         chirp("spread", (rows + 1) * width, x, work)

@@ -60,15 +60,15 @@ class PackedTile(NamedTuple):
         return Grid(DOTS_DOWN, across, self.rows // DOTS_DOWN, self.columns // 4 // across)
 
     @property
-    def band(self) -> int:
+    def slab(self) -> int:
         """The sums leave through workgroup memory, so many rows at a time."""
         return self.grid.down * (self.unit.m if self.unit else 1)
 
     @property
     def lines(self) -> int:
-        """Enough for the panels, and in the end for a band."""
+        """Enough for the panels, and in the end for a slab."""
         panels = self.rows + self.columns * (1 + self.has_residues)
-        return max(panels, self.band * self.columns * 4 // ROW_BYTES)
+        return max(panels, self.slab * self.columns * 4 // ROW_BYTES)
 
     @property
     def sheet_lines(self) -> int:

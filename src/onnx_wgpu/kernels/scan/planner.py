@@ -77,14 +77,14 @@ class Scan(Call):
             span = round_up(ceil_div(quads, MAX_PARTS), tile)
         groups = ceil_div(quads, span)
 
-        def launch(stage: str, sink: Sink, totals: Sink | None = None) -> None:
+        def launch(pass_name: str, sink: Sink, totals: Sink | None = None) -> None:
             kernel = Kernel(context, "scan/rows", "scan-rows-split" if split else "scan-rows")
             kernel.read("x", x)
             if totals:
                 kernel.read("totals", totals.read_back())
-            kernel.write("y", sink, whole_quads=stage != "totals")
+            kernel.write("y", sink, whole_quads=pass_name != "totals")
             kernel.parameters(quads=quads, span=span, length=self.length)
-            self._launch(kernel, groups, tunables, x.dtype, stage)
+            self._launch(kernel, groups, tunables, x.dtype, pass_name)
 
         if split:
             totals = context.scratch(_accumulator(x.dtype), groups)
@@ -102,7 +102,7 @@ class Scan(Call):
         parts = ceil_div(self.length, steps)
         variant = "scan-columns" if parts == 1 else "scan-columns-split"
 
-        def launch(stage: str, sink: Sink, starts: Sink | None = None) -> None:
+        def launch(pass_name: str, sink: Sink, starts: Sink | None = None) -> None:
             kernel = Kernel(context, "scan/columns", variant)
             kernel.read("x", x)
             if starts:
@@ -113,7 +113,7 @@ class Scan(Call):
                 threads=threads, across=across, parts=parts, steps=steps, length=self.length
             )
             groups = ceil_div(threads, tunables.workgroup_size)
-            self._launch(kernel, groups, tunables, x.dtype, stage, quads=lanes == 4)
+            self._launch(kernel, groups, tunables, x.dtype, pass_name, quads=lanes == 4)
 
         if parts == 1:
             launch("whole", y)
@@ -134,7 +134,7 @@ class Scan(Call):
         groups: int,
         tunables: ScanTunables,
         dtype: DType,
-        stage: str,
+        pass_name: str,
         quads: bool = True,
     ) -> None:
         dtype = _accumulator(dtype)
@@ -146,7 +146,7 @@ class Scan(Call):
             neutral=const(self.neutral, dtype),
             exclusive=self.exclusive,
             reverse=self.reverse,
-            stage=stage,
+            pass_name=pass_name,
             quads=quads,
         )
 

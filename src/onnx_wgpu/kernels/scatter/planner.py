@@ -57,11 +57,11 @@ class Fold(Call):
         dtype = data.dtype
         combine = node(self.op, dtype, arg(0, dtype), arg(1, dtype))
         chunks = context.scratch(dtype, keys.size // CHUNK * self.width)
-        for stage, sink in (("chunks", chunks), ("rows", outputs[0])):
+        for pass_name, sink in (("chunks", chunks), ("rows", outputs[0])):
             kernel = Kernel(context, "scatter/fold", "scatter-fold")
             kernel.read("updates", updates)
             kernel.read("keys", keys)
-            if stage == "rows":
+            if pass_name == "rows":
                 kernel.read("data", data)
                 kernel.read("last", last)
                 if chunks.size != 0:
@@ -72,7 +72,7 @@ class Fold(Call):
             kernel.launch(
                 groups,
                 WORKGROUP_SIZE,
-                stage=stage,
+                pass_name=pass_name,
                 combine=combine,
                 chunk=CHUNK,
                 has_chunks=bool(chunks.size != 0),

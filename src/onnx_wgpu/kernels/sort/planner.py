@@ -42,16 +42,16 @@ class Sort(Call):
             raise UnsupportedError("the tensor is too large to sort")
         block = int(clamp(padded, 2 * WORKGROUP_SIZE, BLOCK_BYTES // (4 * words)))
 
-        def launch(stage: str, span: int, **parameters: int) -> None:
+        def launch(pass_name: str, span: int, **parameters: int) -> None:
             kernel = Kernel(context, "sort/sort", "sort" if padded <= block else "sort-merged")
-            if stage == "blocks":
+            if pass_name == "blocks":
                 kernel.read("ranks", ranks)
                 kernel.read("labels", labels)
             kernel.bind("keys", keys.storage, f"vec{words}<u32>", 4 * words, writable=True)
             kernel.parameters(rows=rows, width=self.width, padded=padded, **parameters)
             pairs = span // (2 * WORKGROUP_SIZE)
             groups = ceil_div(rows * padded, span)
-            kernel.launch(groups, WORKGROUP_SIZE, stage=stage, words=words, pairs=pairs)
+            kernel.launch(groups, WORKGROUP_SIZE, pass_name=pass_name, words=words, pairs=pairs)
 
         launch("blocks", block)
         sorted_length = block
