@@ -11,14 +11,19 @@ from pathlib import Path
 import onnx.defs
 
 from onnx_wgpu.core.dtypes import ALL, FLOAT64
-from onnx_wgpu.graph import fused
 from onnx_wgpu.graph.expansion import has_body
-from onnx_wgpu.ops import schema
-from onnx_wgpu.ops.registry import LATEST_OPSET, all_operators, find_operator, public_operators
+from onnx_wgpu.graph.rewriting.registry import DOMAIN as FUSED
+from onnx_wgpu.operators import schema
+from onnx_wgpu.operators.registry import (
+    LATEST_OPSET,
+    all_operators,
+    find_operator,
+    public_operators,
+)
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs" / "operators.md"
-STUB = ROOT / "src" / "onnx_wgpu" / "ops" / "__init__.pyi"
+STUB = ROOT / "src" / "onnx_wgpu" / "ops.pyi"
 
 STUB_HEADER = '''"""One function per ONNX operator: arrays or Tensors in, Tensors out."""
 
@@ -128,7 +133,7 @@ def page() -> str:
                 passed[key] += name not in refused | DISPUTED
     standard = {(s.name, "") for s in onnx.defs.get_all_schemas() if s.domain == ""}
     # An expansion counts only once a test shows that its whole body runs.
-    declared = {(op.name, op.domain) for op in all_operators() if op.domain != fused.DOMAIN}
+    declared = {(op.name, op.domain) for op in all_operators() if op.domain != FUSED}
     supported = declared | set(+passed)
     return PAGE_TEMPLATE.format(
         standard=len(supported & standard),

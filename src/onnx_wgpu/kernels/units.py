@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from onnx_wgpu.core.capabilities import Capabilities, MatrixUnit
 
-#: Kernels stage so much of each row at a time, and their tiles are multiples of this side.
+#: Bytes of each row that a kernel stages at a time, and the side that its tiles are multiples of.
 ROW_BYTES = 64
 LEAST_SIDE = 32
 LEAST_WORKGROUP_SIZE = 128
@@ -24,7 +24,7 @@ class Grid(NamedTuple):
     rows: int
     columns: int
 
-    def share(self, unit: MatrixUnit) -> tuple[int, int]:
+    def subtile(self, unit: MatrixUnit) -> tuple[int, int]:
         """A subgroup's rows and columns, in elements."""
         return self.rows * unit.m, self.columns * unit.n
 
@@ -61,4 +61,4 @@ def grid_for(unit: MatrixUnit, rows: int, columns: int, workgroup_size: int) -> 
         for down in range(1, min(subgroups, tall) + 1)
         if subgroups % down == 0 and subgroups // down <= wide
     ]
-    return min(grids, key=lambda grid: sum(grid.share(unit)))
+    return min(grids, key=lambda grid: sum(grid.subtile(unit)))

@@ -16,15 +16,15 @@ from onnx_wgpu.core.errors import UnsupportedError
 from onnx_wgpu.core.shapes import ceil_pow2
 from onnx_wgpu.graph.interpreter import Scope
 from onnx_wgpu.language.wiring import LAST, TOTAL, Wiring
-from onnx_wgpu.ops.caches import POSITIONS, Cache, places, put
-from onnx_wgpu.ops.joining import concat
+from onnx_wgpu.operators.movement.concat_pad import concat
+from onnx_wgpu.operators.movement.kv_cache import POSITIONS, Cache, places, put
 from onnx_wgpu.runtime.device import Device
 from onnx_wgpu.runtime.runner import Runner
 from onnx_wgpu.runtime.tensor import Tensor, from_host, to_numpy
 
 #: A prompt runs in pieces of this many tokens, which bounds its scratch.
 PIECE_TOKENS = 512
-#: The cache starts with room for so many tokens, and doubles when it is full.
+#: Tokens that the cache has room for at first. It doubles when it is full.
 FIRST_CAPACITY = 1024
 
 

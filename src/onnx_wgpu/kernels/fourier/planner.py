@@ -15,7 +15,7 @@ from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.operands import Operand, Sink, Storage
 
 WORKGROUP_SIZE = 256
-#: A term's sine and cosine take about so many multiply-adds.
+#: The cost of a term's sine and cosine, in multiply-adds.
 TERM_PRODUCTS = 32
 #: Around this radix, a pass spends as long on its terms as on moving its data.
 BALANCED_RADIX = 10
@@ -69,11 +69,11 @@ class Fourier(Call):
         assert factors
 
         def chirp(
-            stage: str, count: int, source: Operand | Storage, target: Sink | Storage
+            pass_name: str, count: int, source: Operand | Storage, target: Sink | Storage
         ) -> None:
             kernel = Kernel(context, "fourier/chirp", "fourier-chirp")
             kernel.parameters(rows=rows, width=width)
-            self._launch(kernel, count, source, target, stage=stage)
+            self._launch(kernel, count, source, target, pass_name=pass_name)
 
         work = _work(rows + 1, width)
         chirp("spread", (rows + 1) * width, x, work)
