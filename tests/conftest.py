@@ -1,5 +1,6 @@
 """Devices that the tests share, and how far the tests go."""
 
+import gc
 import os
 import tempfile
 from dataclasses import replace
@@ -40,6 +41,10 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if item not in dropped]
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Or every collection of garbage walks the thousands of test items.
+
+
 @pytest.fixture(scope="session")
 def device():
     return ow.default_device()
@@ -57,24 +62,6 @@ def cramped_device(device):
     own = device.executor.capabilities
     lowered = replace(own, binding_bytes=64 << 10, groups_per_dimension=48)
     return ow.Device._with_capabilities(device.wgpu_device, lowered)
-
-
-@pytest.fixture(scope="session")
-def waiting_device(device):
-    """Its workgroups wait for one another. On a CPU that is often in vain, so they fold again."""
-    own = device.executor.capabilities
-    room = min(own.workgroup_bytes, 32 << 10)  # So that larger GPUs take the same variants.
-    capabilities = replace(own, concurrent_workgroups=12, workgroup_bytes=room)
-    return ow.Device._with_capabilities(device.wgpu_device, capabilities)
-
-
-@pytest.fixture(scope="session")
-def ticketed_device(device):
-    """Its workgroups never wait."""
-    if not device.executor.capabilities.concurrent_workgroups:
-        return device  # A second Device would compile every shader again.
-    capabilities = replace(device.executor.capabilities, concurrent_workgroups=0)
-    return ow.Device._with_capabilities(device.wgpu_device, capabilities)
 
 
 @pytest.fixture(scope="session", params=["device", "baseline_device", "cramped_device"])

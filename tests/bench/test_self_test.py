@@ -16,7 +16,7 @@ from onnx_wgpu.cli import app
 from onnx_wgpu.core.plan import Shader
 from onnx_wgpu.gpu.pipelines import Pipelines
 
-WAITING = replace(WITH_UNITS, workgroup_size=1024, concurrent_workgroups=128)
+LARGE = replace(WITH_UNITS, workgroup_size=1024)
 
 
 def suite(name, sample=None):
@@ -51,10 +51,10 @@ def test_it_reaches_every_template():
     assert not missing, "give these a case in bench/suites/small.py"
 
 
-def test_it_reaches_the_variants_in_which_workgroups_wait():
+def test_it_reaches_the_variants_of_the_sweep_on_a_large_gpu():
     for case in suite("sweep", 300):
-        _, plan = next(Computation.of(case).plans(WAITING, lambda _: False))
-        assert not variants_in(plan) - covered(WAITING), f"{case.op} {case.name}"
+        _, plan = next(Computation.of(case).plans(LARGE, lambda _: False))
+        assert not variants_in(plan) - covered(LARGE), f"{case.op} {case.name}"
 
 
 @pytest.mark.parametrize("name", ["core", "patterns"])
@@ -75,10 +75,10 @@ def test_it_passes_and_says_where(device):
 
 
 def test_a_fault_in_a_variant_that_only_tuning_picks_is_named(monkeypatch):
-    break_shaders(monkeypatch, "normalize/flat", "run(id.x,", "run(id.x + 1u,")
+    break_shaders(monkeypatch, "reduction/mappings/flat", "run(id.x,", "run(id.x + 1u,")
     result = self_test("--op", "Softmax", "--match", "1001x4")
     assert result.exit_code == 1
-    assert result.stdout.startswith("Self-test FAILED: 5 of 6 cases ok, 1 wrong")
+    assert result.stdout.startswith("Self-test FAILED: 3 of 4 cases ok, 1 wrong")
     assert "wrong: Softmax 1001x4 --set variant=flat [rows+flat]" in result.stdout
 
 

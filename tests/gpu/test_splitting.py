@@ -82,9 +82,8 @@ def test_no_submit_of_a_long_product_is_too_long(device, monkeypatch):
     [
         ("Neg", [whole(301, 517)], {}, {"groups_per_dimension": 20}),
         ("Gather", [whole(40, 900), np.arange(40)], {}, {}),
-        ("ReduceSum", [whole(3, 70_001), np.array([1])], {}, {"concurrent_workgroups": 0}),
-        ("ReduceSum", [whole(3, 70_001), np.array([1])], {}, {"concurrent_workgroups": 12}),
-        ("Softmax", [whole(2, 70_001)], {}, {"concurrent_workgroups": 12}),
+        ("ReduceSum", [whole(3, 70_001), np.array([1])], {}, {}),
+        ("Softmax", [whole(2, 70_001)], {}, {}),
         ("Attention", [whole(1, 4, n, 16) for n in (33, 70, 70)], {"is_causal": 1}, {}),
         ("Det", [whole(300, 3, 3)], {}, {}),
     ],
@@ -96,7 +95,7 @@ def test_kernels_are_right_in_parts(device, parted, op, inputs, attributes, chan
 
 
 def test_an_interrupt_between_parts_leaves_no_ticket_in_the_mailbox(device, parted, monkeypatch):
-    own, add = device_like(device, concurrent_workgroups=0), Queue.add
+    own, add = device_like(device), Queue.add
     x = whole(1, 200_001)
 
     def interrupted(queue, commands):
@@ -106,8 +105,8 @@ def test_an_interrupt_between_parts_leaves_no_ticket_in_the_mailbox(device, part
     with monkeypatch.context() as patch:
         patch.setattr(Queue, "add", interrupted)
         with pytest.raises(KeyboardInterrupt):
-            check(own, "ReduceSum", [x + 1, np.array([1])])
-    assert "mailed" in check(own, "ReduceSum", [x, np.array([1])])
+            check(own, "ReduceSum", [x + 1, np.array([1])], combine="last-workgroup")
+    assert "combined" in check(own, "ReduceSum", [x, np.array([1])], combine="last-workgroup")
 
 
 def test_a_profile_sums_the_parts(device, monkeypatch):

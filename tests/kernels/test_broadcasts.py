@@ -16,7 +16,7 @@ from onnx_wgpu import kernels
 def as_on_metal(device):
     """Only naga takes these forms: the other compilers ask for a proof of uniformity."""
     own = device if device.engine == "wgpu" else ow.Device(engine="wgpu")
-    capabilities = replace(own.executor.capabilities, hoists_loads=True, concurrent_workgroups=0)
+    capabilities = replace(own.executor.capabilities, hoists_loads=True)
     metal = ow.Device._with_capabilities(own.wgpu_device, capabilities)
     yield metal
     assert not any("workgroupUniformLoad" in source for source in metal.executor.pipelines._needed)
@@ -35,7 +35,9 @@ def test_attention_finds_its_bounds(as_on_metal, variant, ran):
 
 def test_the_last_split_collects(as_on_metal):
     x = random_array((3, 70_001), "float32")
-    assert "mailed" in check(as_on_metal, "ReduceL2", [x, np.array([1])])
+    assert "combined" in check(
+        as_on_metal, "ReduceL2", [x, np.array([1])], combine="last-workgroup"
+    )
 
 
 def test_no_kernel_broadcasts_through_a_plain_variable():

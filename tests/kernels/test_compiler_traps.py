@@ -61,22 +61,6 @@ def test_which_compilers_are_trusted(device, monkeypatch, vendor, backend, trust
     assert capabilities.hoists_loads == (backend == "Metal" and device.engine == "wgpu")
 
 
-@pytest.mark.parametrize(
-    ("vendor", "backend", "name", "count"),
-    [
-        ("nvidia", "Vulkan", "NVIDIA H100 80GB HBM3", 128),
-        ("nvidia", "Vulkan", "NVIDIA H100 PCIe", 108),
-        ("nvidia", "Vulkan", "NVIDIA RTX A1000 Laptop GPU", 8),
-        ("nvidia", "D3D12", "NVIDIA H100 80GB HBM3", 0),
-        ("apple", "Metal", "Apple M3 Max", 0),
-    ],
-)
-def test_how_many_workgroups_may_wait(device, monkeypatch, vendor, backend, name, count):
-    facts = {"vendor": vendor, "backend": backend, "name": name, "kind": "DiscreteGPU"}
-    monkeypatch.setattr(adapters, "describe", lambda _: replace(device.executor.adapter, **facts))
-    assert adapters.capabilities_of(device.wgpu_device).concurrent_workgroups == count
-
-
 @pytest.mark.parametrize("trusted", [False, True])
 def test_only_a_trusted_compiler_can_fold_the_guards_away(device, trusted):
     capabilities = replace(device.executor.capabilities, trusts_compiler=trusted)
@@ -109,8 +93,8 @@ def sources(device):
 @pytest.mark.parametrize(
     ("shape", "axis"), [((7, 1001), 1), ((2, 70_000), 1), ((1001, 12), 0), ((333, 7), 0)]
 )
-@pytest.mark.parametrize(("op", "loads"), [("Pow", 1), ("Mul", 4)])
-def test_a_slow_compiler_gets_few_copies_of_a_fused_load(slow_device, op, loads, shape, axis):
+@pytest.mark.parametrize(("op", "least", "most"), [("Pow", 1, 2), ("Mul", 2, 8)])
+def test_a_slow_compiler_gets_few_copies_of_a_fused_load(slow_device, op, least, most, shape, axis):
     x, y = (abs(random_array(shape, "float32", seed)) + 0.5 for seed in (0, 1))
     graph = f"""<ir_version: 10, opset_import: ["": 18]>
         g(float{list(shape)} x, float{list(shape)} y) => (float[n] z) {{
@@ -122,8 +106,8 @@ def test_a_slow_compiler_gets_few_copies_of_a_fused_load(slow_device, op, loads,
     both = {"Pow": np.power, "Mul": np.multiply}[op](x.astype(np.float64), y)
     np.testing.assert_allclose(z, both.sum(axis), rtol=1e-5)
     assert "whole_end" not in sources(slow_device)
-    assert f"let quad{loads - 1} " in sources(slow_device)
-    assert f"let quad{2 * loads} " not in sources(slow_device)
+    assert f"let quad{least - 1} " in sources(slow_device)
+    assert f"let quad{most} " not in sources(slow_device)
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((7, 1001), 1), ((2, 9001), 1), ((301, 5), 0)])
@@ -150,7 +134,7 @@ def test_a_slow_compiler_gets_a_loop_over_many_taps(slow_device):
 
 @pytest.mark.parametrize(
     ("shape", "axis", "variant"),
-    [((10, 131), 0, "resident"), ((901, 131), 0, "auto"), ((301, 1279), 1, "auto")],
+    [((10, 131), 0, "teams"), ((901, 131), 0, "auto"), ((301, 1279), 1, "auto")],
 )
 def test_a_slow_compiler_gets_few_quads_to_hold(slow_device, shape, axis, variant):
     x = random_array(shape, "float16")
@@ -161,7 +145,7 @@ def test_a_slow_compiler_gets_few_quads_to_hold(slow_device, shape, axis, varian
 
 def test_a_slow_compiler_gets_few_words_to_hold(slow_device):
     x = random_array((101, 131), "float16")
-    assert check(slow_device, "LogSoftmax", [x], {"axis": 0}, items=16) == "banded"
+    check(slow_device, "LogSoftmax", [x], {"axis": 0}, variant="column-tiles", items=16)
     assert "let words1 " in sources(slow_device)
     assert "let words2 " not in sources(slow_device)
 

@@ -5,28 +5,28 @@ import pytest
 from guarded import check, random_array, run, shapes, shapes_and_axes
 from hypothesis import given
 from hypothesis import strategies as st
+from schedules import any_schedule, scheduled
 
 import onnx_wgpu as ow
 
 NORM_TYPES = ["float32", "float16", "bfloat16", "int32", "uint32", "int64", "uint64"]
 ARG_TYPES = [*NORM_TYPES, "int8", "uint8", "int16", "uint16"]
-VARIANTS = st.sampled_from(["auto", "whole", "split", "periodic", "gathered"])
-LOADS = st.sampled_from(["auto", "quads", "strided"])
 
 
-@given(shapes_and_axes(), st.sampled_from(NORM_TYPES), VARIANTS, LOADS, st.booleans())
-def test_reduce_l2(any_device, problem, dtype, variant, loads, keepdims):
+@given(shapes_and_axes(), st.sampled_from(NORM_TYPES), st.booleans(), st.data())
+def test_reduce_l2(any_device, problem, dtype, keepdims, data):
     shape, axes = problem
     inputs = [random_array(shape, dtype), np.array(axes)]
-    check(any_device, "ReduceL2", inputs, {"keepdims": keepdims}, variant=variant, loads=loads)
+    with any_schedule(data):
+        check(any_device, "ReduceL2", inputs, {"keepdims": keepdims})
 
 
-@given(shapes(), st.sampled_from(ARG_TYPES), VARIANTS, st.booleans(), st.data())
-def test_arg_extremes_break_ties_across_threads(any_device, shape, dtype, variant, last, data):
+@given(shapes(), st.sampled_from(ARG_TYPES), st.booleans(), st.data())
+def test_arg_extremes_break_ties_across_threads(any_device, shape, dtype, last, data):
     x = random_array(shape, "int8", spread=3).astype(random_array((), dtype).dtype)
     attributes = {"axis": data.draw(st.integers(0, len(shape) - 1)), "select_last_index": last}
-    op = data.draw(st.sampled_from(["ArgMin", "ArgMax"]))
-    check(any_device, op, [x], attributes, variant=variant, loads=data.draw(LOADS))
+    with any_schedule(data):
+        check(any_device, data.draw(st.sampled_from(["ArgMin", "ArgMax"])), [x], attributes)
 
 
 @given(
@@ -37,59 +37,66 @@ def test_other_reductions(device, problem, kind, data):
     dtype = data.draw(st.sampled_from(["float32", "float16", "int32", "int64"]))
     # Small whole numbers make every order of summation exact.
     x = random_array(shape, "int8", spread=1).astype(dtype)
-    check(device, f"Reduce{kind}", [x, np.array(axes)], variant=data.draw(VARIANTS))
+    with any_schedule(data):
+        check(device, f"Reduce{kind}", [x, np.array(axes)])
 
 
-@given(shapes_and_axes(), VARIANTS)
-def test_log_sum_exp_does_not_overflow(device, problem, variant):
+@given(shapes_and_axes(), st.data())
+def test_log_sum_exp_does_not_overflow(device, problem, data):
     shape, axes = problem
     x = random_array(shape, "float32") + 200
-    check(device, "ReduceLogSumExp", [x, np.array(axes)], variant=variant)
+    with any_schedule(data):
+        check(device, "ReduceLogSumExp", [x, np.array(axes)])
+
+
+THREAD = {"mapping": "thread"}
+QUADS, STRIDED = ({"mapping": "teams", "loads": loads} for loads in ("quads", "strided"))
+WHOLE, LAST, SECOND = ({"combine": way} for way in ("workgroup", "last-workgroup", "second-pass"))
+#: So that a thread has rounds that are whole, before the one that is not.
+LOOPING = WHOLE | {"team_size": 32, "items": 4}
+EVERY_PATH = [
+    ((1001, 13), [1], THREAD),
+    ((333, 5, 3), [1], THREAD),
+    ((5, 2, 67, 9), [1, 3], THREAD),
+    ((1001, 3), [1], QUADS),
+    *(((3, n), [1], QUADS | LOOPING) for n in (4095, 4096, 4097)),
+    ((3, 4099), [1], QUADS | WHOLE | {"team_size": 256}),
+    ((3, 16383), [1], QUADS | LAST),
+    ((3, 16385), [1], QUADS | SECOND),
+    ((1, 600_001), [1], QUADS | SECOND | {"splits": range(257, 1025)}),
+    ((1000, 5, 3), [0, 2], QUADS | LAST),
+    ((9, 5, 200), [0, 2], QUADS | LOOPING),
+    *(((5000, n), [0], QUADS | LOOPING) for n in (8, 15)),
+    ((333, 6, 3), [1], QUADS),
+    ((70, 3, 12, 6), [0, 2], QUADS | LAST),
+    ((9000, 131), [0], QUADS | SECOND),
+    ((3, 1067, 31), [1], STRIDED | LOOPING),
+    ((67, 130, 3), [0, 2], STRIDED | WHOLE),
+    ((9001, 7), [0], STRIDED | LAST),
+]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(("shape", "axes", "schedule"), EVERY_PATH, ids=str)
+def test_every_path(device, shape, axes, schedule, dtype):
+    """The sums are exact, so that not even one element can go missing or count twice."""
+    x = np.where(random_array(shape, "float32") < 0, -1, 1).astype(dtype)
+    with scheduled(**schedule):
+        (y,), _ = run(device, "ReduceSum", [x, np.array(axes)])
+    np.testing.assert_array_equal(y, x.sum(tuple(axes), np.float64, keepdims=True))
+
+
 @pytest.mark.parametrize(
-    ("shape", "axes", "variant", "loads", "ran"),
+    ("tunables", "variant"),
     [
-        ((1001, 8), [1], "auto", "auto", "short"),
-        ((1001, 16), [1], "short", "auto", "short"),
-        ((1001, 17), [1], "auto", "auto", "rows"),
-        ((1001, 3), [1], "whole", "auto", "rows"),
-        ((333, 5, 3), [1], "short", "auto", "short"),
-        ((3, 13_001, 7), [0, 2], "auto", "auto", "gathered"),
-        ((5, 2, 67, 33), [1, 3], "gathered", "auto", "gathered"),
-        ((2, 37, 3, 5), [0, 2], "gathered", "auto", "gathered"),
-        ((1001, 23), [1], "gathered", "auto", "gathered"),
-        ((333, 6, 3), [1], "auto", "quads", "columns"),
-        *(((3, n), [1], "whole", "auto", "rows") for n in (4095, 4096, 4097)),
-        *(((3, n), [1], "split", "auto", "rows-mailed") for n in (16383, 16384, 16385)),
-        *(((5000, n), [0], "whole", "quads", "columns") for n in (2, 8, 15)),
-        *(((9000, n), [0], "split", "quads", "columns-mailed") for n in (2, 8)),
-        ((9000, 131), [0], "split", "quads", "columns-split+merge"),
-        ((1000, 5, 3), [0, 2], "split", "quads", "rows-mailed"),
-        ((70, 3, 12, 6), [0, 2], "split", "quads", "columns-mailed"),
-        *(((3, n, 131), [1], "whole", "strided", "strided") for n in (3, 64, 67)),
-        ((67, 130, 3), [0, 2], "whole", "auto", "strided"),
-        ((9001, 7), [0], "split", "auto", "strided-mailed"),
-        ((301, 67, 6), [1], "periodic", "auto", "periodic"),
-        *(((3, 9001, n), [1], "periodic", "auto", "periodic-mailed") for n in (2, 7, 12)),
-        ((3001, 5, 3), [0, 2], "periodic", "auto", "periodic-mailed"),
-        ((301, 255), [0], "periodic", "auto", "periodic-split+merge"),
+        ({"loads": "strided", "combine": "workgroup", "items": 2}, "strided"),
+        ({"loads": "quads", "combine": "second-pass", "workgroup_size": 512}, "columns-split+"),
+        ({"variant": "thread", "loads": "quads", "combine": "last-workgroup"}, "columns-combined"),
     ],
 )
-def test_every_variant(ticketed_device, shape, axes, variant, loads, ran, dtype):
-    inputs = [random_array(shape, dtype), np.array(axes)]
-    assert check(ticketed_device, "ReduceL2", inputs, variant=variant, loads=loads).endswith(ran)
-
-
-@pytest.mark.parametrize(
-    "tunables",
-    [{"unroll": 8}, {"workgroup_size": 64}, {"workgroup_size": 512}, {"split_groups": 128}],
-    ids=str,
-)
-@pytest.mark.parametrize("axis", [0, 1])
-def test_tunables_keep_the_result(device, tunables, axis):
-    check(device, "ArgMin", [random_array((523, 1031), "float32")], {"axis": axis}, **tunables)
+def test_tunables_are_followed_as_far_as_they_fit(device, tunables, variant):
+    x = random_array((5003, 31), "float32")
+    assert check(device, "ArgMin", [x], {"axis": 0}, **tunables).startswith(variant)
 
 
 @pytest.mark.parametrize("scale", [1e-36, 1e-25, 6e-14, 1.0, 2e13, 1e25, 1e35])
@@ -117,12 +124,12 @@ def test_an_index_above_the_range_of_float32_is_exact(device):
     assert ow.ops.arg_min(x).numpy().tolist() == [2**24 + 3]
 
 
-@pytest.mark.parametrize("variant", ["whole", "split"])
-def test_nan_wins_in_any_piece(device, variant):
+@pytest.mark.parametrize("combine", ["workgroup", "last-workgroup"])
+def test_nan_wins_in_any_split(device, combine):
     x = random_array((4, 50_001), "float32")
     x[0, 49_999] = x[1, [7, 30_000]] = np.nan
     for last in (0, 1):
-        check(device, "ArgMin", [x], {"axis": 1, "select_last_index": last}, variant=variant)
+        check(device, "ArgMin", [x], {"axis": 1, "select_last_index": last}, combine=combine)
 
 
 @pytest.mark.parametrize("op", ["ArgMin", "ArgMax"])
@@ -157,5 +164,6 @@ def test_small_squares_carry_into_the_upper_words_of_an_integer_norm(device):
     """The first two nearly fill 64 bits, so that one of the small squares overflows them."""
     x = np.full((1, 4000), 30_000, np.int64)
     x[0, :2] = 2**32 - 1, 30_001
-    (actual,), _ = run(device, "ReduceL2", [x], workgroup_size=64, variant="whole")
+    with scheduled(team_size=64, combine="workgroup"):
+        (actual,), _ = run(device, "ReduceL2", [x])
     assert actual.item() == math.isqrt(sum(v * v for v in x[0].tolist()))

@@ -54,7 +54,7 @@ def test_a_small_gpu_gets_fewer_splits(op, shapes, attributes):
         return fixed_plan(apply_node(op, inputs, attributes), target)[0]
 
     small, large = plan_for(INTEGRATED), plan_for(REFERENCE)
-    assert "split" in large.variant or "mailed" in large.variant
+    assert "split" in large.variant or "combined" in large.variant
     assert prod(small.dispatches[0].grid) < prod(large.dispatches[0].grid)
     if "split" in large.variant:
         assert sum(small.scratch_bytes) < sum(large.scratch_bytes)

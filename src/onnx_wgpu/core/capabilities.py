@@ -46,8 +46,6 @@ class Capabilities:
     matrix_units: tuple[MatrixUnit, ...] = ()
     #: Whether `dot4I8Packed` is likely to be one instruction. Metal and FXC spell it out.
     packed_dots: bool = False
-    #: How many are known to run side by side, so that waiting for one another is worth a try.
-    concurrent_workgroups: int = 0
 
     @cached_property
     def window_bytes(self) -> int:

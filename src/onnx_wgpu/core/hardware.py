@@ -37,12 +37,6 @@ _DEFAULTS = {
     r"^apple, .*\b(Max|Ultra)\b": Hardware(32, 5.0, 400_000),
     r"^(amd|intel), Integrated": Hardware(6, 6.0, 60_000),
 }
-#: Multiprocessors that an NVIDIA GPU of this name has at least. The last holds for all since 2019.
-_FEWEST_MULTIPROCESSORS = {r"\bH100 80GB HBM3|\bG?(H2|B1|B2)00\b": 128, r"\b[AH]100\b": 108, "": 8}
-
-
-def fewest_multiprocessors(name: str) -> int:
-    return next(count for key, count in _FEWEST_MULTIPROCESSORS.items() if re.search(key, name))
 
 
 def default_hardware(vendor: str, kind: str, name: str) -> Hardware:

@@ -12,7 +12,7 @@ from typing import Any
 
 from onnx_wgpu.core.capabilities import Capabilities, MatrixUnit
 from onnx_wgpu.core.errors import DeviceError, InvalidArgumentError
-from onnx_wgpu.core.hardware import default_hardware, fewest_multiprocessors
+from onnx_wgpu.core.hardware import default_hardware
 from onnx_wgpu.gpu import matrix_units, native
 from onnx_wgpu.gpu.engines import ENGINES, MATRIX_FEATURE, engine_of
 from onnx_wgpu.gpu.failures import as_device_error, refuse_after_fork
@@ -221,7 +221,6 @@ def capabilities_of(device: Any) -> Capabilities:
     info = describe(device.adapter)
     limits, subgroups = device.limits, engine.subgroups in device.features
     is_known = (info.vendor, info.backend) == ("nvidia", "Vulkan")
-    is_discrete = is_known and info.kind == "DiscreteGPU"
     return Capabilities(
         storage_buffers=min(limits["max-storage-buffers-per-shader-stage"], 64),
         binding_bytes=limits["max-storage-buffer-binding-size"],
@@ -241,5 +240,4 @@ def capabilities_of(device: Any) -> Capabilities:
         matrix_units=_matrix_units(device.adapter, device.features),
         # It is no feature of a device, so subgroups stand for "recent, and not in baseline mode".
         packed_dots=subgroups and info.backend == "Vulkan",
-        concurrent_workgroups=fewest_multiprocessors(info.name) if is_discrete else 0,
     )

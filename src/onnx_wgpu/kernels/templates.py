@@ -16,8 +16,9 @@ from onnx_wgpu.core.files import cache_folder, write_atomically
 _DIGEST_BYTES = 32
 #: What every shader needs, then what most models do.
 _COMMON = """shader scalar/codecs access/loads access/stores access/buffers access/indices map/map
-    map/stores map/tiling matmul/product matmul/plain matmul/matmul matmul/panels reduce/walk
-    reduce/geometry reduce/quads normalize/transform concat/concat gather/gather"""
+    map/stores map/tiling matmul/product matmul/plain matmul/matmul matmul/panels concat/concat
+    gather/gather reduction/combine/workgroup reduction/mappings/teams_indices
+    reduction/mappings/teams_rounds reduction/mappings/teams_keep"""
 
 
 class _CompiledTemplates(jinja2.BytecodeCache):

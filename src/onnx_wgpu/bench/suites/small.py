@@ -68,7 +68,7 @@ def _reductions() -> Iterator[Entry]:
 
     yield reduction("ReduceSum", (1001, 3), 1)
     yield reduction("ReduceL2", (7, 9001), 1)
-    yield reduction("ReduceL2", (5, 16384), 1, "float16")  # The largest workgroup.
+    yield reduction("ReduceL2", (5, 16384), 1, "float16")
     yield reduction("ReduceL2", (33, 257), 1, "int32")
     yield reduction("ReduceLogSumExp", (33, 260), 1)
     yield reduction("ArgMin", (2001, 36), 0)
@@ -76,7 +76,7 @@ def _reductions() -> Iterator[Entry]:
     yield reduction("ArgMax", (1001, 132), 0, "float16")
     yield reduction("ReduceL2", (1001, 132), 0, "bfloat16")
     yield reduction("ReduceSum", (9001, 5), 0)
-    yield reduction("ReduceL2", (3001, 31), 0, "bfloat16")
+    yield reduction("ArgMax", (9001, 132), 0, "uint8")
     for op, shape, axis in (
         ("Softmax", (1001, 4), 1),
         ("Softmax", (301, 17), 1),

@@ -15,14 +15,15 @@ _PATTERNS = ("kr", "rk", "krk", "r", "rkr", "kr", "rk", "krkr", "rkrk")
 _ONE_AXIS = ("kr", "rk", "krk", "r", "kr", "rk", "krk")
 
 
-def entries() -> Iterator[Entry]:
+def entries(seed: str = "") -> Iterator[Entry]:
+    """Another seed gives shapes that nothing was tuned on."""
     for make in (_arg_min, _normalization, _quantization, _reduce_l2, _tile):
-        yield from _sized_cases(make)
+        yield from _sized_cases(make, seed)
 
 
-def _sized_cases(make: Callable[[Random, float], Entry]) -> Iterator[Entry]:
+def _sized_cases(make: Callable[[Random, float], Entry], seed: str) -> Iterator[Entry]:
     """Sizes are evenly spaced in the logarithm, so any even sample covers the range too."""
-    rng = Random(make.__name__)
+    rng = Random(make.__name__ + seed)
     names = set()
     for step in range(CASES_PER_OPERATOR):
         target = SMALLEST * (LARGEST / SMALLEST) ** ((step + 0.5) / CASES_PER_OPERATOR)

@@ -21,9 +21,7 @@ from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.core.shapes import normalize_axes, normalize_axis
 from onnx_wgpu.core.symbolic import always_equal
-from onnx_wgpu.kernels.normalize import Normalize
-from onnx_wgpu.kernels.normalize.planner import Transform
-from onnx_wgpu.kernels.reduce import reducer
+from onnx_wgpu.kernels.reduction import Normalize, Transform, reducers
 from onnx_wgpu.operators.reductions.reduce import (
     arg_max,
     average,
@@ -42,7 +40,7 @@ def normalized(x: Value, axes: Sequence[int], transform: Transform, epsilon: flo
 
 
 def _variance(x: Value, axes: Sequence[int]) -> Value:
-    return fold(x, axes, reducer.moments(FLOAT32), FLOAT32, float("nan"))
+    return fold(x, axes, reducers.moments(FLOAT32), FLOAT32, float("nan"))
 
 
 def _from_axis(x: Value, axis: int) -> range:

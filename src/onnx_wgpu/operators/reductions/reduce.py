@@ -11,7 +11,7 @@ from onnx_wgpu.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT32, 
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.expr import Scalar
 from onnx_wgpu.core.shapes import Shape, normalize_axes, normalize_axis
-from onnx_wgpu.kernels.reduce import Reduce, reducer
+from onnx_wgpu.kernels.reduction import Reduce, reducers
 from onnx_wgpu.operators.registry import operator
 
 
@@ -30,7 +30,9 @@ def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool = True) -> S
     return tuple(1 if i in axes else n for i, n in enumerate(shape) if keepdims or i not in axes)
 
 
-def fold(x: Value, axes: Sequence[int], how: reducer.Reducer, dtype: DType, empty: Scalar) -> Value:
+def fold(
+    x: Value, axes: Sequence[int], how: reducers.Reducer, dtype: DType, empty: Scalar
+) -> Value:
     """Reduce `axes` to size 1. A group with no elements gives `empty`."""
     shape = reduced_shape(x.shape, axes)
     if x.size == 0:
@@ -41,7 +43,7 @@ def fold(x: Value, axes: Sequence[int], how: reducer.Reducer, dtype: DType, empt
 def total(x: Value, axes: Sequence[int]) -> Value:
     """The sum, in float32 for any float."""
     x = widened(x)
-    return fold(x, axes, reducer.monoid("add", 0, x.dtype), x.dtype, 0)
+    return fold(x, axes, reducers.monoid("add", 0, x.dtype), x.dtype, 0)
 
 
 def average(x: Value, axes: Sequence[int]) -> Value:
@@ -58,7 +60,7 @@ def extremum(x: Value, axes: Sequence[int], op: str) -> Value:
     low, high = (-inf, inf) if dtype.is_float else dtype.limits
     neutral = high if op == "min" else low
     x = x.astype(UINT32) if dtype is BOOL else widened(x)
-    return fold(x, axes, reducer.monoid(op, neutral, x.dtype), x.dtype, neutral).astype(dtype)
+    return fold(x, axes, reducers.monoid(op, neutral, x.dtype), x.dtype, neutral).astype(dtype)
 
 
 def _reduce(
@@ -76,16 +78,16 @@ def _reduce(
 
 
 def _norm(x: Value, axes: Sequence[int]) -> Value:
-    return fold(x, axes, reducer.norm(x.dtype), x.dtype, 0)
+    return fold(x, axes, reducers.norm(x.dtype), x.dtype, 0)
 
 
 def _product(x: Value, axes: Sequence[int]) -> Value:
     x = widened(x)
-    return fold(x, axes, reducer.monoid("mul", 1, x.dtype), x.dtype, 1)
+    return fold(x, axes, reducers.monoid("mul", 1, x.dtype), x.dtype, 1)
 
 
 def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
-    return fold(x.astype(FLOAT32), axes, reducer.log_exponentials(FLOAT32), FLOAT32, -inf)
+    return fold(x.astype(FLOAT32), axes, reducers.log_exponentials(FLOAT32), FLOAT32, -inf)
 
 
 def _sum_of_magnitudes(x: Value, axes: Sequence[int]) -> Value:
@@ -239,7 +241,7 @@ def _arg_extreme(
     if data.shape[axis] == 0:
         raise InvalidArgumentError(f"axis {axis} is empty, so it has no index to give")
     size, wide = data.shape[axis], dtype is INT64
-    how = reducer.extreme(data.dtype, size, largest=largest, last=bool(last), wide_index=wide)
+    how = reducers.extreme(data.dtype, size, largest=largest, last=bool(last), wide_index=wide)
     indices = fold(data, [axis], how, INT64 if wide else UINT32, 0).astype(dtype)
     return indices.reshape(reduced_shape(data.shape, [axis], keepdims))
 
