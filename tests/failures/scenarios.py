@@ -1,5 +1,7 @@
 """Things that go wrong. Each runs as a process of its own: `python scenarios.py NAME`."""
 
+import atexit
+import ctypes
 import gc
 import multiprocessing
 import os
@@ -277,11 +279,11 @@ def leaving_while_shaders_compile():
     start_compiling(ow.Device())
 
 
-def exits_soon(pid):
+def exits_soon(pid, code=0):
     for _ in range(300):
         ended, status = os.waitpid(pid, os.WNOHANG)
         if ended:
-            return status == 0
+            return os.waitstatus_to_exitcode(status) == code
         time.sleep(0.05)
     os.kill(pid, signal.SIGKILL)
     return False
@@ -301,6 +303,21 @@ def forked_children_exit():
         if collects:
             start_compiling(ow.Device())
     assert np.array_equal(held[0][0](), -X)
+
+
+@scenario
+def forked_children_skip_the_drivers_exit_handlers():
+    """One that never returns stands in for NVIDIA's."""
+    assert_works()
+    libc, (output, pipe) = ctypes.CDLL(None), os.pipe()
+    libc["__cxa_atexit"](libc.pause, None, None)
+    if not (pid := os.fork()):
+        os.dup2(pipe, 1)
+        atexit.register(print, "Python")
+        libc.printf(b"C")
+        sys.exit(3)
+    is_right = exits_soon(pid, 3) and set(os.read(output, 99)) == set(b"Python\nC")
+    os._exit(0 if is_right else 1)
 
 
 @scenario

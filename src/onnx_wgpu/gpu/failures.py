@@ -1,5 +1,6 @@
 """Telling apart the ways in which a device stops working."""
 
+import ctypes
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,6 +27,18 @@ def in_forked_children(action: Callable[[], object]) -> None:
     lacks, or free what the parent still uses."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=action)
+
+
+def _skip_the_drivers_exit_handlers() -> None:
+    """NVIDIA's waits for its threads. Handlers run last to first, after Python has finalized, so
+    these two flush C's streams and end the child before the parent's handlers have their turn."""
+    libc = ctypes.CDLL(None)
+    if _opened_in and hasattr(libc, "on_exit"):
+        libc.on_exit(libc._exit, None)  # It gets the status as its first argument.
+        libc["__cxa_atexit"](libc.fflush, None, None)
+
+
+in_forked_children(_skip_the_drivers_exit_handlers)
 
 
 def cause(error: BaseException) -> str:
