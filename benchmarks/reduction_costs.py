@@ -3,10 +3,11 @@
     python -m benchmarks reduction-costs measure times.json
     python -m benchmarks reduction-costs fit times.json
 
-`measure` draws shapes as the sweep does, and times the schedules that the model ranks first, and
-as many others. `fit` needs SciPy, and prints values for `kernels/reduction/costs.py`. It minimizes
-the error of the estimates' logarithms, and the regret: the time of the schedule that is picked,
-over that of the quickest. Every fifth shape stays out of the fit, to judge it.
+`measure` takes the core cases and shapes drawn as the sweep's are. It times the schedules that the
+model ranks first, and as many others. `fit` needs SciPy, and prints values for
+`kernels/reduction/costs.py`. It minimizes the error of the estimates' logarithms, and the regret:
+the time of the schedule that is picked, over that of the quickest. Every fifth drawn shape stays
+out of the fit, to judge it.
 """
 
 import json
@@ -19,7 +20,7 @@ import numpy as np
 
 import onnx_wgpu as ow
 from benchmarks.command import parser_for, save
-from onnx_wgpu.bench.suites import sweep
+from onnx_wgpu.bench.suites import core, sweep
 from onnx_wgpu.compiler.choices import Target
 from onnx_wgpu.compiler.tracer import fixed_plan
 from onnx_wgpu.compiler.value import Input, Value, constant
@@ -37,16 +38,26 @@ MVN = "MeanVarianceNormalization"
 SIBLINGS = {"ArgMin": [], "ReduceL2": ["ReduceSum"], MVN: ["Softmax", "LayerNormalization"]}
 #: Estimates this far apart make one schedule e times as likely to be picked as the other.
 SOFTNESS = 0.015
+#: A core case counts for this many drawn shapes.
+CORE_WEIGHT = 8
+
+
+def cases_in(entries):
+    """Each as its operator, shape, axes and type."""
+    for op, case in entries:
+        if op in SIBLINGS:
+            (x,), attributes = case["inputs"].values(), case.get("attrs", {})
+            rank = len(x["shape"])
+            usual = {"ArgMin": [attributes.get("axis", 0)], MVN: [0, 2, 3]}.get(op, range(rank))
+            axes = sorted(axis % rank for axis in attributes.get("axes") or usual)
+            yield [op, list(x["shape"]), axes, x["dtype"]]
 
 
 def drawn(seed, count):
     rng, cases = Random(seed), []
-    for op, case in sweep.entries(seed):
-        if op in SIBLINGS:
-            x, attributes = case["inputs"]["x"], case["attrs"]
-            axes = attributes.get("axes") or [attributes["axis"]]
-            siblings = SIBLINGS[op] * (axes == [len(x["shape"]) - 1])
-            cases.append([rng.choice([op, *siblings]), x["shape"], axes, x["dtype"]])
+    for op, shape, axes, dtype in cases_in(sweep.entries(seed)):
+        siblings = SIBLINGS[op] * (axes == [len(shape) - 1])
+        cases.append([rng.choice([op, *siblings]), shape, axes, dtype])
     return rng.sample(cases, min(count, len(cases)))
 
 
@@ -71,9 +82,11 @@ def problem_of(case, capabilities):
     return ranked.call_args.args[0]
 
 
-def measure(cases, schedules):
+def measure(cases, schedules, path):
+    """The file is written as it grows, so a run can be stopped at any time."""
     executor = ow.default_device().executor
     capabilities, timer, rng = executor.capabilities, Timer(executor), Random(0)
+    adapter = {"hardware": capabilities.hardware, "subgroups": capabilities.subgroups}
     records = []
     for case in cases:
         ranking = select.ranked(problem_of(case, capabilities), Tunables())
@@ -85,11 +98,7 @@ def measure(cases, schedules):
         timings = timer.compare([[(plan, inputs)] for plan in plans], cold=True)
         times = [[s, timing.median] for s, timing in zip(chosen, timings, strict=True)]
         records.append({"case": case, "times": times})
-    return {
-        "hardware": capabilities.hardware,
-        "subgroups": capabilities.subgroups,
-        "cases": records,
-    }
+        save(adapter | {"cases": records}, path)
 
 
 class Timings:
@@ -114,7 +123,9 @@ class Timings:
         self.logs, self.shapes = np.log(times), np.array(shapes)
         self.starts = np.flatnonzero(np.diff(self.shapes, prepend=-1))
         self.regrets = self.logs - self.least(self.logs)
-        self.is_fitted = np.arange(len(self.starts)) % 5 != 4
+        of_core = list(cases_in(core.entries()))
+        is_core = np.array([record["case"] in of_core for record in results["cases"]])
+        self.weights = np.where(is_core, CORE_WEIGHT, np.arange(len(is_core)) % 5 != 4)
 
     def least(self, values):
         return np.minimum.reduceat(values, self.starts)[self.shapes]
@@ -134,12 +145,15 @@ class Timings:
         own = errors - self.mean(errors, weights)[self.shapes]
         error = self.mean(0.3 * np.hypot(errors, 0.03) + 0.7 * np.hypot(own, 0.03), weights)
         odds = np.exp((self.least(logs) - logs) / SOFTNESS)
-        return (error + 3 * self.mean(self.regrets + self.regrets**2, odds))[self.is_fitted].mean()
+        regret = self.mean(self.regrets + self.regrets**2, odds)
+        return np.average(error + 3 * regret, weights=self.weights)
 
     def verdict(self, costs):
         logs = self.estimates(costs)
         regrets = self.mean(self.regrets, logs == self.least(logs))
-        fitted, others = (np.exp(regrets[own].mean()) for own in (self.is_fitted, ~self.is_fitted))
+        fitted, others = (
+            np.exp(regrets[own].mean()) for own in (self.weights > 0, self.weights == 0)
+        )
         error = (logs - self.logs)[self.regrets < 0.25].std()
         return f"regret {fitted:.3f}, on unseen shapes {others:.3f}; estimates within {error:.0%}"
 
@@ -170,7 +184,8 @@ def main(arguments):
     parser.add_argument("--steps", type=int, default=100, help="of the fit")
     options = parser.parse_args(arguments)
     if options.action == "measure":
-        save(measure(drawn(options.seed, options.shapes), options.schedules), options.file)
+        cases = [*cases_in(core.entries()), *drawn(options.seed, options.shapes)]
+        measure(cases, options.schedules, options.file)
         return
     timings = Timings(json.loads(options.file.read_bytes()))
     print("before:", timings.verdict(Costs()))

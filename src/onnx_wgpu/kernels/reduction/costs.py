@@ -3,7 +3,10 @@
 Four things bound it: the memory bus, the instructions that multiprocessors issue, the lines that
 their caches serve, and one thread's chain of waits. They overlap in part, so they add as squares.
 
-`python -m benchmarks reduction-costs` times schedules and fits `Costs` to them. FITTED
+`Costs` were fitted together, to 55,718 timings of 2,658 shapes on an H100, by the method of
+`python -m benchmarks reduction-costs`. Estimates are within 12% (one standard deviation). On shapes
+that were kept out of the fit, the pick takes 1.03 times as long as the quickest that was timed.
+Other GPUs differ by their `Hardware` alone.
 """
 
 from math import inf
@@ -55,57 +58,57 @@ class Work(NamedTuple):
 
 class Costs(NamedTuple):
     #: Instructions for a quad's fold and for a merge, by reducer, and how 64 bits multiply them.
-    monoid: tuple[float, float] = (38.8, 13.2)
-    norm: tuple[float, float] = (33.4, 8.58)
-    half_norm: tuple[float, float] = (26.6, 8.86)
-    integer_norm: tuple[float, float] = (69.6, 9.35)
-    extreme: tuple[float, float] = (42.9, 10.3)
-    tagged_extreme: tuple[float, float] = (30.4, 0.852)
-    moments: tuple[float, float] = (14.3, 27.4)
-    exponentials: tuple[float, float] = (40.1, 11.5)
-    wide: float = 2.04
+    monoid: tuple[float, float] = (40.2, 7.71)
+    norm: tuple[float, float] = (40.1, 10.8)
+    half_norm: tuple[float, float] = (33.8, 8.43)
+    integer_norm: tuple[float, float] = (75.6, 12)
+    extreme: tuple[float, float] = (49, 11.4)
+    tagged_extreme: tuple[float, float] = (38.8, 0.372)
+    moments: tuple[float, float] = (19.6, 33.2)
+    exponentials: tuple[float, float] = (46.8, 16.6)
+    wide: float = 1.99
     #: Instructions for each of `Work`'s counts. `fused` is for a scale and a bias.
-    request: float = 1.53
-    division: float = 10.3
-    mask: float = 22.8
-    store: float = 0.345
-    fused: float = 34.3
-    setup: float = 1.59
-    finish: float = 38.9
-    shared: float = 83.3
-    atomic: float = 210
+    request: float = 0.401
+    division: float = 10.4
+    mask: float = 24.3
+    store: float = 0.147
+    fused: float = 30.2
+    setup: float = 0.789
+    finish: float = 58.5
+    shared: float = 95.3
+    atomic: float = 262
     #: A thread's registers: always, for a quad in flight, and for a word of state.
-    registers: float = 7.36
-    item: float = 7.18
-    state: float = 5.24
+    registers: float = 5.48
+    item: float = 7.57
+    state: float = 4.91
     #: The bus's time beside that of a copy, and the bytes that each run wastes.
-    bus: float = 0.921
-    run: float = 3.41
-    ragged_run: float = 4.77
+    bus: float = 0.931
+    run: float = 3.24
+    ragged_run: float = 7
     #: What a second read saves, on as many bytes as the bus moves in this time.
-    cached: float = 0.0601
-    cache_us: float = 5.6
+    cached: float = 0.096
+    cache_us: float = 5.59
     #: A multiprocessor's instructions and requests in a microsecond, and what a line adds to one.
-    issued: float = 351_000
-    served: float = 20_600
-    line: float = 0.0701
-    stored_line: float = 1.04
+    issued: float = 398_000
+    served: float = 19_900
+    line: float = 0.0735
+    stored_line: float = 0.935
     #: The share of a round's four times that overlaps only with other rounds.
-    apart: float = 0.267
+    apart: float = 0.319
     #: To start a workgroup, and for each thread that a barrier stalls.
-    workgroup_us: float = 0.0286
-    stall_us: float = 0.000874
+    workgroup_us: float = 0.026
+    stall_us: float = 0.000738
     #: What a thread waits.
-    load_us: float = 0.386
-    barrier_us: float = 0.202
-    instruction_us: float = 0.00196
+    load_us: float = 0.389
+    barrier_us: float = 0.271
+    instruction_us: float = 0.00163
     #: For each instruction that the last thread runs alone, and for each that is fetched.
-    tail_us: float = 0.000461
-    fetch_us: float = 0.00113
+    tail_us: float = 0.000205
+    fetch_us: float = 0.00116
     #: The mailbox.
-    ticket_us: float = 1.63
-    post_us: float = 0.000239
-    collect_us: float = 0.0167
+    ticket_us: float = 1.41
+    post_us: float = 0.000176
+    collect_us: float = 0.0231
 
 
 def estimate(problem: Problem, work: Work, costs: Costs) -> Any:

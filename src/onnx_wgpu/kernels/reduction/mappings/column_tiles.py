@@ -22,7 +22,7 @@ from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.reduction.combine.workgroup import Geometry
 from onnx_wgpu.kernels.reduction.costs import Work, lines_of
 from onnx_wgpu.kernels.reduction.mappings.mapping import Mapping, Options, workgroup_sizes
-from onnx_wgpu.kernels.reduction.problem import SECTOR_BYTES, Problem
+from onnx_wgpu.kernels.reduction.problem import LINE_BYTES, SECTOR_BYTES, Problem
 from onnx_wgpu.kernels.reduction.schedule import Schedule
 
 #: In elements. Teams read longer rows as well.
@@ -54,7 +54,8 @@ class ColumnTiles(Mapping):
                     min(size // one.strip_runs * lanes - has_overhang, size)
                 )
                 if slices.is_aligned or (slices.is_narrow and not has_overhang):
-                    nbytes = nbytes // SECTOR_BYTES * SECTOR_BYTES or nbytes
+                    unit = LINE_BYTES if nbytes > LINE_BYTES else SECTOR_BYTES
+                    nbytes = nbytes // unit * unit or nbytes
                 across = nbytes // slices.dtype.nbytes(slices.row_length)
                 if cls(problem, line).fits:
                     yield line
