@@ -44,7 +44,9 @@ def test_every_tile_with_transposes_and_a_fused_bias(device, tile, sizes, splits
     [((300,), (300, 72), "columns"), ((70, 300), (300,), "rows"), ((300,), (300,), "rows")],
 )
 def test_a_vector_makes_it_a_reduction(device, a, b, ran):
-    assert check(device, "MatMul", [whole(a), whole(b, seed=1)], tolerance=EXACT) == ran
+    assert (
+        check(device, "MatMul", [whole(a), whole(b, seed=1)], tolerance=EXACT, loads="quads") == ran
+    )
 
 
 def test_infinity_beyond_the_depth_stays_out(device):

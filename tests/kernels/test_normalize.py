@@ -46,7 +46,7 @@ EVERY_PATH = [
     ((6, 1001, 11), [0, 2], SHARED | {"outer_axes": 1}),
     ((2, 1001, 3, 7), [0, 2], SHARED | {"outer_axes": 1}),
     ((1001, 17), [1], TEAMS),
-    *(((3, n), [1], TEAMS | {"items": 4}) for n in (2041, 2048)),
+    *(((3, n), [1], TEAMS | {"items": range(4, 17)}) for n in (4093, 4096)),
     *(((2, 65, n), [1], TEAMS) for n in (3, 64, 130)),
     ((5, 9, 301), [0, 2], TEAMS),
     *(((3, 29, n), [1], COLUMNS) for n in (2, 7, 130, 301)),

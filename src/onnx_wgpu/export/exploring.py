@@ -29,6 +29,8 @@ from onnx_wgpu.export.regions import Region, Space, Variable, both
 
 #: More rivals than these mean that a node pins a size, so that each value takes one more.
 MAX_RIVALS = 96
+#: A step's alternatives may share their shaders, and differ in numbers alone.
+MAX_ALTERNATIVES = 2048
 #: Each branch multiplies the stages that follow it.
 MAX_STAGES = 512
 
@@ -195,7 +197,8 @@ class _Explorer:
         values = formulas.evaluate(point, [])
         if alternative := choice.find(values):
             return place.space.region(alternative.guards, formulas)
-        if len(choice.alternatives) == MAX_RIVALS:
+        shaders = {tuple(r.shader for r in each.recipes) for each in choice.alternatives}
+        if len(shaders) == MAX_RIVALS or len(choice.alternatives) == MAX_ALTERNATIVES:
             raise UnsupportedError(
                 f"{choice.step.origin} takes too many shaders to be exported; narrow a range"
             )

@@ -14,7 +14,7 @@ Axes of size 1 go, and neighbours of one kind merge. Then the innermost axis is 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import count, groupby
 from math import prod
 from typing import NamedTuple
 
@@ -49,7 +49,11 @@ class Slices:
 
     def rounded(self) -> "Slices":
         """With plain sizes that stand for all nearby ones, so that one choice serves them all."""
-        return replace(self, shape=tuple(map(_rounded, self.shape)))
+        return replace(self, shape=tuple(map(_rounded, self.shape, self._is_kept)))
+
+    @property
+    def _is_kept(self) -> list[bool]:
+        return [(len(self.shape) - i) % 2 == self.columns for i in range(len(self.shape))]
 
     @cached_property
     def _axes(self) -> list[Axis]:
@@ -74,9 +78,10 @@ class Slices:
     @property
     def slice_of(self) -> Layout:
         """From an element's index to the number of its slice."""
-        is_kept = [(len(self.shape) - i) % 2 == self.columns for i in range(len(self.shape))]
-        kept = [size if keeps else 1 for size, keeps in zip(self.shape, is_kept, strict=True)]
-        strides = [n * keeps for n, keeps in zip(contiguous_strides(kept), is_kept, strict=True)]
+        kept = [size if keeps else 1 for size, keeps in zip(self.shape, self._is_kept, strict=True)]
+        strides = [
+            n * keeps for n, keeps in zip(contiguous_strides(kept), self._is_kept, strict=True)
+        ]
         return Layout.strided(self.shape, strides)
 
     @property
@@ -155,15 +160,16 @@ class Problem(NamedTuple):
         return self._replace(slices=self.slices.rounded(), size_varies=size, count_varies=count)
 
 
-def _rounded(size: int) -> int:
-    """Near the top of its bucket, and as aligned as it is known to be. Each bucket is a guard, so
-    a size that varies has two to an octave, and any other has eight."""
+def _rounded(size: int, is_kept: bool) -> int:
+    """One size for its whole bucket, as aligned as it is known to be. Each bucket is a guard, so
+    there are eight to an octave for an exact size, and far fewer for one that varies."""
     if not isinstance(size, Symbolic) or (not may_vary(size) and size <= 32):
         return int(size)
-    step, steps = 4, 4 if may_vary(size) else 16
-    while size > steps * step:
-        step *= 2
-    top = next(n * step for n in range(1, steps + 1) if size <= n * step)
-    return top - next(
-        short for short, factor in ((0, 4), (2, 2), (1, 1)) if always_multiple(size, factor)
-    )
+    if not may_vary(size):
+        step = next(1 << n for n in count(2) if size <= 16 << n)
+        top = next(n * step for n in count(1) if size <= n * step)
+    elif is_kept:  # The middle of two octaves.
+        top = next(4 << n for n in count(0, 2) if size <= 8 << n)
+    else:  # Five quads for each thread of a team, less what a ragged row hangs over.
+        top = next((20 << n) - 4 for n in count() if size <= (20 << n) - 4)
+    return top - (0 if always_multiple(size, 4) else 2 if always_multiple(size, 2) else 1)

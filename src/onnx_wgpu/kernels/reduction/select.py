@@ -11,14 +11,16 @@ from onnx_wgpu.kernels.reduction.mappings.column_tiles import ColumnTiles
 from onnx_wgpu.kernels.reduction.mappings.flat import Flat
 from onnx_wgpu.kernels.reduction.mappings.mapping import Mapping
 from onnx_wgpu.kernels.reduction.mappings.shared_tiles import SharedTiles
-from onnx_wgpu.kernels.reduction.mappings.teams_keep import COARSE_ITEMS, KeepingTeams
+from onnx_wgpu.kernels.reduction.mappings.teams_keep import KeepingTeams
 from onnx_wgpu.kernels.reduction.mappings.teams_stream import StreamingTeams
 from onnx_wgpu.kernels.reduction.mappings.thread import GatheringThread
 from onnx_wgpu.kernels.reduction.problem import Problem
 from onnx_wgpu.kernels.reduction.schedule import NormalizeTunables, Schedule, Tunables
 
-#: Where sizes vary, a shader that few of them share must be this much quicker to earn its compile.
-RARE_SHADER = 1.2
+#: Where sizes vary, most can share these shaders. Any other must earn its compile, by saving
+#: more than this share of the time and these microseconds.
+USUAL = ("teams", 256, 4), ("teams", 256, 5)
+RARE_SHARE, RARE_US = 0.15, 1.0
 _KEEPING: dict[str, type[KeepingTeams | ColumnTiles | SharedTiles]] = {
     "teams": KeepingTeams,
     "column-tiles": ColumnTiles,
@@ -80,8 +82,8 @@ def ranked(problem: Problem, tunables: Tunables) -> list[Schedule]:
 
     def rank(schedule: Schedule) -> tuple[list[bool], float]:
         time = sum(estimate(problem, work, Costs()) for work in dispatches(problem, schedule))
-        is_usual = schedule.workgroup_size == 256 and schedule.items in (4, *COARSE_ITEMS)
-        unwanted = [getattr(schedule, name) != value for name, value in wanted.items()]
-        return unwanted, time * (RARE_SHADER if varies and not is_usual else 1)
+        if varies and (schedule.mapping, schedule.workgroup_size, schedule.items) not in USUAL:
+            time += RARE_SHARE * time + RARE_US
+        return [getattr(schedule, name) != value for name, value in wanted.items()], time
 
     return sorted((s for s in candidates(problem) if fits(problem, s)), key=rank)
