@@ -90,6 +90,14 @@ def test_every_size_is_served_unless_the_model_fails_at_it(tmp_path):
     assert len(found.first.refusals) <= 8
 
 
+def test_a_reduction_is_served_over_wide_ranges_of_every_axis(tmp_path):
+    text = "g (float[b, c, n] x) => (float[b, c, n] y) { y = Softmax<axis = 1>(x) }"
+    ranges = {"b": range(2, 33), "c": range(2, 513), "n": range(2, 1025)}
+    found = explored(tmp_path, text, [Feed("x", FLOAT32, ("b", "c", "n"))], ranges)
+    sample = product(*(each[::29] for each in ranges.values()))
+    assert all(served(found.first, list(sizes))[0] for sizes in sample)
+
+
 def test_every_size_of_a_product_is_served(tmp_path):
     text = "g (float[m, k] a, float[k, 768] b) => (float[m, 768] y) { y = MatMul(a, b) }"
     ranges = {"m": range(1, 1500), "k": range(500, 508)}

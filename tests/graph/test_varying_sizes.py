@@ -285,6 +285,15 @@ def test_a_narrow_classifier_is_traced_once_for_all_batches():
     assert session.stats()["traces"] == 1
 
 
+def test_tiny_slices_of_a_size_that_varies_are_not_read_twice():
+    """Their statistics would take more memory than they do."""
+    text = """g(float[a, b, c] x) => (float[a, b, c] y) {
+        y = MeanVarianceNormalization<axes = [0, 2]>(x) }"""
+    session = ow.InferenceSession(parse(text))
+    session.run(None, {"x": noise(2, 262_145, 2)})
+    assert session.stats()["dispatches"] == 1
+
+
 def test_a_few_rows_that_grow_keep_their_shader():
     session = ow.InferenceSession(parse("g(float[12, n] x) => (float[12, n] y) { y = Softmax(x) }"))
     for length in range(2, 300, 7):

@@ -6,7 +6,8 @@ their caches serve, and one thread's chain of waits. They overlap in part, so th
 `Costs` were fitted together, to 55,718 timings of 2,658 shapes on an H100, by the method of
 `python -m benchmarks reduction-costs`. Estimates are within 12% (one standard deviation). On shapes
 that were kept out of the fit, the pick takes 1.03 times as long as the quickest that was timed.
-Other GPUs differ by their `Hardware` alone.
+Other GPUs differ by their `Hardware` alone. The mappings' constants only bound the search; the
+gains that stand beside them are from the same timings.
 """
 
 from math import inf
