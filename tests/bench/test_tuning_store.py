@@ -26,8 +26,7 @@ def test_entries_belong_to_one_adapter_and_can_be_removed():
     assert tuning_store.load("gpu") == {}
 
 
-def test_format_1_opens(monkeypatch):
-    monkeypatch.setattr(tuning_store, "shader_fingerprint", lambda: "0123456789abcdef")
+def test_format_1_opens():
     tuning_store.folder("Example GPU").mkdir(parents=True)
     shutil.copy(FIXTURE, tuning_store.folder("Example GPU"))
     assert tuning_store.load("Example GPU") == {
@@ -35,13 +34,23 @@ def test_format_1_opens(monkeypatch):
     }
 
 
-def test_damaged_and_stale_entries_give_one_warning():
+@pytest.mark.parametrize("name", ["tuning-format-1-reduction.json", "tuning-format-2.json"])
+def test_a_reductions_winner_opens_with_todays_tunables(name):
+    tuning_store.folder("Example GPU").mkdir(parents=True)
+    shutil.copy(FIXTURE.with_name(name), tuning_store.folder("Example GPU"))
+    settings = {"combine": "workgroup", "loads": "quads", "items": 8}
+    assert tuning_store.load("Example GPU") == {
+        "reduce/norm/float32/columns/aligned/8x10x8": settings
+    }
+
+
+def test_damaged_entries_give_one_warning():
     tuning_store.save("gpu", "good", {"items": 2})
     folder = tuning_store.folder("gpu")
     good = next(folder.iterdir()).read_text()
     (folder / "cut.json").write_text(good[:30])
     (folder / "list.json").write_text("[1]")
-    (folder / "stale.json").write_text(good.replace(tuning_store.shader_fingerprint(), "old"))
+    (folder / "other.json").write_text(good.replace('"gpu"', '"another"'))
     with pytest.warns(UserWarning, match="ignoring 3 ") as caught:
         assert tuning_store.load("gpu") == {"good": {"items": 2}}
     assert len(caught) == 1

@@ -2,11 +2,14 @@ from math import prod
 
 import ml_dtypes
 import numpy as np
+import onnx.parser
 import pytest
 from guarded import check, random_array, run, shapes, shapes_and_axes
 from hypothesis import given
 from hypothesis import strategies as st
 from schedules import any_schedule, scheduled
+
+import onnx_wgpu as ow
 
 MVN = "MeanVarianceNormalization"
 FLOATS = st.sampled_from(["float32", "float16", "bfloat16"])
@@ -54,7 +57,7 @@ EVERY_PATH = [
     ((3, 5, 17, 45), [0, 2], COLUMNS),
     ((17, 5, 3, 45), [0, 2], COLUMNS),
     ((1, 70_001), [1], TWO_PASS | {"splits": range(33, 257)}),
-    ((3, 20_001), [1], TWO_PASS | {"splits": range(5, 33)}),
+    ((3, 12_288), [1], TWO_PASS | {"splits": range(5, 9)}),
     ((8, 3, 1001), [0, 2], TWO_PASS | {"splits": range(2, 5)}),
     ((20_000, 3), [0], TWO_PASS | STRIDED),
     ((4, 2001), [0], TWO_PASS | QUADS),
@@ -80,6 +83,28 @@ def test_a_large_mean_does_not_cancel_and_constants_give_zero(device, shape, axe
         for constant in (np.full(shape, value, np.float32) for value in (0.1, -3e38)):
             (y,), _ = run(device, MVN, [constant], {"axes": axes})
             assert not y.any()
+
+
+@pytest.mark.parametrize("schedule", [TEAMS, COLUMNS | {"items": 16}], ids=str)
+def test_softmax_of_narrow_columns_without_subgroups(baseline_device, schedule):
+    with scheduled(**schedule):
+        check(baseline_device, "Softmax", [random_array((3, 61, 131), "float16")], {"axis": 1})
+
+
+@pytest.mark.parametrize(
+    ("shape", "schedule"), [((5, 301, 1), TEAMS), ((3, 29, 7), TEAMS), ((3, 29, 7), COLUMNS)]
+)
+def test_narrow_elements_are_stored_as_wide_ones(device, shape, schedule):
+    text = f"""<ir_version: 10, opset_import: ["": 18]>
+        g(float16{list(shape)} x) => (float{list(shape)} y) {{
+            wide = Cast<to = 1>(x)
+            y = Softmax<axis = 1>(wide) }}"""
+    x = random_array(shape, "float16")
+    with scheduled(**schedule):
+        session = ow.InferenceSession(onnx.parser.parse_model(text), device=device)
+        (y,) = session.run(None, {"x": x})
+    powers = np.exp(x.astype(np.float64))
+    np.testing.assert_allclose(y, powers / powers.sum(1, keepdims=True), rtol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -62,6 +62,7 @@ EVERY_PATH = [
     *(((3, n), [1], QUADS | LOOPING) for n in (4095, 4096, 4097)),
     ((3, 4099), [1], QUADS | WHOLE | {"team_size": 256}),
     ((3, 16383), [1], QUADS | LAST),
+    ((9001, 33), [0], STRIDED | LAST | {"team_size": 8, "splits": range(9, 33)}),
     ((3, 16385), [1], QUADS | SECOND),
     ((1, 600_001), [1], QUADS | SECOND | {"splits": range(257, 1025)}),
     ((1000, 5, 3), [0, 2], QUADS | LAST),
@@ -86,11 +87,18 @@ def test_every_path(device, shape, axes, schedule, dtype):
     np.testing.assert_array_equal(y, x.sum(tuple(axes), np.float64, keepdims=True))
 
 
+def test_every_subgroup_of_a_large_team_counts(device):
+    x = 1 + np.eye(16, dtype=np.float32).repeat(256, axis=1)
+    with scheduled(team_size=256, combine="workgroup"):
+        check(device, "ReduceL2", [x, np.array([1])])
+
+
 @pytest.mark.parametrize(
     ("tunables", "variant"),
     [
         ({"loads": "strided", "combine": "workgroup", "items": 2}, "strided"),
         ({"loads": "quads", "combine": "second-pass", "workgroup_size": 512}, "columns-split+"),
+        ({"loads": "quads", "combine": "workgroup", "workgroup_size": 64}, "columns"),
         ({"variant": "thread", "loads": "quads", "combine": "last-workgroup"}, "columns-combined"),
     ],
 )

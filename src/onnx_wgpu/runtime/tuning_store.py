@@ -3,7 +3,6 @@
 Each problem class has its own file, replaced atomically, so processes tuning at once need no lock.
 """
 
-import functools
 import hashlib
 import json
 import warnings
@@ -14,7 +13,22 @@ from onnx_wgpu.core.files import cache_folder, write_atomically
 from onnx_wgpu.core.hardware import Hardware
 from onnx_wgpu.core.tuning import Setting
 
-FORMAT = 1
+FORMAT, HARDWARE_FORMAT = 2, 1
+#: Format 1's variants of reductions, as today's settings.
+_VARIANTS: dict[Setting, dict[str, Setting]] = {
+    "whole": {"combine": "workgroup"},
+    "split": {"combine": "last-workgroup"},
+    "periodic": {"loads": "strided"},
+    "short": {"variant": "thread"},
+    "gathered": {"variant": "thread"},
+    "resident": {"variant": "teams"},
+    "banded": {"variant": "column-tiles"},
+    "staged": {"variant": "shared-tiles"},
+    "flat": {"variant": "flat"},
+    "two-pass": {"variant": "two-pass"},
+    "met": {"variant": "two-pass"},
+    "revisited": {"variant": "two-pass"},
+}
 
 
 def folder(adapter_identity: str) -> Path:
@@ -22,7 +36,7 @@ def folder(adapter_identity: str) -> Path:
 
 
 def load(adapter_identity: str) -> dict[str, dict[str, Setting]]:
-    """Problem class -> overrides. Damaged and stale entries are left out, with one warning."""
+    """Problem class -> overrides. Damaged entries are left out, with one warning."""
     where = folder(adapter_identity)
     try:
         paths = sorted(where.glob("*.json"))
@@ -31,8 +45,7 @@ def load(adapter_identity: str) -> dict[str, dict[str, Setting]]:
     entries = [_read(path, adapter_identity) for path in paths]
     if ignored := entries.count(None):
         warnings.warn(
-            f"ignoring {ignored} damaged or stale tuning entries in {where}; "
-            "`onnx-wgpu tune` replaces them",
+            f"ignoring {ignored} damaged tuning entries in {where}; `onnx-wgpu tune` replaces them",
             stacklevel=2,
         )
     return dict(entry for entry in entries if entry)
@@ -44,7 +57,6 @@ def save(adapter_identity: str, problem: str, settings: Mapping[str, Setting]) -
     entry = {
         "format": FORMAT,
         "adapter": adapter_identity,
-        "shaders": shader_fingerprint(),
         "problem": problem,
         "settings": dict(settings),
     }
@@ -52,13 +64,13 @@ def save(adapter_identity: str, problem: str, settings: Mapping[str, Setting]) -
 
 
 def load_hardware(adapter_identity: str) -> Hardware | None:
-    """What `tune` measured of the adapter. No shader has a part in it, so it never goes stale."""
+    """What `tune` measured of the adapter."""
     path = _hardware_path(adapter_identity)
     try:
         entry = json.loads(path.read_bytes())
         count, dispatch_us, bytes_per_us = map(entry.__getitem__, Hardware._fields)
         hardware = Hardware(int(count), float(dispatch_us), int(bytes_per_us))
-        if entry["format"] == FORMAT and all(0 < number < 1e9 for number in hardware):
+        if entry["format"] == HARDWARE_FORMAT and all(0 < number < 1e9 for number in hardware):
             return hardware
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -77,7 +89,7 @@ def load_hardware(adapter_identity: str) -> Hardware | None:
 
 
 def save_hardware(adapter_identity: str, hardware: Hardware) -> bool:
-    entry = {"format": FORMAT, "adapter": adapter_identity, **hardware._asdict()}
+    entry = {"format": HARDWARE_FORMAT, "adapter": adapter_identity, **hardware._asdict()}
     return _write(_hardware_path(adapter_identity), entry)
 
 
@@ -108,23 +120,27 @@ def prune(adapter_identity: str) -> None:
         return
 
 
-@functools.cache
-def shader_fingerprint() -> str:
-    """Changes with any shader, since a winner says nothing about other code."""
-    templates = sorted((Path(__file__).parents[1] / "kernels").rglob("*.wgsl*"))
-    return _digest(b"".join(path.read_bytes() for path in templates))
-
-
 def _read(path: Path, adapter_identity: str) -> tuple[str, dict[str, Setting]] | None:
     try:
         entry = json.loads(path.read_bytes())
-        origin = entry["format"], entry["adapter"], entry["shaders"]
+        version, adapter = entry["format"], entry["adapter"]
         problem, settings = entry["problem"], entry["settings"]
         sound = isinstance(problem, str) and all(type(v) in (int, str) for v in settings.values())
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None
-    current = origin == (FORMAT, adapter_identity, shader_fingerprint())
-    return (problem, settings) if sound and current else None
+    if not sound or adapter != adapter_identity or version not in (1, FORMAT):
+        return None
+    return problem, _from_format_1(problem, settings) if version == 1 else settings
+
+
+def _from_format_1(problem: str, settings: dict[str, Setting]) -> dict[str, Setting]:
+    """Only reductions had other tunables. What has no counterpart, the cost model now decides."""
+    items = {"reduce": "unroll", "normalize": "items"}.get(problem.partition("/")[0])
+    if items is None:
+        return settings
+    names = {"loads": "loads", "workgroup_size": "workgroup_size", items: "items"}
+    kept = {names[name]: value for name, value in settings.items() if name in names}
+    return _VARIANTS.get(settings.get("variant", ""), {}) | kept
 
 
 def _digest(data: bytes) -> str:

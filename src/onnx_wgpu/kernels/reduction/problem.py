@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, groupby
 from math import prod
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.dtypes import DType
@@ -28,6 +28,12 @@ from onnx_wgpu.kernels.reduction.reducers import Reducer
 
 #: The least that the memory bus moves, and a line of the caches.
 SECTOR_BYTES, LINE_BYTES = 32, 128
+#: Which elements make a quad.
+#:   aligned    four neighbours, and the innermost axis is a whole number of quads
+#:   packed     four neighbours, wherever they start
+#:   quartered  a lane for each quarter of that axis: four coalesced accesses, for wide types
+#:   strided    one place in four rows, so that a team has one slice even among columns
+Access = Literal["aligned", "packed", "quartered", "strided"]
 
 
 @dataclass(frozen=True)
@@ -135,11 +141,16 @@ class Slices:
     def is_aligned(self) -> bool:
         return always_multiple(self.innermost, 4)
 
-    @property
-    def tuning_class(self) -> str:
+    def access(self, stores: bool) -> Access:
+        """Unless it is strided. Stores avoid quads that two slices share, where they can."""
+        if self.is_aligned:
+            return "aligned"
+        is_one_run = not self.columns and (self.count == 1 or not stores)
+        return "packed" if is_one_run or self.is_narrow else "quartered"
+
+    def tuning_class(self, stores: bool) -> str:
         sizes = "x".join(str(size_class(n)) for n in (self.count, self.size, self.innermost))
-        kind = "columns" if self.columns else "rows"
-        return f"{self.dtype}/{kind}/{'aligned' if self.is_aligned else 'ragged'}/{sizes}"
+        return f"{self.dtype}/{'columns' if self.columns else 'rows'}/{self.access(stores)}/{sizes}"
 
 
 class Problem(NamedTuple):

@@ -51,7 +51,7 @@ class Tunables:
     variant: str = tunable("auto", "thread", "teams")
     loads: str = tunable("auto", "quads", "strided")
     combine: str = tunable("auto", "workgroup", "last-workgroup", "second-pass")
-    workgroup_size: int = tunable(0, 128, 256, 512)
+    workgroup_size: int = tunable(0, 64, 128, 256, 512)
     items: int = tunable(0, 2, 4, 8, 16)
 
 

@@ -1,7 +1,7 @@
 """Lists the schedules that fit a problem, and takes the one with the least estimated time."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import lru_cache
 
 from onnx_wgpu.kernels.call import Context
@@ -33,7 +33,7 @@ def select(context: Context, problem: Problem) -> Schedule:
     kind, record = (
         ("normalize", NormalizeTunables()) if problem.normalizes else ("reduce", Tunables())
     )
-    name = f"{kind}/{problem.reducer.name}/{problem.slices.tuning_class}"
+    name = f"{kind}/{problem.reducer.name}/{problem.slices.tuning_class(problem.normalizes)}"
     ranking = ranked(problem.rounded(), context.tuning.choose(name, record))
     return next(schedule for schedule in ranking if fits(problem, schedule))
 
@@ -78,6 +78,9 @@ def candidates(problem: Problem) -> Iterator[Schedule]:
 def ranked(problem: Problem, tunables: Tunables) -> list[Schedule]:
     """From the quickest to the slowest. Those that the tunables ask for come first."""
     wanted = {name: value for name, value in asdict(tunables).items() if value not in ("auto", 0)}
+    if tunables.workgroup_size:  # As a limit, it reaches below the usual sizes too.
+        size = min(tunables.workgroup_size, problem.capabilities.workgroup_size)
+        problem = problem._replace(capabilities=replace(problem.capabilities, workgroup_size=size))
     varies = problem.size_varies or problem.count_varies
 
     def rank(schedule: Schedule) -> tuple[list[bool], float]:

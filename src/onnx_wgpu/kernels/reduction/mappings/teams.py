@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 from math import inf
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from onnx_wgpu.core.shapes import ceil_div, ceil_pow2, floor_pow2
 from onnx_wgpu.core.symbolic import smallest
@@ -11,15 +11,9 @@ from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.reduction.combine.workgroup import SUBGROUP_SIZE, Geometry
 from onnx_wgpu.kernels.reduction.costs import Work, lines_of
 from onnx_wgpu.kernels.reduction.mappings.mapping import Mapping, Options, workgroup_sizes
-from onnx_wgpu.kernels.reduction.problem import LINE_BYTES, SECTOR_BYTES, Problem
+from onnx_wgpu.kernels.reduction.problem import LINE_BYTES, SECTOR_BYTES, Access, Problem
 from onnx_wgpu.kernels.reduction.schedule import Loads, Schedule
 
-#: Which elements make a quad.
-#:   aligned    four neighbours, and the innermost axis is a whole number of quads
-#:   packed     four neighbours, wherever they start
-#:   quartered  a lane for each quarter of that axis: four coalesced accesses, for wide types
-#:   strided    one place in four rows, so that a team has one slice even among columns
-Access = Literal["aligned", "packed", "quartered", "strided"]
 #: Rows shorter than this, in elements, are tried strided. It gains up to 2.9 times, 1.2 from 8 on.
 SHORT_ROW = 16
 
@@ -31,15 +25,7 @@ class Teams(Mapping):
 
     @cached_property
     def access(self) -> Access:
-        slices = self.slices
-        if self.schedule.loads == "strided":
-            return "strided"
-        if slices.is_aligned:
-            return "aligned"
-        # Stores avoid quads that two slices share, where they can.
-        if not slices.columns and (slices.count == 1 or not self.stores):
-            return "packed"
-        return "packed" if slices.is_narrow else "quartered"
+        return "strided" if self.schedule.loads == "strided" else self.slices.access(self.stores)
 
     @property
     def is_gathered(self) -> bool:
