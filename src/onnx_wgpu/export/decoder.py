@@ -13,8 +13,8 @@ from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.export.capture import Capture
 from onnx_wgpu.export.exploring import Explored, Feed, explore
 from onnx_wgpu.kernels.select import MOST_SELECTED
-from onnx_wgpu.language.config import beside, read_bytes
 from onnx_wgpu.language.decoder import FIRST_CAPACITY, step
+from onnx_wgpu.language.files import beside, read_bytes
 from onnx_wgpu.language.model import LanguageModel, parts_of
 from onnx_wgpu.language.sampling import Recipe, pick
 from onnx_wgpu.language.text import TEXT_FILES
@@ -36,7 +36,7 @@ def capture_language_model(
     for companion in companions:
         read_bytes(companion)  # It refuses a pointer to the file, which a page could not use.
     model = LanguageModel(path, context=context)
-    wirings, config, defaults, most = parts_of(model)
+    (_, vocabulary, most, wirings), config, defaults = parts_of(model)
     context = context or min(most, USUAL_CONTEXT)
     wiring = wirings[0]
     # With LongRoPE there is no `step`, so a module that knows of no switch cannot go wrong.
@@ -59,7 +59,7 @@ def capture_language_model(
     logits = _logits(next(iter(steps.values())))
     language = {
         "context": context,
-        "vocabulary": config.vocabulary,
+        "vocabulary": vocabulary,
         "logits": logits.axes[1],
         "ends": config.end_tokens,
         "switch": wiring.longest if "long" in steps else None,

@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 
 from onnx_wgpu.core.errors import InvalidArgumentError
-from onnx_wgpu.graph.session import InferenceSession, graph_of
-from onnx_wgpu.language.config import Config, read_config
 from onnx_wgpu.language.decoder import Decoder
+from onnx_wgpu.language.defaults import Defaults, read_defaults
+from onnx_wgpu.language.opening import Opened, open_model
 from onnx_wgpu.language.sampling import Sampler, Sampling
-from onnx_wgpu.language.sources import find_model
 from onnx_wgpu.language.text import Texts
-from onnx_wgpu.language.wiring import Wiring, wire
 from onnx_wgpu.runtime.device import Device, device_or_default
 
 Stop = str | int | Sequence[str | int] | None
@@ -38,16 +36,14 @@ class LanguageModel:
         *,
         file: str | None = None,
         context: int | None = None,
+        quantize: int | None = None,
         device: Device | None = None,
     ) -> None:
-        path = find_model(source, file)
-        self._config = config = read_config(path)
-        self._context = _checked_context(context, config.context)
-        session = InferenceSession(path, device=device)
+        self._opened = opened = open_model(source, file, context, quantize, device)
+        self._context, self._defaults = opened.context, read_defaults(opened.path)
         device = device_or_default(device)
-        self._wirings = wire(graph_of(session), session.get_inputs(), config, self._context)
-        self._decoder, self._sampler = Decoder(self._wirings, device), Sampler(device)
-        self._texts = Texts(path.absolute())
+        self._decoder, self._sampler = Decoder(opened.wirings, device), Sampler(device)
+        self._texts = Texts(opened.path)
         self._tokens_made = 0
 
     def generate(
@@ -93,14 +89,14 @@ class LanguageModel:
     def _text(
         self, prompt: list[int], sampling: Sampling, stop: Stop, after: Sequence[int]
     ) -> Iterator[str]:
-        phrases, ends = _stops(self._config.stop_strings if stop is None else stop)
+        phrases, ends = _stops(self._defaults.stop_strings if stop is None else stop)
         return self._texts.decode(self._tokens(prompt, sampling, ends), after, phrases)
 
     def _sampling(self, *numbers: float | None) -> Sampling:
         """Where the folder does not sample, only the caller's numbers ask for that."""
         given: dict[str, object] = dict(zip(Sampling.model_fields, numbers, strict=False))
-        own = self._config.model_dump(include=set(Sampling.model_fields))
-        if not self._config.samples:
+        own = self._defaults.model_dump(include=set(Sampling.model_fields))
+        if not self._defaults.samples:
             asks = given["top_k"] is not None or given["top_p"] is not None
             own |= {"temperature": float(asks), "top_k": None, "top_p": None}
         return Sampling.of(own, given)
@@ -119,19 +115,19 @@ class LanguageModel:
                 f"the prompt has {len(ids)} tokens, which leaves no room in a context of "
                 f"{self._context}"
             )
-        if bad := [token for token in ids if token not in range(self._config.vocabulary or 0)]:
-            raise InvalidArgumentError(f"the id {bad[0]} is not among {self._config.vocabulary}")
+        if bad := [token for token in ids if token not in range(self._opened.vocabulary)]:
+            raise InvalidArgumentError(f"the id {bad[0]} is not among {self._opened.vocabulary}")
         return ids
 
     def _tokens(self, prompt: list[int], sampling: Sampling, stops: set[int]) -> Iterator[int]:
         """It keeps no state but its own tokens, so it may be dropped, or take turns with others."""
-        ends = stops.union(self._config.end_tokens)
+        ends = stops.union(self._defaults.end_tokens)
         room = self._context - len(prompt)
         tokens, last, keys = list(prompt), None, np.random.PCG64(sampling.seed)
         count = room if sampling.max_tokens is None else min(sampling.max_tokens, room)
         for number in range(count):
             logits = self._decoder.logits(tokens, last)
-            banned = self._config.banned(len(tokens), number)
+            banned = self._defaults.banned(len(tokens), number)
             last = self._sampler.pick(logits, sampling, tokens, keys.random_raw(), banned)
             # The first token does not wait for the shaders of the second.
             goes_on = 0 < number < count - 1
@@ -148,19 +144,9 @@ def tokens_made(model: LanguageModel) -> int:
     return model._tokens_made
 
 
-def parts_of(model: LanguageModel) -> tuple[list[Wiring], Config, Sampling, int]:
-    """For an export: also how it samples when it is told nothing, and its context."""
-    return model._wirings, model._config, model._sampling(*[None] * 6), model._context
-
-
-def _checked_context(asked: int | None, own: int | None) -> int:
-    context = own if asked is None else asked
-    if context is None:
-        raise InvalidArgumentError("the model's config gives no context length; pass a context")
-    if not isinstance(context, int | np.integer) or not 2 <= context <= (own or context):
-        most = f" and at most the model's {own}" if own else ""
-        raise InvalidArgumentError(f"context must be at least 2{most}, not {context!r}")
-    return int(context)
+def parts_of(model: LanguageModel) -> tuple[Opened, Defaults, Sampling]:
+    """For an export: also how it samples when it is told nothing."""
+    return model._opened, model._defaults, model._sampling(*[None] * 6)
 
 
 def _stops(stop: Stop) -> tuple[list[str], set[int]]:

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from onnx_wgpu.core.errors import InvalidArgumentError
-from onnx_wgpu.language.config import beside, read_record, read_text
+from onnx_wgpu.language.files import beside, read_record, read_text
 from onnx_wgpu.language.sources import library
 from onnx_wgpu.language.streaming import Vocabulary, stream
 from onnx_wgpu.language.template import ChatTemplate, Messages
