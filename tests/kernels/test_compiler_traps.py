@@ -11,6 +11,7 @@ from guarded import check, random_array
 
 import onnx_wgpu as ow
 from onnx_wgpu import kernels
+from onnx_wgpu.core.hardware import REFERENCE
 from onnx_wgpu.gpu import adapters
 from onnx_wgpu.kernels.aliases import without_aliases
 
@@ -82,7 +83,7 @@ def test_which_compilers_are_slow(device, monkeypatch, backend):
 
 @pytest.fixture
 def slow_device(device):
-    capabilities = replace(device.executor.capabilities, compiles_slowly=True)
+    capabilities = replace(device.executor.capabilities, compiles_slowly=True, hardware=REFERENCE)
     return ow.Device._with_capabilities(device.wgpu_device, capabilities)
 
 

@@ -16,6 +16,7 @@ from onnx_wgpu.bench.suites import add_suite
 from onnx_wgpu.bench.variants import variants_in
 
 KERNEL_TESTS = Path(__file__).parents[1] / "kernels"
+OTHER_NAMES = {"reduction": ["reduce", "normalize"]}
 
 PRINTS_THE_SIZE = '''
 import onnx_wgpu as ow
@@ -45,7 +46,9 @@ def files_that_test_subgroups():
     plans = (plan for _, own in trials(reading.cases, WITH_SUBGROUPS) for plan in own)
     templates = {name for plan in plans for name, _, subgroups in variants_in(plan) if subgroups}
     assert templates
-    return sorted({KERNEL_TESTS / f"test_{name.partition('/')[0]}.py" for name in templates})
+    folders = {name.partition("/")[0] for name in templates}
+    names = (name for folder in folders for name in OTHER_NAMES.get(folder, [folder]))
+    return sorted(KERNEL_TESTS / f"test_{name}.py" for name in names)
 
 
 def python(size, shader_cache, *arguments):

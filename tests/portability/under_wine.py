@@ -32,6 +32,8 @@ TESTS = [
     "test_onnx_nodes.py",
     "test_edge_cases.py",
 ]
+#: Wine reports that it made a symbolic link, and makes none.
+NEEDS_LINKS = "tests/graph/test_weights.py::test_the_hubs_cache_may_share_files_among_repositories"
 #: Of the compiling thread's own time. It leaves room for a slower CPU.
 MAX_COMPILE_SECONDS = 15
 
@@ -76,7 +78,7 @@ class OneForEachOperator:
 if __name__ == "__main__":
     # Wine gives lavapipe a GPU's name, and timings sized for a GPU would take many minutes.
     AdapterInfo.is_software = True
-    options = sys.argv[1:]
+    options = [f"--deselect={NEEDS_LINKS}", *sys.argv[1:]]
     plugins = [CompileTimes(), *[OneForEachOperator()] * ("--thorough" not in options)]
     paths = [f"{Path(__file__).parents[1]}/{test}" for test in TESTS]
     sys.exit(pytest.main([*paths, "-p", "no:cacheprovider", *options], plugins))
