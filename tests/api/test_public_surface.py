@@ -14,8 +14,8 @@ from onnx_wgpu.cli import app
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "python-api.md").read_text(encoding="utf-8")
 SAMPLING = (
-    "*, max_tokens=None, temperature=None, top_k=None, top_p=None, repetition_penalty=None, "
-    "seed=None, stop=None"
+    "max_tokens=None, temperature=None, top_k=None, top_p=None, min_p=None, "
+    "repetition_penalty=None, presence_penalty=None, frequency_penalty=None, seed=None, stop=None"
 )
 SIGNATURES = {
     "asarray": "(data, dtype=None, device=None)",
@@ -47,8 +47,8 @@ SIGNATURES = {
     "InferenceSession.get_inputs": "(self)",
     "InferenceSession.get_outputs": "(self)",
     "LanguageModel": "(source, *, file=None, context=None, device=None)",
-    "LanguageModel.generate": f"(self, prompt, {SAMPLING})",
-    "LanguageModel.chat": f"(self, messages, {SAMPLING})",
+    "LanguageModel.generate": f"(self, prompt, *, {SAMPLING})",
+    "LanguageModel.chat": f"(self, messages, *, tools=None, template=None, {SAMPLING})",
 }
 ERRORS = {
     "Error": Exception,

@@ -1,22 +1,27 @@
 """The sampler's distribution, and where its numbers come from."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
 from tiny_decoders import write_folder
 
 import onnx_wgpu as ow
-from onnx_wgpu.language.sampling import Sampler, Sampling
+from onnx_wgpu.language.defaults import read_defaults
+from onnx_wgpu.language.sampling import Sampler, Samplers, Sampling
 
 DRAWS = 20_000
 LOGITS = np.float32([0.3, 2.0, -np.inf, -1.0, 1.5, 0.9, -0.2, 1.1, -3.0])
-SEEN = [1, 3, 3]
+PROMPT, ANSWER = [1, 3, 3], [4, 1, 4]
 
 
-def odds(temperature=1.0, top_k=0, top_p=1.0, repetition_penalty=1.0, min_p=0.0):
-    scores = LOGITS.astype(np.float64)
-    scores[SEEN] *= repetition_penalty ** -np.sign(scores[SEEN])
+def odds(temperature=1.0, top_k=0, top_p=1.0, min_p=0.0, **penalties):
+    scores, counts = LOGITS.astype(np.float64), np.bincount(ANSWER, minlength=len(LOGITS))
+    seen = PROMPT + ANSWER
+    scores[seen] *= penalties.get("repetition_penalty", 1.0) ** -np.sign(scores[seen])
+    scores -= penalties.get("presence_penalty", 0) * (counts > 0)
+    scores -= penalties.get("frequency_penalty", 0) * counts
     order = np.argsort(-scores)[: top_k or None]
     weights = np.exp(scores[order] / temperature)
     count = np.searchsorted(np.cumsum(weights / weights.sum()), top_p) + 1
@@ -35,14 +40,19 @@ def odds(temperature=1.0, top_k=0, top_p=1.0, repetition_penalty=1.0, min_p=0.0)
         {"top_p": 1e-9},
         {"min_p": 0.2, "temperature": 1.5},
         {"min_p": 0.4, "top_k": 5, "top_p": 0.95},
+        {"min_p": 1},
         {"repetition_penalty": 1.8},
+        {"presence_penalty": 1.2},
+        {"frequency_penalty": -0.6},
+        {"repetition_penalty": 1.5, "presence_penalty": -1, "frequency_penalty": 2, "min_p": 0.1},
         {"temperature": 2, "top_k": 5, "top_p": 0.8, "repetition_penalty": 3},
     ],
     ids=str,
 )
 def test_the_distribution(device, options):
-    logits = ow.asarray(np.tile(LOGITS, (DRAWS, 1)))
-    tokens = Sampler(device).pick(logits, Sampling(**options), SEEN, key=12345).numpy()
+    sampler = Sampler(Samplers(device), Sampling(**options, seed=12345), PROMPT)
+    for logits in [*1e4 * np.eye(len(LOGITS), dtype=np.float32)[ANSWER], LOGITS]:
+        tokens = sampler.pick(ow.asarray(np.tile(logits, (DRAWS, 1)))).numpy()
     counts, wanted = np.bincount(tokens.ravel(), minlength=len(LOGITS)), odds(**options)
     assert (abs(counts - DRAWS * wanted) <= 4.5 * np.sqrt(DRAWS * wanted * (1 - wanted))).all()
 
@@ -53,10 +63,49 @@ def test_a_real_vocabulary(device, options):
     order = np.argsort(-logits[0], kind="stable")
     weights = np.exp(logits[0, order].astype(np.float64))
     count = options.get("top_k") or np.searchsorted(np.cumsum(weights), weights.sum() / 2) + 1
-    sampler, tensor = Sampler(device), ow.asarray(logits)
-    tokens = {int(sampler.pick(tensor, Sampling(**options), [], key)) for key in range(12)}
+    sampler, tensor = Sampler(Samplers(device), Sampling(**options, seed=0), []), ow.asarray(logits)
+    tokens = {int(sampler.pick(tensor)) for _ in range(12)}
     assert len(tokens) > 4
     assert tokens <= set(order[:count])
+
+
+def test_a_token_uploads_nothing_that_grows_with_the_vocabulary(device):
+    logits = np.zeros((1, 250_000), np.float16)
+    logits[0, [249_999, 7]] = 3.5, 2
+    sampler = Sampler(Samplers(device), Sampling(temperature=0, frequency_penalty=1), [7])
+    tensor = ow.asarray(logits)
+    tokens = [int(sampler.pick(tensor))]
+    with mock.patch.object(device.executor, "upload", wraps=device.executor.upload) as upload:
+        tokens += [int(sampler.pick(tensor)) for _ in range(6)]
+    assert tokens == [249_999, 249_999, 7, 249_999, 7, 249_999, 0]
+    assert sum(call.args[0].nbytes for call in upload.call_args_list) < 1000
+
+
+def test_other_numbers_compile_nothing(device):
+    samplers, logits = Samplers(device), ow.asarray(LOGITS[None])
+    for x in (0.1, 0.5, 0.9):
+        numbers = {"min_p": x, "presence_penalty": x, "frequency_penalty": x - 0.5}
+        Sampler(samplers, Sampling(**numbers, repetition_penalty=2 * x), PROMPT).pick(logits)
+    ((runner, _),) = samplers._runners._items.values()
+    assert (runner.stats.traces, runner.stats.readbacks) == (1, 0)
+
+
+def test_min_p_and_the_penalties_reach_the_sampler(model):
+    def tokens(**options):
+        return list(model.generate([1, 2], max_tokens=30, seed=0, **options))
+
+    plain = tokens()
+    assert tokens(min_p=1) == plain != tokens(min_p=0.01) == tokens(min_p=0.01, temperature=1)
+    for name in ("presence_penalty", "frequency_penalty"):
+        assert len(set(tokens(**{name: -2}))) < len(set(plain)) < len(set(tokens(**{name: 2})))
+
+
+@pytest.mark.parametrize(
+    "options", [{"min_p": 1.5}, {"presence_penalty": 3}, {"frequency_penalty": "much"}]
+)
+def test_bad_numbers(model, options):
+    with pytest.raises(ow.InvalidArgumentError, match=f"{next(iter(options))} is "):
+        model.chat([{"role": "user", "content": "Hello"}], **options)
 
 
 def test_a_seed_repeats_and_no_seed_does_not(model):
@@ -102,6 +151,16 @@ def test_a_folder_may_ban_tokens(tmp_path, penalty):
     ends = [token for token in range(258) if token != 7]
     assert tokens(eos_token_id=ends, min_new_tokens=3, min_length=9) == [7] * 3
     assert tokens(eos_token_id=ends, min_length=6) == [7] * 4
+
+
+def test_the_generation_config_takes_the_place_of_the_config(tmp_path):
+    path = write_folder(tmp_path, "optimum")
+    (tmp_path / "config.json").write_text('{"eos_token_id": 5, "repetition_penalty": 2}')
+    assert read_defaults(path).repetition_penalty == 2
+    for own, ends in ("{}", [5]), ('{"eos_token_id": [6, 7]}', [6, 7]):
+        (tmp_path / "generation_config.json").write_text(own)
+        defaults = read_defaults(path)
+        assert (defaults.end_tokens, defaults.repetition_penalty) == (ends, None)
 
 
 def test_a_folders_stop_strings_are_the_default_stop(tmp_path):

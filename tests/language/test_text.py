@@ -9,7 +9,6 @@ from typer.testing import CliRunner
 
 import onnx_wgpu as ow
 from onnx_wgpu.cli import app
-from onnx_wgpu.cli.chatting import _converse
 from onnx_wgpu.language.text import Texts
 
 
@@ -75,28 +74,3 @@ def test_a_conversation_forgets_its_oldest_turns_and_survives_a_long_one(written
     assert result.exit_code == 0
     assert (asked[0], asked[1][::3], asked[-1]) == (["S", "one"], ["S", "two"], ["S", lines[-1]])
     assert result.stderr.count("leaves no room") == result.stderr.count("are forgotten") == 1
-
-
-def test_ctrl_c_ends_the_answer_and_not_the_conversation(written):
-    asked = []
-
-    def interrupted(model, messages, **options):
-        asked.append([message["content"] for message in messages])
-        yield "Well"
-        raise KeyboardInterrupt
-
-    with mock.patch.object(ow.LanguageModel, "chat", interrupted):
-        command = ["chat", str(written("builder")[1])]
-        assert CliRunner().invoke(app, command, input="one\ntwo\n").stdout == "Well\nWell\n"
-        assert CliRunner().invoke(app, [*command, "--prompt", "three"]).exit_code == 130
-    assert asked == [["one"], ["one", "Well", "two"], ["three"]]
-
-
-def test_ctrl_c_at_the_prompt_loses_nothing(model, monkeypatch, capsys):
-    monkeypatch.setattr("sys.stdin", mock.Mock(isatty=lambda: True))
-    typed = mock.Mock(side_effect=["one", KeyboardInterrupt, "two", EOFError])
-    monkeypatch.setattr("builtins.input", typed)
-    with mock.patch.object(model, "chat", return_value=iter(["Well"])) as asked:
-        _converse(model, [], {})
-    assert [message["content"] for message in asked.call_args.args[0]] == ["one", "Well", "two"]
-    assert "ends the conversation" in capsys.readouterr().err

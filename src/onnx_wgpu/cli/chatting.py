@@ -1,24 +1,37 @@
 """`chat`."""
 
+import json
 import re
 import signal
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from onnx_wgpu.cli.output import INTERRUPTED, complain, printable
+from onnx_wgpu.cli.questions import line_editor
+from onnx_wgpu.core.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
+    from onnx_wgpu.language.answer import Answer
     from onnx_wgpu.language.model import LanguageModel
 
 Messages = list[dict[str, str]]
-_END_KEY = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
 #: Control characters but for tabs and line ends. A model's words must not steer the terminal.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_COMMANDS = {
+    "/clear": "Forgets the conversation",
+    "/exit": "Ends it, as Ctrl-D does",
+    "/help": "Shows this",
+}
+_KEYS = {
+    "Alt-Enter": "Begins a new line. Pasted lines are one question too.",
+    "Up, Ctrl-R": "Bring back an earlier question",
+    "Ctrl-C": "Ends an answer",
+}
 
 
 def chat(
@@ -27,11 +40,19 @@ def chat(
     system: Annotated[str | None, typer.Option(help="Instructions for the model.")] = None,
     file: Annotated[str | None, typer.Option(help="One of several .onnx files.")] = None,
     context: Annotated[int | None, typer.Option(help="The most tokens to keep.")] = None,
+    quantize: Annotated[int | None, typer.Option(help="Bits for a checkpoint: 8 or 4.")] = None,
+    template: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="For the chat template: enable_thinking=false."),
+    ] = None,
     max_tokens: Annotated[int | None, typer.Option(help="The most tokens in an answer.")] = None,
     temperature: Annotated[float | None, typer.Option(help="0 takes the best token.")] = None,
     top_k: Annotated[int | None, typer.Option(help="Draw from the k best tokens.")] = None,
     top_p: Annotated[float | None, typer.Option(help="Draw from this share of the odds.")] = None,
+    min_p: Annotated[float | None, typer.Option(help="The least odds, over the best's.")] = None,
     repetition_penalty: Annotated[float | None, typer.Option(help="1 is none.")] = None,
+    presence_penalty: Annotated[float | None, typer.Option(help="-2 to 2; 0 is none.")] = None,
+    frequency_penalty: Annotated[float | None, typer.Option(help="-2 to 2; 0 is none.")] = None,
     seed: Annotated[int | None, typer.Option(help="Makes the draws repeat.")] = None,
     stop: Annotated[list[str] | None, typer.Option(help="End an answer at this text.")] = None,
 ) -> None:
@@ -42,41 +63,65 @@ def chat(
 
     options: dict[str, Any] = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
     options |= {"top_k": top_k, "top_p": top_p, "repetition_penalty": repetition_penalty}
+    options |= {"presence_penalty": presence_penalty, "frequency_penalty": frequency_penalty}
+    options["min_p"] = min_p
     # What would fail anyway should not have to wait for a download.
     Sampling.of(options)
+    options |= {"stop": stop, "template": dict(map(_variable, template or ()))}
     library("tokenizers")
+    if prompt is None and sys.stdin.isatty():
+        library("prompt_toolkit")
     _note(f"Loading {model} ...")
     started = time.perf_counter()
-    loaded = LanguageModel(model, file=file, context=context)
+    loaded = LanguageModel(model, file=file, context=context, quantize=quantize)
     _note(f"Loaded in {time.perf_counter() - started:.1f} s.")
     messages = [{"role": "system", "content": system}] if system else []
-    options["stop"] = stop
     if prompt is None:
         _converse(loaded, messages, options)
         return
-    pieces = loaded.chat([*messages, {"role": "user", "content": prompt}], **options)
-    if not _show(loaded, pieces, []):
+    answer = loaded.chat([*messages, {"role": "user", "content": prompt}], **options)
+    _show(answer)
+    if answer.finish_reason is None:
         raise typer.Exit(INTERRUPTED)
+
+
+def _variable(setting: str) -> tuple[str, object]:
+    """The value is JSON, or else text. Python's False, as text, would be true."""
+    name, equals, text = setting.partition("=")
+    if not (name.isidentifier() and equals):
+        raise InvalidArgumentError(f"--template takes NAME=VALUE, and not {setting!r}")
+    try:
+        return name, json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+    except (ValueError, RecursionError):
+        return name, text
 
 
 def _converse(model: "LanguageModel", opening: Messages, options: Mapping[str, Any]) -> None:
     is_typed, turns = sys.stdin.isatty(), Messages()
+    ask = line_editor(_COMMANDS) if is_typed else input
     if is_typed:
-        with suppress(ImportError):  # Windows edits lines by itself.
-            import readline  # noqa: F401
+        _note("/help lists the commands, and /exit ends the conversation.")
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # It must not pass for Ctrl-C here.
     while True:
         try:
-            if (question := input("> " * is_typed)).strip():
+            question = ask()
+            command = question.strip()
+            if command == "/exit":
+                return
+            if command == "/clear":
+                turns = []
+                _note("The conversation is forgotten.")
+            elif command == "/help" or (is_typed and re.fullmatch("/[a-z?]*", command)):
+                for name, meaning in (_COMMANDS | _KEYS).items():
+                    _note(f"{name:12}{meaning}")
+            elif command:
                 turns = _take_turn(model, opening, turns, question, options)
         except EOFError:
-            print(end="\n" * is_typed)
             return
         except KeyboardInterrupt:  # Perhaps it came too late for the answer.
             if not is_typed:
                 raise
-            print()
-            _note(f"{_END_KEY} ends the conversation.")
+            _note("Ctrl-D ends the conversation.")
 
 
 def _take_turn(
@@ -92,36 +137,52 @@ def _take_turn(
     for forgotten in range(0, len(turns) + 1, 2):
         asked = [*turns[forgotten:], {"role": "user", "content": question}]
         try:
-            pieces = model.chat([*opening, *asked], **options)
+            answer = model.chat([*opening, *asked], **options)
         except PromptTooLong as error:
             if forgotten == len(turns):
                 complain(str(error))
             continue
         if forgotten:
             _note("The context is full, so the oldest turns are forgotten.")
-        answer: list[str] = []
-        _show(model, pieces, answer)
-        return [*asked, {"role": "assistant", "content": "".join(answer)}]
+        reply = {"role": "assistant", "content": _show(answer)}
+        if answer.reasoning:  # The template decides whether the model sees it again.
+            reply["reasoning_content"] = answer.reasoning
+        return [*asked, reply]
     return turns
 
 
-def _show(model: "LanguageModel", pieces: Iterator[str], answer: list[str]) -> bool:
-    """Prints the pieces, and collects them in `answer`. Returns whether it got to their end."""
-    from onnx_wgpu.language.model import tokens_made
+def _show(answer: "Answer[str]") -> str:
+    """Prints it until it ends or Ctrl-C strikes, and returns its text."""
+    from rich.console import Console
 
-    marks, is_whole = [(time.perf_counter(), tokens_made(model))], False
+    from onnx_wgpu.language.answer import deltas
+
+    aside, text, shown = Console(stderr=True, highlight=False), [], None
+    started, first, early = time.perf_counter(), 0.0, 0
     with suppress(KeyboardInterrupt):
-        for piece in pieces:
-            marks.append((time.perf_counter(), tokens_made(model)))
-            answer.append(piece)
-            print(_CONTROLS.sub("", piece), end="", flush=True)
-        is_whole = True
+        for kind, piece in deltas(answer):
+            if shown is None:
+                first, early = time.perf_counter(), answer.completion_tokens
+            elif kind != shown:
+                aside.out("\n")
+            shown = kind
+            if kind == "reasoning":
+                aside.out(_CONTROLS.sub("", piece), style="dim", end="")
+            else:
+                text.append(piece)
+                print(_CONTROLS.sub("", piece), end="", flush=True)
+    answer.close()
+    if shown == "reasoning":
+        aside.out("")
     print(flush=True)
-    if len(marks) > 1:
-        (start, before), (first, early), (last, after) = marks[0], marks[1], marks[-1]
-        rate = f", then {(after - early) / (last - first):.1f} a second" if last > first else ""
-        _note(f"{after - before} tokens: the first after {first - start:.2f} s{rate}.")
-    return is_whole
+    count, seconds = answer.completion_tokens, time.perf_counter() - first
+    if answer.finish_reason == "length":
+        _note("The answer was cut off: it has reached its most tokens, or the end of the context.")
+    if shown:
+        has_rate = count > early and seconds > 0
+        rate = f", then {(count - early) / seconds:.1f} a second" if has_rate else ""
+        _note(f"{count} tokens: the first after {first - started:.2f} s{rate}.")
+    return "".join(text)
 
 
 def _note(line: str) -> None:

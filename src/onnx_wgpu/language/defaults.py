@@ -1,6 +1,7 @@
 """How a model's folder says that tokens are chosen, and where an answer ends."""
 
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,9 @@ class Defaults(BaseModel):
     def end_tokens(self) -> list[int]:
         return [self.ends] if isinstance(self.ends, int) else self.ends or []
 
+    def ending_also_at(self, tokens: Iterable[int]) -> "Defaults":
+        return self.model_copy(update={"ends": [*self.end_tokens, *tokens]})
+
     def banned(self, length: int, made: int) -> frozenset[int]:
         """The tokens that may not follow a sequence, whose last `made` tokens are the answer."""
         is_short = made < self.min_tokens if self.min_tokens else length < (self.min_length or 0)
@@ -65,8 +69,9 @@ def read_defaults(model: Path) -> Defaults:
     path = config_file(model)
     defaults = read_record(path, Defaults)
     if path.name == "config.json" and (own := beside(model, "generation_config.json")):
-        path, given = own, dict(read_record(own, Defaults))
-        defaults = defaults.model_copy(update={k: x for k, x in given.items() if x is not None})
+        # As in transformers, it takes the config's place. But an answer must still be able to end.
+        path, ends, defaults = own, defaults.ends, read_record(own, Defaults)
+        defaults.ends = defaults.end_tokens or ends
     if defaults.samples and defaults.top_k is None:
         defaults.top_k = USUAL_TOP_K
     if lacking := read_record(path, _Settings).not_offered():

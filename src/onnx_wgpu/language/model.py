@@ -2,16 +2,21 @@
 
 import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from onnx_wgpu.core.errors import InvalidArgumentError
+from onnx_wgpu.language.answer import Answer
 from onnx_wgpu.language.decoder import Decoder
 from onnx_wgpu.language.defaults import Defaults, read_defaults
+from onnx_wgpu.language.formats import TURN_ENDS, formats_for
+from onnx_wgpu.language.generation import Generation
+from onnx_wgpu.language.messages import read_conversation
 from onnx_wgpu.language.opening import Opened, open_model
-from onnx_wgpu.language.sampling import Sampler, Sampling
+from onnx_wgpu.language.sampling import Sampler, Samplers, Sampling
+from onnx_wgpu.language.splitting import Splitter
 from onnx_wgpu.language.text import Texts
 from onnx_wgpu.runtime.device import Device, device_or_default
 
@@ -42,9 +47,8 @@ class LanguageModel:
         self._opened = opened = open_model(source, file, context, quantize, device)
         self._context, self._defaults = opened.context, read_defaults(opened.path)
         device = device_or_default(device)
-        self._decoder, self._sampler = Decoder(opened.wirings, device), Sampler(device)
+        self._decoder, self._samplers = Decoder(opened.wirings, device), Samplers(device)
         self._texts = Texts(opened.path)
-        self._tokens_made = 0
 
     def generate(
         self,
@@ -54,50 +58,71 @@ class LanguageModel:
         temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
+        min_p: float | None = None,
         repetition_penalty: float | None = None,
+        presence_penalty: float | None = None,
+        frequency_penalty: float | None = None,
         seed: int | None = None,
         stop: Stop = None,
-    ) -> Iterator[Any]:
+    ) -> Answer[Any]:
         """What follows the prompt, as it is made: ids for ids, and pieces of text for text."""
-        sampling = self._sampling(max_tokens, temperature, top_k, top_p, repetition_penalty, seed)
+        penalties = repetition_penalty, presence_penalty, frequency_penalty
+        sampling = self._sampling(max_tokens, temperature, top_k, top_p, min_p, *penalties, seed)
         if isinstance(prompt, str):
             ids = self._checked(self._texts.encode(prompt))
-            return self._text(ids, sampling, stop, after=ids)
-        phrases, ends = _stops(stop)
+            phrases, stops = _stops(self._defaults.stop_strings if stop is None else stop)
+            tokens = self._generation(ids, sampling, self._defaults, stops)
+            return Answer(tokens, self._texts.decode(tokens, ids, phrases))
+        phrases, stops = _stops(stop)
         if phrases:
             raise InvalidArgumentError("a prompt of ids can only stop at ids")
-        return self._tokens(self._checked(prompt), sampling, ends)
+        tokens = self._generation(self._checked(prompt), sampling, self._defaults, stops)
+        return Answer(tokens, tokens)
 
     def chat(
         self,
         messages: Sequence[Mapping[str, Any]],
         *,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        template: Mapping[str, Any] | None = None,
         max_tokens: int | None = None,
         temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
+        min_p: float | None = None,
         repetition_penalty: float | None = None,
+        presence_penalty: float | None = None,
+        frequency_penalty: float | None = None,
         seed: int | None = None,
         stop: Stop = None,
-    ) -> Iterator[str]:
-        """The assistant's answer to a conversation, in pieces of text as it is made."""
-        sampling = self._sampling(max_tokens, temperature, top_k, top_p, repetition_penalty, seed)
-        prompt = self._texts.conversation(messages)
-        ids = self._checked(self._texts.encode(prompt, has_own_markers=True))
-        return self._text(ids, sampling, stop, after=())
+    ) -> Answer[str]:
+        """The assistant's answer to a conversation, in pieces of text as it is made. Its reasoning
+        and its calls of the `tools` are kept apart. `template` has variables for the chat template.
+        """
+        penalties = repetition_penalty, presence_penalty, frequency_penalty
+        sampling = self._sampling(max_tokens, temperature, top_k, top_p, min_p, *penalties, seed)
+        phrases, stops = _stops(self._defaults.stop_strings if stop is None else stop)
+        conversation, texts = read_conversation(messages, tools, template), self._texts
+        own = texts.template(conversation)
+        prompt = own.prompt(conversation)
+        ids = self._checked(texts.encode(prompt, has_own_markers=True))
+        # Some configs, such as Qwen3.5's, name only the end of a document, and not that of a turn.
+        defaults = self._defaults.ending_also_at(texts.ids_of([texts.end_token, *TURN_ENDS]))
+        tokens = self._generation(ids, sampling, defaults, stops)
 
-    def _text(
-        self, prompt: list[int], sampling: Sampling, stop: Stop, after: Sequence[int]
-    ) -> Iterator[str]:
-        phrases, ends = _stops(self._defaults.stop_strings if stop is None else stop)
-        return self._texts.decode(self._tokens(prompt, sampling, ends), after, phrases)
+        schemas = conversation.schemas
+        formats = formats_for(lambda x: x in own.source or bool(texts.ids_of([x])), bool(schemas))
+        splitter = Splitter(formats, schemas, texts.special_tokens)
+        splitter.go_on_from(prompt, conversation.begun)
+        after = ids if conversation.begun else ()
+        return Answer(tokens, texts.decode(tokens, after, phrases, splitter.spelled), splitter)
 
     def _sampling(self, *numbers: float | None) -> Sampling:
         """Where the folder does not sample, only the caller's numbers ask for that."""
         given: dict[str, object] = dict(zip(Sampling.model_fields, numbers, strict=False))
         own = self._defaults.model_dump(include=set(Sampling.model_fields))
         if not self._defaults.samples:
-            asks = given["top_k"] is not None or given["top_p"] is not None
+            asks = any(given.get(name) is not None for name in ("top_k", "top_p", "min_p"))
             own |= {"temperature": float(asks), "top_k": None, "top_p": None}
         return Sampling.of(own, given)
 
@@ -119,34 +144,18 @@ class LanguageModel:
             raise InvalidArgumentError(f"the id {bad[0]} is not among {self._opened.vocabulary}")
         return ids
 
-    def _tokens(self, prompt: list[int], sampling: Sampling, stops: set[int]) -> Iterator[int]:
-        """It keeps no state but its own tokens, so it may be dropped, or take turns with others."""
-        ends = stops.union(self._defaults.end_tokens)
+    def _generation(
+        self, prompt: list[int], sampling: Sampling, defaults: Defaults, stops: set[int]
+    ) -> Generation:
         room = self._context - len(prompt)
-        tokens, last, keys = list(prompt), None, np.random.PCG64(sampling.seed)
-        count = room if sampling.max_tokens is None else min(sampling.max_tokens, room)
-        for number in range(count):
-            logits = self._decoder.logits(tokens, last)
-            banned = self._defaults.banned(len(tokens), number)
-            last = self._sampler.pick(logits, sampling, tokens, keys.random_raw(), banned)
-            # The first token does not wait for the shaders of the second.
-            goes_on = 0 < number < count - 1
-            token = self._decoder.read_and_go_on(last, tokens) if goes_on else int(last)
-            self._tokens_made += 1
-            if token in ends:
-                return
-            tokens.append(token)
-            yield token
-
-
-def tokens_made(model: LanguageModel) -> int:
-    """So far, for the command that reports a speed."""
-    return model._tokens_made
+        most = room if sampling.max_tokens is None else min(sampling.max_tokens, room)
+        sampler = Sampler(self._samplers, sampling, prompt)
+        return Generation(self._decoder, sampler, defaults, prompt, most, stops)
 
 
 def parts_of(model: LanguageModel) -> tuple[Opened, Defaults, Sampling]:
     """For an export: also how it samples when it is told nothing."""
-    return model._opened, model._defaults, model._sampling(*[None] * 6)
+    return model._opened, model._defaults, model._sampling()
 
 
 def _stops(stop: Stop) -> tuple[list[str], set[int]]:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationErr
 
 from onnx_wgpu.compiler.program import Argument
 from onnx_wgpu.compiler.value import Value, apply, coordinates, from_sizes
-from onnx_wgpu.core.dtypes import FLOAT32, INT32, UINT8, UINT64
+from onnx_wgpu.core.dtypes import FLOAT32, INT32, UINT8, UINT64, Array
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.operators.generators.random import gumbel_noise
 from onnx_wgpu.operators.indexing.gather import gather_elements
@@ -29,6 +29,8 @@ LEAST_TEMPERATURE = 1e-6
 MAX_RECIPES = 16
 #: The marks of a token: it is in the sequence, or it may not be picked.
 SEEN, BANNED = 1, 2
+#: The places of the controls. An export has the first four.
+REPETITION, TEMPERATURE, TOP_P, TOP_K, LOG_MIN_P, PRESENCE, FREQUENCY = CONTROLS = range(7)
 
 
 class Sampling(BaseModel):
@@ -39,10 +41,11 @@ class Sampling(BaseModel):
     #: 0 keeps all.
     top_k: NonNegativeInt = 0
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
-    repetition_penalty: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0
-    seed: NonNegativeInt | None = None
-    #: Only a model's folder sets this.
     min_p: Annotated[float, Field(ge=0, le=1)] = 0.0
+    repetition_penalty: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0
+    presence_penalty: Annotated[float, Field(ge=-2, le=2)] = 0.0
+    frequency_penalty: Annotated[float, Field(ge=-2, le=2)] = 0.0
+    seed: NonNegativeInt | None = None
 
     @classmethod
     def of(cls, *layers: dict[str, object]) -> "Sampling":
@@ -64,79 +67,124 @@ class Recipe(NamedTuple):
     #: How many of the best tokens are sorted out first, or 0.
     candidates: int
     has_nucleus: bool
-    #: Whether a fourth control says how many of the candidates stay.
+    #: Whether a control says how many of the candidates stay.
     trims: bool = False
     bans: bool = False
-    #: One model has one value of it.
+    #: An export has one value of min_p. Otherwise `has_min_p` reads it from the controls.
     min_p: float = 0.0
+    has_min_p: bool = False
+    #: Whether it takes how often the answer has each token, and returns that with the new one.
+    counts: bool = False
+
+
+class Samplers:
+    """What the generations of a model share."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._runners: BoundedCache[tuple[Recipe, int], Runner] = BoundedCache(MAX_RECIPES)
+
+    def runner(self, recipe: Recipe, width: int) -> Runner:
+        runner = self._runners.get((recipe, width))
+        if runner is None:
+            rows, controls = Argument(axes=(None, width)), Argument(axes=(len(CONTROLS),))
+            declared = [rows, controls, Argument(), Argument(), *[rows] * recipe.counts]
+            runner = Runner(partial(pick, recipe), self.device, declared)
+            self._runners.put((recipe, width), runner)
+        return runner
 
 
 class Sampler:
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self._runners: BoundedCache[tuple[Recipe, int], Runner] = BoundedCache(MAX_RECIPES)
-        #: Without a penalty the marks seldom change, so they stay on the device.
-        self._marks: BoundedCache[tuple[int, frozenset[int]], Tensor] = BoundedCache(MAX_RECIPES)
+    """Picks the tokens of one answer. It counts them on the device, so a token uploads only the
+    key of its draw, however large the vocabulary and however long the sequence."""
 
-    def pick(
-        self,
-        logits: Tensor,
-        sampling: Sampling,
-        seen: Sequence[int],
-        key: int,
-        banned: frozenset[int] = frozenset(),
-    ) -> Tensor:
-        """int32 `[row, 1]`, for logits of `[row, token]`. The `key` decides the draw."""
-        width, device = logits.shape[1], self._device
-        draws = sampling.temperature >= LEAST_TEMPERATURE and sampling.top_k != 1
-        has_nucleus = draws and sampling.top_p < 1
-        candidates = sampling.top_k if draws and 0 < sampling.top_k < width else width * has_nucleus
-        penalizes, min_p = sampling.repetition_penalty != 1, sampling.min_p * draws
-        recipe = Recipe(penalizes, draws, candidates, has_nucleus, bans=bool(banned), min_p=min_p)
-        runner = self._runners.get((recipe, width))
-        if runner is None:
-            declared = [Argument(axes=(None, width)), Argument(axes=(3,)), Argument(), Argument()]
-            runner = Runner(partial(pick, recipe), device, declared)
-            self._runners.put((recipe, width), runner)
+    def __init__(self, samplers: Samplers, sampling: Sampling, prompt: Sequence[int]) -> None:
+        self._samplers, self._sampling, self._prompt = samplers, sampling, prompt
+        self._keys = np.random.PCG64(sampling.seed)
+        self._controls = from_host(_controls(sampling), FLOAT32, samplers.device)
+        #: By the tokens that they ban, which change twice at most.
+        self._marks: dict[frozenset[int], Tensor] = {}
+        self._counts: list[Tensor] = []
 
-        controls = np.array([sampling.repetition_penalty, sampling.temperature, sampling.top_p])
-        width *= penalizes or recipe.bans
-        marks = self._marked(width, seen, banned) if penalizes else self._marks.get((width, banned))
-        if marks is None:
-            self._marks.put((width, banned), marks := self._marked(width, (), banned))
-        numbers = from_host(controls, FLOAT32, device)
-        return runner(
-            [logits, numbers, marks, from_host(np.array(key, np.uint64), UINT64, device)]
-        )[0]
-
-    def _marked(self, width: int, seen: Sequence[int], banned: frozenset[int]) -> Tensor:
-        marks = np.zeros(width, np.uint8)
-        for mark, tokens in (SEEN, np.array(seen, int)), (BANNED, np.array(list(banned), int)):
-            marks[tokens[(tokens >= 0) & (tokens < width)]] = mark
-        return from_host(marks, UINT8, self._device)
+    def pick(self, logits: Tensor, banned: frozenset[int] = frozenset()) -> Tensor:
+        """int32 `[row, 1]`, for logits of `[row, token]`."""
+        width, device = logits.shape[1], self._samplers.device
+        recipe = _recipe(self._sampling, width, bans=bool(banned))
+        if banned not in self._marks:
+            seen = self._prompt if recipe.penalizes else ()
+            marks = _marks(width * (recipe.penalizes or recipe.bans), seen, banned)
+            self._marks[banned] = from_host(marks, UINT8, device)
+        if recipe.counts and not self._counts:
+            self._counts = [from_host(np.zeros(logits.shape, np.float32), FLOAT32, device)]
+        key = from_host(np.array(self._keys.random_raw(), np.uint64), UINT64, device)
+        inputs = [logits, self._controls, self._marks[banned], key, *self._counts]
+        token, *self._counts = self._samplers.runner(recipe, width)(inputs)
+        return token
 
 
-def pick(recipe: Recipe, logits: Value, controls: Value, marks: Value, key: Value) -> list[Value]:
-    penalty, temperature, top_p = (controls.view([], [], i) for i in range(3))
+def _recipe(sampling: Sampling, width: int, bans: bool) -> Recipe:
+    draws = sampling.temperature >= LEAST_TEMPERATURE and sampling.top_k != 1
+    has_nucleus, has_min_p = draws and sampling.top_p < 1, draws and sampling.min_p > 0
+    candidates = sampling.top_k if draws and 0 < sampling.top_k < width else width * has_nucleus
+    penalties = sampling.repetition_penalty, sampling.presence_penalty, sampling.frequency_penalty
+    penalizes = penalties != (1, 0, 0)
+    return Recipe(
+        penalizes, draws, candidates, has_nucleus, bans=bans, has_min_p=has_min_p, counts=penalizes
+    )
+
+
+def _controls(sampling: Sampling) -> Array:
+    controls = np.zeros(len(CONTROLS))
+    controls[[TEMPERATURE, TOP_P]] = sampling.temperature, sampling.top_p
+    controls[[PRESENCE, FREQUENCY]] = sampling.presence_penalty, sampling.frequency_penalty
+    controls[[REPETITION, LOG_MIN_P]] = sampling.repetition_penalty, log(sampling.min_p or 1)
+    return controls
+
+
+def _marks(width: int, seen: Sequence[int], banned: frozenset[int]) -> Array:
+    marks = np.zeros(width, np.uint8)
+    for mark, tokens in (SEEN, np.array(seen, int)), (BANNED, np.array(list(banned), int)):
+        marks[tokens[(tokens >= 0) & (tokens < width)]] = mark
+    return marks
+
+
+def pick(
+    recipe: Recipe,
+    logits: Value,
+    controls: Value,
+    marks: Value,
+    key: Value,
+    counts: Value | None = None,
+) -> list[Value]:
+    control = partial(controls.view, [], [])
+    penalty, temperature = control(REPETITION), control(TEMPERATURE)
     scores, tokens = widened(logits), None
     if recipe.penalizes:
         lowered = apply("where", scores < 0, scores * penalty, scores / penalty)
         scores = apply("where", marks < SEEN, scores, lowered)
+        if counts is not None:
+            lowered = lowered - (counts * control(FREQUENCY) + control(PRESENCE))
+            scores = apply("where", counts < 1, scores, lowered)
     if recipe.bans:
         scores = apply("where", marks < BANNED, scores, -inf)
     if recipe.candidates:
         scores, tokens = topk(scores, from_sizes([recipe.candidates]), index_dtype=INT32.numpy)
     if recipe.trims:
         places = coordinates(scores.shape, 1).astype(FLOAT32)
-        scores = apply("where", places < controls.view([], [], 3), scores, -inf)
+        scores = apply("where", places < control(TOP_K), scores, -inf)
     if recipe.has_nucleus:
         # A token stays unless those before it exceed top_p, so the best always does.
         before = running(softmax(scores / temperature), 1, "add", 0, exclusive=True)
-        scores = apply("where", before <= top_p, scores, -inf)
-    if recipe.min_p:
-        least = reduce_max(scores, from_sizes([1])) + temperature * log(recipe.min_p)
+        scores = apply("where", before <= control(TOP_P), scores, -inf)
+    if recipe.min_p or recipe.has_min_p:
+        log_min_p = control(LOG_MIN_P) if recipe.has_min_p else log(recipe.min_p)
+        least = reduce_max(scores, from_sizes([1])) + temperature * log_min_p
         scores = apply("where", scores < least, -inf, scores)
     if recipe.draws:
         scores = scores + gumbel_noise(scores.shape, key) * temperature
     best = arg_max(scores, axis=1, index_dtype=INT32.numpy)
-    return [gather_elements(tokens, best, axis=1) if tokens else best]
+    token = gather_elements(tokens, best, axis=1) if tokens else best
+    if counts is None:
+        return [token]
+    is_picked = apply("equal", coordinates(counts.shape, 1).astype(INT32), token)
+    return [token, apply("where", is_picked, counts + 1, counts)]

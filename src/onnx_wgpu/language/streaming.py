@@ -4,7 +4,7 @@ The pieces add up to what decoding the whole sequence gives, though each token c
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -55,8 +55,9 @@ class _Window:
 
 def stream(
     vocabulary: Vocabulary, tokens: Iterable[int], after: Sequence[int], phrases: Sequence[str]
-) -> Iterator[str]:
-    """The text that the tokens add to those before, up to the first of the phrases."""
+) -> Generator[str, None, bool]:
+    """The text that the tokens add to those before, up to the first of the phrases. Returns
+    whether there was one."""
     named = [x for x in vocabulary.special.items() if any(x[1] in phrase for phrase in phrases)]
     marks = {token: chr(code) for (token, _), code in zip(named, _SURROGATES, strict=False)}
     marked = list(phrases)
@@ -64,7 +65,12 @@ def stream(
         marked = [phrase.replace(vocabulary.special[token], mark) for phrase in marked]
     unmarked = dict.fromkeys(map(ord, marks.values()))
     pieces = until(_pieces(vocabulary, tokens, after, marks), list({*phrases, *marked}))
-    return filter(None, (piece.translate(unmarked) for piece in pieces))
+    while True:
+        try:
+            if piece := next(pieces).translate(unmarked):
+                yield piece
+        except StopIteration as end:
+            return bool(end.value)
 
 
 def _pieces(
@@ -83,14 +89,14 @@ def _pieces(
     yield window.flush()
 
 
-def until(pieces: Iterable[str], phrases: Sequence[str]) -> Iterator[str]:
+def until(pieces: Iterable[str], phrases: Sequence[str]) -> Generator[str, None, bool]:
     """The text before the first of the phrases. What may be the start of one is held back."""
     pending, longest = "", max(map(len, phrases), default=0)
     for piece in pieces:
         pending += piece
         if found := [pending.index(phrase) for phrase in phrases if phrase in pending]:
-            pending = pending[: min(found)]
-            break
+            yield pending[: min(found)]
+            return True
         ends = range(max(len(pending) - longest, 0), len(pending))
         starts = (i for i in ends if any(p.startswith(pending[i:]) for p in phrases))
         if sure := next(starts, len(pending)):
@@ -98,3 +104,4 @@ def until(pieces: Iterable[str], phrases: Sequence[str]) -> Iterator[str]:
             pending = pending[sure:]
     if pending:
         yield pending
+    return False

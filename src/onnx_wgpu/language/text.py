@@ -1,6 +1,6 @@
 """A model's tokenizer and chat template, from their files."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,10 @@ from pydantic import BaseModel, ConfigDict
 
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.language.files import beside, read_record, read_text
+from onnx_wgpu.language.messages import Conversation
 from onnx_wgpu.language.sources import library
 from onnx_wgpu.language.streaming import Vocabulary, stream
-from onnx_wgpu.language.template import ChatTemplate, Messages
+from onnx_wgpu.language.template import ChatTemplate
 
 #: All that text may need of a model's folder.
 TEXT_FILES = (
@@ -21,6 +22,10 @@ TEXT_FILES = (
     "chat_template.jinja",
     "chat_template.json",
 )
+_TEMPLATE_FILES = {
+    "default": "chat_template.jinja",
+    "tool_use": "additional_chat_templates/tool_use.jinja",
+}
 
 
 class _NamedTemplate(BaseModel):
@@ -63,6 +68,7 @@ class Texts:
 
     def __init__(self, model: Path) -> None:
         self._model = model
+        self._templates: dict[bool, ChatTemplate] = {}
 
     def encode(self, text: str, *, has_own_markers: bool = False) -> list[int]:
         try:
@@ -73,13 +79,39 @@ class Texts:
         return ids
 
     def decode(
-        self, tokens: Iterable[int], after: Sequence[int], phrases: Sequence[str] = ()
-    ) -> Iterator[str]:
-        """In pieces of whole characters, up to the first of the phrases."""
-        return stream(self._vocabulary, tokens, after, phrases)
+        self,
+        tokens: Iterable[int],
+        after: Sequence[int],
+        phrases: Sequence[str] = (),
+        spelled: Collection[str] = (),
+    ) -> Generator[str, None, bool]:
+        """In pieces of whole characters, up to the first of the phrases. Of the special tokens,
+        only those that are `spelled` give text."""
+        special = {n: name for n, name in self._vocabulary.special.items() if name not in spelled}
+        return stream(self._vocabulary._replace(special=special), tokens, after, phrases)
 
-    def conversation(self, messages: Messages) -> str:
-        return self._template.prompt(messages)
+    def template(self, conversation: Conversation) -> ChatTemplate:
+        has_tools = bool(conversation.tools)
+        if has_tools not in self._templates:
+            source = has_tools and self._sources.get("tool_use")
+            if not (source := source or self._sources.get("default")):
+                raise InvalidArgumentError(
+                    "the model has no chat template; it can only continue text"
+                )
+            self._templates[has_tools] = ChatTemplate(source, self._config.markers)
+        return self._templates[has_tools]
+
+    def ids_of(self, names: Iterable[str]) -> list[int]:
+        """Of those that are tokens."""
+        return [n for n in map(self._tokenizer.token_to_id, names) if n is not None]
+
+    @property
+    def special_tokens(self) -> Collection[str]:
+        return self._vocabulary.special.values()
+
+    @property
+    def end_token(self) -> str:
+        return self._config.markers.get("eos_token", "")
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -117,17 +149,13 @@ class Texts:
         return _TokenizerConfig.model_validate(fields)
 
     @cached_property
-    def _template(self) -> ChatTemplate:
-        source: str | list[_NamedTemplate] | None
-        if path := beside(self._model, "chat_template.jinja"):
-            source = read_text(path)
-        else:
-            source = self._config.chat_template or self._read("chat_template.json").chat_template
-        if isinstance(source, list):
-            source = next((each.template for each in source if each.name == "default"), None)
-        if not source:
-            raise InvalidArgumentError("the model has no chat template; it can only continue text")
-        return ChatTemplate(source, self._config.markers)
+    def _sources(self) -> dict[str, str]:
+        """The templates, by their names. As in transformers, files overrule the config."""
+        paths = {name: beside(self._model, file) for name, file in _TEMPLATE_FILES.items()}
+        if any(paths.values()):
+            return {name: read_text(path) for name, path in paths.items() if path}
+        own = self._config.chat_template or self._read("chat_template.json").chat_template or []
+        return {"default": own} if isinstance(own, str) else {x.name: x.template for x in own}
 
     def _read(self, name: str) -> _TokenizerConfig:
         path = beside(self._model, name)

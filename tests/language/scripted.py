@@ -1,0 +1,53 @@
+"""A model that says what it is told to. All of it is real but its decoder."""
+
+import json
+
+import numpy as np
+from tiny_decoders import END, tokenizer, write_folder
+
+import onnx_wgpu as ow
+
+VOCABULARY, CONTEXT = 300, 2000
+TEMPLATE = (
+    "{% if tools %}{{ tools | tojson }}{% endif %}{% for m in messages %}"
+    "({{ m.role }}){{ m.reasoning_content }}|{{ m.content }}{% endfor %}"
+    "{% if add_generation_prompt %}(assistant){{ opening }}{% endif %}"
+)
+
+
+class Script:
+    """In the place of a Decoder."""
+
+    def __init__(self, words):
+        self.words, self.prompts, self._next = words, [], []
+        #: What it answers, in turn. An exception is raised in its place.
+        self.answers = []
+
+    def logits(self, tokens, last):
+        if last is None:
+            self.prompts.append(self.words.decode(tokens, skip_special_tokens=False))
+            self._next = [
+                token
+                for part in self.answers.pop(0)
+                for token in (self.words.encode(part).ids if isinstance(part, str) else [part])
+            ]
+        token = self._next.pop(0) if self._next else END
+        if not isinstance(token, int):
+            raise token
+        return ow.asarray(np.eye(1, VOCABULARY, token, np.float32))
+
+    def read_and_go_on(self, token, tokens):
+        return int(token)
+
+
+def scripted(folder, special=(), **tokenizer_config):
+    """The model, and its script. `special` become such tokens."""
+    model = ow.LanguageModel(write_folder(folder, "optimum"))
+    words = tokenizer()
+    words.add_special_tokens(list(special))
+    words.save(str(folder / "tokenizer.json"))
+    config = {"chat_template": TEMPLATE, **tokenizer_config}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    model._context, model._opened = CONTEXT, model._opened._replace(vocabulary=VOCABULARY)
+    model._decoder = script = Script(words)
+    return model, script
