@@ -70,12 +70,13 @@ def specified(outputs, named):
 def agree(device, named, attributes, with_runtime=True, **tolerance):
     inputs, tolerance = in_order(named), tolerance or NEAR
     # The kernel's own tests cover unrolling, which would double the time of these.
-    actual, _ = run(device, GQA, inputs, attributes, outputs=3, domain=MICROSOFT, unroll=1)
+    actual, variant = run(device, GQA, inputs, attributes, outputs=3, domain=MICROSOFT, unroll=1)
     assert np.isfinite(actual[0]).all()
     wanted = [expected(GQA, inputs, attributes, outputs=3, domain=MICROSOFT)]
     wanted += [theirs(f"{MICROSOFT}.{GQA}", inputs, attributes, 3)] if with_runtime else []
     for outputs in wanted:
         assert_same(specified(actual, named), specified(outputs, named), **tolerance)
+    return variant
 
 
 STEPS = {
@@ -122,10 +123,49 @@ def test_part_of_a_head_turns_by_given_positions(device, kind, interleaved):
     agree(device, named, attributes | {"do_rotary": 1, "rotary_interleaved": interleaved})
 
 
+@pytest.mark.parametrize("size", [264, 512, 520])
 @pytest.mark.parametrize("kind", ["padded prompts in a buffer", "tokens in a buffer"])
-def test_heads_too_wide_for_the_kernel(device, kind):
-    named, attributes = step(*STEPS[kind], size=264)
-    agree(device, named, attributes | {"local_window_size": 9, "softcap": 1.5, "smooth_softmax": 1})
+def test_wide_heads(device, baseline_device, kind, size):
+    named, attributes = step(*STEPS[kind], size=size)
+    attributes |= {"local_window_size": 9, "softcap": 1.5, "smooth_softmax": 1}
+    for each in (device, baseline_device):
+        assert ("attention" in agree(each, named, attributes)) == (size <= 512)
+
+
+@pytest.mark.parametrize(
+    "kind", ["padded prompts in a buffer", "tokens in a buffer", "later prompt"]
+)
+def test_a_layer_borrows_the_present_of_another(device, kind):
+    named, attributes = step(*STEPS[kind])
+    named, attributes = named | angles(8), attributes | {"do_rotary": 1, "local_window_size": 30}
+    y, *presents = expected(GQA, in_order(named), attributes, outputs=3, domain=MICROSOFT)
+    named |= dict(zip(("past_key", "past_value"), presents, strict=True))
+    named |= {name: named[name][:, :0] for name in ("key", "value")}
+    assert "put" not in agree(device, named, attributes, with_runtime=kind == "later prompt")
+    (borrowed,) = expected(GQA, in_order(named), attributes, domain=MICROSOFT)
+    np.testing.assert_array_equal(borrowed, y)
+
+
+@pytest.mark.parametrize("capacity", [6, 10])
+def test_a_cache_of_one_window_slides_as_onnx_runtimes(device, capacity):
+    ours = others = [np.full((1, 2, capacity, 16), np.nan, np.float32)] * 2
+    length = 0
+    for tokens in (4, 1, 1, 1, 13, 1, 1, 3, 1):
+        length += tokens
+        named, attributes = step(tokens, [length], None)
+        attributes |= {"sliding_window_cache": 1, "local_window_size": 6, "do_rotary": 1}
+        mine, its = (
+            in_order(named | angles(8) | {"past_key": k, "past_value": v})
+            for k, v in (ours, others)
+        )
+        (y, *ours), _ = run(device, GQA, mine, attributes, outputs=3, domain=MICROSOFT, unroll=1)
+        assert_same(
+            [y, *ours], expected(GQA, mine, attributes, outputs=3, domain=MICROSOFT), **NEAR
+        )
+        wanted, *others = theirs(f"{MICROSOFT}.{GQA}", its, attributes, 3)
+        held = np.count_nonzero(ours[0][0, 0, :, 0])
+        assert min(length, 6) <= held <= capacity
+        assert_same([y, ours[0][:, :, :held]], [wanted, others[0][:, :, :held]], **NEAR)
 
 
 def test_values_of_another_size_than_the_keys(device):
@@ -212,7 +252,8 @@ def test_decoding_takes_few_traces(held):
         (angles(8, positions=9), {"do_rotary": 1}, ow.InvalidArgumentError, "outside the 9"),
         ({}, {"do_rotary": 1}, ow.InvalidArgumentError, "cos_cache"),
         ({}, {"kv_num_heads": 3}, ow.InvalidArgumentError, "heads"),
-        ({}, {"sliding_window_cache": 1}, ow.UnsupportedError, "sliding_window_cache"),
+        ({}, {"sliding_window_cache": 1}, ow.InvalidArgumentError, "needs a window"),
+        ({"key": noise(1, 0, 32), "value": noise(1, 0, 32)}, {}, ow.InvalidArgumentError, "all 10"),
         ({}, {"k_quant_type": "PER_TENSOR"}, ow.UnsupportedError, "quantized cache"),
     ],
 )
@@ -220,6 +261,29 @@ def test_refusals_name_their_cause(device, inputs, attributes, error, message):
     named, own = step(1, [10], 9)
     with pytest.raises(error, match=message):
         run(device, GQA, in_order(named | inputs), own | attributes, domain=MICROSOFT)
+
+
+@pytest.mark.parametrize(
+    ("shape", "attributes"),
+    [
+        ((2, 33, 96), {"mrope_section": [4, 6, 6], "scale": 1.5, "num_heads": 3}),
+        ((2, 3, 33, 32), {"mrope_section": [16, 0, 0], "interleaved": 1}),
+        (
+            (2, 33, 192),
+            {
+                "mrope_section": [9, 4, 3],
+                "mrope_layout": 1,
+                "num_heads": 3,
+                "rotary_embedding_dim": 32,
+            },
+        ),
+    ],
+)
+def test_each_pair_takes_one_of_three_positions(device, shape, attributes):
+    positions = np.random.default_rng(0).integers(0, 400, (3, 2, 33))
+    inputs = [noise(*shape), positions, *angles(16).values()]
+    compare(device, f"{MICROSOFT}.MRotaryEmbedding", inputs, attributes)
+    check(device, "MRotaryEmbedding", inputs, attributes, domain=MICROSOFT)
 
 
 @pytest.mark.parametrize("positions", [np.int64([5]), np.arange(66).reshape(2, 33)[:, ::-1].copy()])

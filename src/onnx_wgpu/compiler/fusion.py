@@ -180,6 +180,7 @@ class Fusion:
     def _fuse_stores(self) -> None:
         """Move each map that is the only reader of a call's result into that call's store."""
         reads = self._count_reads()
+        loaded = reads - Counter(self.outputs)
         producers: dict[Storage, Step] = {}
         absorbed: set[Step] = set()
         for step in self.steps:
@@ -192,7 +193,7 @@ class Fusion:
                         absorbed.add(producer)
                         break
             # A call moves to where the map was, so nothing in between may need its other results.
-            elif step.call.fuses_store and not any(reads[s.storage] for s in step.outputs[1:]):
+            elif step.call.fuses_store and not any(loaded[s.storage] for s in step.outputs[1:]):
                 producers[step.outputs[0].storage] = step
         self.steps = [step for step in self.steps if step not in absorbed]
 

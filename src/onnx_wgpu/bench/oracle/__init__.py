@@ -1,5 +1,6 @@
 """The right answer for one node. Shares no code with the kernels."""
 
+import ml_dtypes
 import numpy as np
 
 from onnx_wgpu.bench.nodes import Attrs, Inputs
@@ -7,6 +8,7 @@ from onnx_wgpu.bench.oracle import (
     decoders,
     deformation,
     detection,
+    experts,
     matrix,
     microsoft,
     movement,
@@ -17,6 +19,7 @@ from onnx_wgpu.bench.oracle import (
     reference,
     resizing,
     signals,
+    states,
 )
 from onnx_wgpu.bench.oracle.call import Call, wide
 from onnx_wgpu.bench.tolerance import ATOL
@@ -37,6 +40,7 @@ __all__ = [
     "recurrent",
     "reductions",
     "resizing",
+    "states",
 ]
 
 _NEWEST_OPSET = 29
@@ -86,6 +90,11 @@ def magnitude(
         weights = np.abs(matrix.nbits_weights(call))
         sizes = np.abs(wide(call[0])) + matrix.nbits_permitted_error(call) / ATOL
         return np.asarray(sizes @ weights, np.float32)
+    if op in ("MoE", "QMoE"):
+        call = Call(op, inputs, attrs, _NEWEST_OPSET, domain, 1)
+        # The values between the two products have the input's type.
+        rounding = float(ml_dtypes.finfo(call[0].dtype).eps)  # type: ignore[no-untyped-call]
+        return np.asarray(experts.mixed(call)[1] * (1 + rounding / ATOL), np.float32)
     if op in ("DFT", "STFT"):
         return signals.typical_bin(expected(op, inputs, attrs, opset=opset)[0])
     if op not in _DOT_PRODUCTS or inputs[0] is None or not as_dtype(inputs[0].dtype).is_float:

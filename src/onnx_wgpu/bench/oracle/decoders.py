@@ -42,9 +42,25 @@ def _rotary_embedding(call: Call) -> Array:
     if positions.ndim < 2:
         positions = positions + np.arange(x.shape[-2])[None]
     cos, sin = (call[i][positions][:, None, :, :pairs] for i in (2, 3))
-    heads = call.attr("num_heads") or x.shape[-1] // (2 * pairs)
+    return _heads_rotated(call, x, cos, sin)
+
+
+def _heads_rotated(call: Call, x: Array, cos: Array, sin: Array) -> Array:
+    heads = call.attr("num_heads") or x.shape[-1] // (2 * cos.shape[-1])
     y = _rotated(_heads(x, heads) if x.ndim == 3 else wide(x), cos, sin, call.attr("interleaved"))
     return (y.swapaxes(1, 2) if x.ndim == 3 else y).reshape(x.shape).astype(x.dtype)
+
+
+@rule("com.microsoft.MRotaryEmbedding")
+def _multimodal_rotary_embedding(call: Call) -> Array:
+    x, sections = call[0], call.attr("mrope_section")
+    pairs = np.arange(sum(sections))
+    streams = np.repeat([0, 1, 2], sections)
+    if call.attr("mrope_layout") == 1:
+        streams = np.where(pairs // 3 < np.take(sections, pairs % 3), pairs % 3, 0)
+    positions = call[1][streams].transpose(1, 2, 0)[:, None]
+    cos, sin = (wide(call[i][positions, pairs]) * call.attr("scale", 1.0) for i in (2, 3))
+    return _heads_rotated(call, x, cos, sin)
 
 
 @rule("com.microsoft.GatherBlockQuantized")
@@ -72,31 +88,48 @@ def _gather_block_quantized(call: Call) -> Array:
 def _group_query_attention(call: Call) -> list[Array]:
     heads, shared, dtype = call.attr("num_heads"), call.attr("kv_num_heads"), call[0].dtype
     given = [x for x in call.inputs[:3] if x is not None]
-    if any(x.shape[1] != call[0].shape[1] for x in given):
+    batch, queries, _ = call[0].shape
+    borrows = queries > 0 and len(given) == 3 and given[1].shape[1] == given[2].shape[1] == 0
+    if borrows:
+        given[1:] = (np.zeros((batch, queries, x.shape[2])) for x in given[1:])
+    if any(x.shape[1] != queries for x in given):
         raise UnsupportedError(
             "GroupQueryAttention: the key and the value must be as long as the query, as in ONNX "
             "Runtime; give earlier ones as past_key and past_value"
         )
-    qkv = _heads(np.concatenate(given, -1), heads + 2 * shared)
-    (batch, _, queries, size), total = qkv.shape, call[6].item()
-    past = call.optional(3)
+    qkv, total = (
+        _heads(np.concatenate(list(map(wide, given)), -1), heads + 2 * shared),
+        call[6].item(),
+    )
+    past, size = call.optional(3), qkv.shape[3]
     held = 0 if past is None else past.shape[2]
-    caches = np.zeros((2, batch, shared, max(held, total), size), dtype)
-    if past is not None:
-        caches[:, :, :, :held] = past, call[4]
+    caches = np.zeros((2, batch, shared, held + total, size), dtype)
+    slides = call.attr("sliding_window_cache")
+    presents = np.zeros_like(caches[:, :, :, : held if slides else max(held, total)])
     y = np.zeros((batch, heads, queries, size))
+
+    def evicted(length: int) -> int:
+        step = held - call.attr("local_window_size", -1) + 1
+        return int(-(-max(length - held, 0) // step) * step) if slides else 0
+
     for row, length in enumerate(call[5].reshape(-1) + 1):
         new = min(queries, length) if call.optional(16) is None else call[16][row]
-        start = length - new
+        start, cache = length - new, caches[:, row]
+        first = evicted(length if borrows else start)
+        if past is not None:
+            cache[:, :, first : first + held] = past[row], call[4][row]
         q, k, v = np.split(qkv[row], [heads, heads + shared])
-        q, k = (
-            _prepared(call, q, "q", row, start, length),
-            _prepared(call, k, "k", row, start, length),
-        )
-        caches[:, row, :, start:length] = k[:, :new], v[:, :new]
-        k, v = wide(caches[:, row, :, :length]).repeat(heads // shared, 1)
+        if not borrows:
+            cache[:, :, start:length] = (
+                _prepared(call, k, "k", row, start, length)[:, :new],
+                v[:, :new],
+            )
+        k, v = wide(cache[:, :, :length]).repeat(heads // shared, 1)
+        q = _prepared(call, q, "q", row, start, length)
         y[row] = _weights(call, q @ k.swapaxes(1, 2), size, row, start) @ v
-    return [y.swapaxes(1, 2).reshape(batch, queries, -1).astype(dtype), *caches][: call.outputs]
+        kept = cache[:, :, evicted(length) : length if slides and not borrows else None]
+        presents[:, row, :, : kept.shape[2]] = kept[:, :, : presents.shape[3]]
+    return [y.swapaxes(1, 2).reshape(batch, queries, -1).astype(dtype), *presents][: call.outputs]
 
 
 def _prepared(call: Call, x: Array, name: str, row: int, start: int, length: int) -> Array:

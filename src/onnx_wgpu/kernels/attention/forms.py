@@ -20,7 +20,9 @@ from onnx_wgpu.core.tuning import tunable
 from onnx_wgpu.kernels.units import Grid, unit_for_halves
 
 WORKGROUP_SIZE = 128
-MAX_HEAD_SIZE = 256
+MAX_HEAD_SIZE = 512
+#: A tile's sums fit in registers up to here. Wider values are shared out, and scored twice.
+MAX_HELD_SIZE = 256
 #: The bounds of a window pass through a float.
 MAX_KEYS = 1 << 24
 #: For one workgroup, which keeps within llvmpipe's limit on loops.
@@ -102,6 +104,8 @@ class Split(NamedTuple):
     splits: int
     merges: bool
     options: dict[str, Hashable]
+    #: Workgroups along the values' width.
+    slabs: int = 1
 
 
 def choose_form(
@@ -137,7 +141,8 @@ def _tiled(sizes: Sizes, tunables: AttentionTunables, capabilities: Capabilities
     wanted = capabilities.hardware.scaled(tunables.workgroups) if sizes.keys > 2 * TILE_KEYS else 1
     unroll = 1 if capabilities.compiles_slowly else tunables.unroll
     division = _divide(sizes, TILE_ROWS, TILE_KEYS, wanted)
-    return Split("tiled", WORKGROUP_SIZE, *division, {"unroll": unroll})
+    slabs = ceil_div(int(sizes.value_size), MAX_HELD_SIZE)
+    return Split("tiled", WORKGROUP_SIZE, *division, {"unroll": unroll, "slabs": slabs}, slabs)
 
 
 def _on_units(
@@ -166,7 +171,7 @@ def _fits_units(sizes: Sizes, unit: MatrixUnit, capabilities: Capabilities) -> b
     """Workgroup memory holds the scores, and keys or values, with 16 spare bytes for each row."""
     head_bytes = round_up(sizes.widest, UNITS_KEYS) * unit.bits // 8
     scores, heads, flags = UNITS_ROWS * (4 * UNITS_KEYS + 16), UNITS_KEYS * (head_bytes + 16), 32
-    return scores + heads + flags <= capabilities.workgroup_bytes
+    return sizes.widest <= MAX_HELD_SIZE and scores + heads + flags <= capabilities.workgroup_bytes
 
 
 def _streamed(sizes: Sizes, tunables: AttentionTunables, capabilities: Capabilities) -> Split:

@@ -116,7 +116,7 @@ class Attention(Call):
         kernel.parameters(tiles=form.tiles, splits=splits, **counts)
         shared = self._options(inputs, on_units=form.name == "units")
         options = shared | form.options | {"finishes": not form.merges, "in_pieces": in_pieces}
-        groups = sizes.key_heads * form.tiles * splits
+        groups = sizes.key_heads * form.tiles * splits * form.slabs
         kernel.launch(groups, form.workgroup_size, subgroups=form.name == "units", **options)
         if not form.merges:
             return

@@ -24,22 +24,22 @@ QUANTIZE_WORKGROUP_SIZE = 64
 
 @dataclass(frozen=True)
 class BlockMatMul(MatMul):
-    """One product of `[m, k]` and `[n, k]`, with k a multiple of BLOCK.
+    """`[m, k]` times `[n, k]`, or a batch that picks from a stack, with k a multiple of BLOCK.
 
     After a and b come b's parts, which packed tiles take in its place: its codes, and the scale
     and the zero point of each block.
     """
 
     code_bits: int = 4
-    #: Whether a may be quantized, and each code less its zero point fits in int8.
+    #: Whether a may be quantized, and each code less its zero point fits in int8. Not for a stack.
     permits_bytes: bool = False
 
     def reads(self, index: int) -> Reads:
-        return "stored" if index == 2 else super().reads(index)
+        return "stored" if index in (2, 5) else "often" if index < 2 else "once"
 
     def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
         product, matrices = self.product, self.a
-        (a, b, codes, scales, zeros), (y,) = inputs, outputs
+        (a, b, codes, scales, zeros, *picks), (y,) = inputs, outputs
         a_scales = None
         if tiling := self._tiling_of_bytes(context):
             product = product._replace(operands="blocks")
@@ -48,12 +48,12 @@ class BlockMatMul(MatMul):
         else:
             tiling = choose_tiling(context, TEMPLATE, product, copies=True)
         if not isinstance(tiling.tile, PackedTile) or tiling.tile.depth % BLOCK:
-            super().plan(context, [a, b], outputs)
+            super().plan(context, [a, b, *picks], outputs)
             return
 
         def prepare(kernel: Kernel) -> dict[str, Hashable]:
             in_pieces = matrices.is_in_pieces(a, tiling.tile) and has_room_for_pieces(
-                context.capabilities, [a, codes, scales, zeros], y
+                context.capabilities, [a, codes, scales, zeros, *picks], y
             )
             if a_scales:
                 kernel.read("a_scales", a_scales, quads=False)
@@ -65,6 +65,7 @@ class BlockMatMul(MatMul):
                 "along_k": (matrices.along_k, True),
                 "kinds": kinds,
                 "code_bits": self.code_bits,
+                **self._pick(kernel, picks),
             }
 
         launch_product(

@@ -31,20 +31,24 @@ class _Side(NamedTuple):
 
 @dataclass(frozen=True)
 class MatMul(Call):
-    """Its inputs are a and b, and for bytes their zero points."""
+    """Its inputs are a and b, for bytes their zero points, and last of all any picks."""
 
     product: Product
     a: Matrices
     b: Matrices
+    #: If given, b is a stack of this many matrices, and each batch picks one. A batch that picks
+    #: none is skipped, and its results are left unwritten.
+    stacked: int = 0
 
     fuses_store = True
     scratch_bindings = SCRATCH_BINDINGS
 
     def reads(self, index: int) -> Reads:
-        return "often" if index < 2 else "once"
+        return "often" if index < 2 else "stored" if self.stacked else "once"
 
     def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
         product, (a, b, *zeros), (y,) = self.product, inputs, outputs
+        picks = [zeros.pop()] if self.stacked else []
         sides = (
             _Side("a", a, self.a, product.m, product.n),
             _Side("b", b, self.b, product.n, product.m),
@@ -67,12 +71,18 @@ class MatMul(Call):
                     operand = rearranged(context, operand, layout)
                 kinds.append(matrices.bind(kernel, side.name, operand, moves))
                 along_k.append(matrices.along_k)
-            return {"along_k": tuple(along_k), "kinds": tuple(kinds)}
+            return {"along_k": tuple(along_k), "kinds": tuple(kinds), **self._pick(kernel, picks)}
 
         unit = unit_for(product, context.capabilities)
         copies = all(in_pieces(side, unit) for side in sides)
         tiling = choose_tiling(context, TEMPLATE, product, copies=copies)
         launch_product(context, TEMPLATE, product, tiling, y, prepare, row=product.n, zeros=zeros)
+
+    def _pick(self, kernel: Kernel, picks: Sequence[Operand]) -> dict[str, Hashable]:
+        if picks:
+            kernel.bind("picks", picks[0].loads[0].storage, "u32", 4, writable=False)
+            kernel.parameters(stacked=self.stacked)
+        return {"picks": bool(picks)}
 
     def _repacks(self, context: Context, side: _Side) -> bool:
         """Padding may make a copy much larger than its source, which must not cost a binding."""

@@ -1,5 +1,5 @@
-"""A few vectors times a matrix of 4-bit or 8-bit codes, read once and never expanded in memory."""
+"""A few vectors times a matrix of floats or codes, read once and never expanded in memory."""
 
-from onnx_wgpu.kernels.matvec.planner import Codes, MatVec
+from onnx_wgpu.kernels.matvec.planner import Codes, Experts, MatVec
 
-__all__ = ["Codes", "MatVec"]
+__all__ = ["Codes", "Experts", "MatVec"]

@@ -1,4 +1,4 @@
-"""Plans the product of a few vectors with a quantized matrix.
+"""Plans the product of a few vectors with a matrix of weights.
 
 A *piece* is the codes of one load, all of one block. A *team* of threads takes a few rows, and each
 thread the same piece of all of them, so that they share its part of the vector:
@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from onnx_wgpu.core.dtypes import FLOAT32
+from onnx_wgpu.core.dtypes import FLOAT32, DType
 from onnx_wgpu.core.expr import Expr
 from onnx_wgpu.core.shapes import ceil_div, ceil_pow2, clamp
 from onnx_wgpu.core.symbolic import always_equal
@@ -26,8 +26,8 @@ WORKGROUP_SIZE = 256
 #: Each vector reads the matrix anew, so more of them take the tiled product. On an H100 with a
 #: matrix of 4096 by 4096, eight take 40 us here, and nine 63 us there.
 MAX_VECTORS = 8
-#: Keeps within llvmpipe's limit on loops.
-MAX_DEPTH = 1 << 18
+#: These keep within llvmpipe's limit on loops.
+MAX_DEPTH, MAX_FLOAT_DEPTH = 1 << 18, 1 << 15
 #: A team's threads and rows, from the most work for a thread to the least. On an H100, in us:
 #:
 #:     rows by depth    32, 4    64, 4    64, 2    64, 1
@@ -58,6 +58,12 @@ class Codes(NamedTuple):
     zeros_per_row: int = 0
     #: Whether the zero points are codes, and not floats.
     has_whole_zeros: bool = True
+    #: If given, the codes are the weights themselves, and have no scales.
+    floats: DType | None = None
+
+    @staticmethod
+    def of_floats(rows: int, depth: int, dtype: DType) -> "Codes":
+        return Codes(rows, depth, dtype.bits, 128 // dtype.bits, floats=dtype)
 
     @property
     def blocks(self) -> int:
@@ -77,8 +83,18 @@ class Codes(NamedTuple):
 
     @property
     def is_supported(self) -> bool:
+        if self.floats:
+            return self.depth % self.block_size == 0 and self.depth <= MAX_FLOAT_DEPTH
         is_aligned = self.block_size % self.piece_size == 0 and self.depth % 4 == 0
         return self.bits in (4, 8) and is_aligned and self.depth <= MAX_DEPTH
+
+
+class Experts(NamedTuple):
+    """The matrix is one of a stack, and each vector names its own."""
+
+    #: How many neighbouring vectors are the same, and are given only once.
+    repeats: int
+    has_biases: bool
 
 
 @dataclass(frozen=True)
@@ -86,7 +102,8 @@ class MatVec(Call):
     """The output is float32 `[vector, row]`.
 
     The inputs are the vectors; with an `epsilon`, a gain for each depth; and then the matrix: its
-    codes, its scales, and its zero points if it has any.
+    codes, and its scales and zero points if it has any. With `experts`, each vector's expert
+    follows, and then any biases.
     """
 
     vectors: int
@@ -95,6 +112,7 @@ class MatVec(Call):
     epsilon: float | None = None
     #: If given, there are two matrices. See `Pair`.
     finish: Expr | None = None
+    experts: Experts | None = None
 
     fuses_store = True
 
@@ -109,7 +127,7 @@ class MatVec(Call):
 
     def paired(self, other: Self, finish: Expr) -> Pair | None:
         problems = ((call.vectors, call.codes, call.epsilon) for call in (self, other))
-        if other.finish or not always_equal(*problems):
+        if other.finish or self.experts or other.experts or not always_equal(*problems):
             return None
         return Pair(replace(self, finish=finish), self.vector_inputs)
 
@@ -120,11 +138,12 @@ class MatVec(Call):
         matrices = 2 if self.finish else 1
         threads = context.hardware.scaled(tunables.threads)
         staged = (context.capabilities.workgroup_bytes - SUMS_BYTES) // (4 * codes.piece_size)
-        team_size, team_rows = _team(matrices * codes.rows, codes.pieces, threads, staged)
+        rows = matrices * codes.rows * (self.vectors if self.experts else 1)
+        team_size, team_rows = _team(rows, codes.pieces, threads, staged)
         team_rows = ceil_div(team_rows, matrices)
         tiles = ceil_div(codes.rows, WORKGROUP_SIZE // team_size * team_rows)
 
-        kernel = Kernel(context, "matvec/matvec", "matvec")
+        kernel = Kernel(context, "matvec/matvec", "matvec-experts" if self.experts else "matvec")
         kernel.read("x", inputs[0])
         if self.epsilon is not None:
             kernel.read("gain", inputs[1])
@@ -133,9 +152,15 @@ class MatVec(Call):
         for i in range(matrices):
             storage = next(rest).loads[0].storage
             kernel.bind(f"codes{i}", storage, element, codes.piece_bytes, writable=False)
-            kernel.read(f"scales{i}", next(rest))
+            if not codes.floats:
+                kernel.read(f"scales{i}", next(rest))
             if codes.zeros_per_row:
                 kernel.read(f"zeros{i}", next(rest))
+        if self.experts:
+            kernel.read("experts", next(rest), quads=False)
+            kernel.parameters(repeats=self.experts.repeats)
+            if self.experts.has_biases:
+                kernel.read("biases", next(rest), quads=False)
         further = list(rest)
         for i, operand in enumerate(further):
             kernel.read(f"further{i}", operand)
@@ -149,6 +174,11 @@ class MatVec(Call):
             team_size=team_size,
             team_rows=team_rows,
             bits=codes.bits,
+            floats=codes.floats,
+            has_experts=bool(self.experts),
+            has_biases=bool(self.experts and self.experts.has_biases),
+            matrices=matrices,
+            piece_quads=codes.piece_size // 4,
             piece_words=codes.piece_bytes // 4,
             block_pieces=codes.block_size // codes.piece_size,
             has_zeros=codes.zeros_per_row > 0,

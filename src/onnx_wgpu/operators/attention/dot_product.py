@@ -11,7 +11,7 @@ from onnx_wgpu.core.layout import Layout
 from onnx_wgpu.core.shapes import Shape
 from onnx_wgpu.core.symbolic import pinned
 from onnx_wgpu.kernels.attention import Attention, Rows, Sizes, Undefined
-from onnx_wgpu.kernels.attention.forms import MAX_HEAD_SIZE, MAX_KEYS
+from onnx_wgpu.kernels.attention.forms import MAX_HEAD_SIZE, MAX_HELD_SIZE, MAX_KEYS
 from onnx_wgpu.operators.linalg.matmul import product, swap_last
 from onnx_wgpu.operators.linalg.precision import may_be_half
 from onnx_wgpu.operators.movement.concat_pad import concat
@@ -98,7 +98,10 @@ def scores_shape(q: Value, k: Value, v: Value) -> Shape:
 
 def attend(q: Value, k: Value, v: Value, scoring: Scoring) -> Value:
     """The float32 result for each head."""
-    sizes_fit = all(0 < n <= MAX_HEAD_SIZE for n in (q.shape[3], v.shape[3]))
+    # Two products are quicker for wide heads, but would visit all of a cache, used or not.
+    has_cache = scoring.window and isinstance(scoring.window.length, Value)
+    widest = MAX_HEAD_SIZE if has_cache else MAX_HELD_SIZE
+    sizes_fit = all(0 < n <= widest for n in (q.shape[3], v.shape[3]))
     if sizes_fit and q.shape[1] > 0 and 0 < k.shape[2] <= MAX_KEYS:
         return _in_one_kernel(q, k, v, scoring)
     return attend_in_steps(q, k, v, scoring)[0]

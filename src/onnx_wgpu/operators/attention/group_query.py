@@ -27,7 +27,7 @@ from onnx_wgpu.operators.attention.dot_product import (
 )
 from onnx_wgpu.operators.attention.rotary import angles_at, counted_from, rotary_embedding
 from onnx_wgpu.operators.movement.kv_cache import Cache, places, put
-from onnx_wgpu.operators.movement.positions import take
+from onnx_wgpu.operators.movement.positions import strided_positions, take
 from onnx_wgpu.operators.reductions.normalization import rms_normalization
 from onnx_wgpu.operators.reductions.reduce import widened
 from onnx_wgpu.operators.registry import MICROSOFT, operator
@@ -41,6 +41,36 @@ class _Spans(NamedTuple):
     length: Value
     #: No length is above this.
     total: int
+
+
+class _Slide(NamedTuple):
+    """A cache of one window. When it is full, it drops all that the next token does not see."""
+
+    capacity: int
+    #: The position that each row's cache begins with, before the new tokens and after them.
+    before: Value
+    after: Value
+
+    @staticmethod
+    def of(spans: _Spans, capacity: int, window: int, is_borrowed: bool) -> "_Slide":
+        if not 0 < window <= capacity:
+            raise InvalidArgumentError("sliding_window_cache needs a window that the past can hold")
+        step = capacity - window + 1
+        ends = spans.length if is_borrowed else spans.start, spans.length
+        before, after = ((apply("max", n - capacity, 0) + (step - 1)) / step * step for n in ends)
+        return _Slide(capacity, before, after)
+
+    def within(self, spans: _Spans, new: int) -> _Spans:
+        return _Spans(spans.start - self.before, spans.length - self.before, self.capacity + new)
+
+    def kept(self, grown: Value, spans: _Spans) -> Value:
+        """Rows beyond the length are 0."""
+        batch, heads, held, size = grown.shape
+        shape = batch, heads, self.capacity
+        sources = coordinates(shape, 2).astype(INT32) + (self.after - self.before)
+        rows = strided_positions(shape, [heads * held, held, 0]) + sources.astype(UINT32)
+        rows = apply("where", sources < spans.length, rows, NOWHERE)
+        return take(grown, rows, (size,), fallback=full((), 0, grown.dtype))
 
 
 @operator("GroupQueryAttention", domain=MICROSOFT)
@@ -82,9 +112,13 @@ def _group_query_attention(
     kv_cache_bit_width: int = 0,
     outputs: int = 1,
 ) -> list[Value]:
-    """Further outputs are the caches, as long as the larger of the past and the total length."""
+    """Further outputs are the caches, as long as the larger of the past and the total length.
+
+    With a key and a value of length 0 it borrows: the past is another layer's present.
+    """
     is_quantized = k_scale or v_scale or {k_quant_type, v_quant_type} != {"NONE"}
-    refuse(sliding_window_cache=sliding_window_cache, qk_output=qk_output or outputs > 3)
+    refuse(qk_output=qk_output or outputs > 3)
+    refuse(**{"a bias with sliding_window_cache": sliding_window_cache and attention_bias})
     refuse(**{"a quantized cache": is_quantized})
     require_floats(query, key, value, past_key, past_value)
     if not seqlens_k or not total_sequence_length:
@@ -95,8 +129,11 @@ def _group_query_attention(
         raise InvalidArgumentError("local_window_size must be -1, or positive and causal")
 
     q, k, v = _heads(query, key, value, num_heads, kv_num_heads)
-    batch, _, queries, _ = scores_shape(q, k, v)
+    batch, _, queries, new = scores_shape(q, k, v)
     spans = _spans(seqlens_k, total_sequence_length, query_seqlens, batch, queries)
+    borrows = new != queries
+    if (borrows or sliding_window_cache) and (not past_key or past_key.rank != 4):
+        raise InvalidArgumentError("needs a past, for sliding_window_cache or for an empty key")
     if q_norm_weight and k_norm_weight:
         q = _normalized(q, q_norm_weight, q_norm_epsilon or qk_norm_epsilon)
         k = _normalized(k, k_norm_weight, k_norm_epsilon or qk_norm_epsilon)
@@ -106,9 +143,17 @@ def _group_query_attention(
         is_first = bool(position_ids) and not query_seqlens and queries == spans.total
         positions = _positions(spans, position_ids, is_first, queries)
         cos, sin = (angles_at(cache, positions) for cache in (cos_cache, sin_cache))
-        q, k = (_rotated(x, cos, sin, rotary_interleaved) for x in (q, k))
+        q = _rotated(q, cos, sin, rotary_interleaved)
+        k = k if borrows else _rotated(k, cos, sin, rotary_interleaved)
 
-    k, v = _appended((past_key, past_value), (k, v), spans)
+    pasts, slide = (past_key, past_value), None
+    if sliding_window_cache and past_key:
+        slide = _Slide.of(spans, past_key.shape[2], local_window_size, borrows)
+        spans = slide.within(spans, new)
+    if borrows and past_key and past_value:
+        k, v = _borrowed(past_key, k, spans), _borrowed(past_value, v, spans)
+    else:
+        k, v = _appended(pasts, (k, v), spans)
     shape = batch, num_heads, queries, spans.total
     scoring = Scoring(
         scale or None,
@@ -118,7 +163,8 @@ def _group_query_attention(
         _sinks(head_sink, smooth_softmax == 1, num_heads),
     )
     y = attend(q, k.narrow(2, 0, spans.total), v.narrow(2, 0, spans.total), scoring)
-    return [merged_heads(y).astype(query.dtype), k, v]
+    presents = [slide.kept(x, spans) if slide and not borrows else x for x in (k, v)]
+    return [merged_heads(y).astype(query.dtype), *presents]
 
 
 def _heads(
@@ -128,7 +174,7 @@ def _heads(
         raise InvalidArgumentError("needs at least one head, and inputs with 3 axes")
     # Views of the heads only simplify if the width, which is a model's own, is a plain number.
     given = [x.reshape([*x.shape[:2], pinned(x.shape[2])]) for x in (query, key, value) if x]
-    if key and value and key.shape[1] == query.shape[1]:
+    if key and value and key.shape[1] in (query.shape[1], 0):
         return list(map(split_heads, given, (heads, shared, shared)))
     refuse(**{"a key of another length than the query": key and value})
     if key or value:
@@ -176,6 +222,14 @@ def _positions(spans: _Spans, given: Value | None, is_first: bool, queries: int)
 def _rotated(x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
     features = 2 * pinned(cos.shape[2])
     return rotary_embedding(x, cos, sin, interleaved=interleaved, rotary_embedding_dim=features)
+
+
+def _borrowed(past: Value, empty: Value, spans: _Spans) -> Value:
+    if past.rank != 4 or (*past.shape[:2], past.shape[3]) != (*empty.shape[:2], empty.shape[3]):
+        raise InvalidArgumentError("the past must have the heads of the key")
+    if past.shape[2] < spans.total:
+        raise InvalidArgumentError(f"a past that is borrowed must hold all {spans.total} tokens")
+    return past
 
 
 def _appended(pasts: Sequence[Value | None], news: Sequence[Value], spans: _Spans) -> list[Value]:

@@ -1,5 +1,7 @@
 """RotaryEmbedding, as one elementwise expression over views."""
 
+from collections.abc import Sequence
+
 from onnx_wgpu.compiler.tracer import computed_once
 from onnx_wgpu.compiler.value import Value, apply, coordinates, full
 from onnx_wgpu.core.dtypes import UINT32
@@ -85,6 +87,65 @@ def _rotary_embedding_of_microsoft(
     if position_ids.rank < 2 and position_ids.size == 1:
         position_ids = computed_once(("from", position_ids), counted_from(position_ids, tokens))
     cos, sin = (angles_at(cache, position_ids) for cache in (cos_cache, sin_cache))
+    return _rotated(input, cos, sin, interleaved, num_heads, rotary_embedding_dim)
+
+
+@operator("MRotaryEmbedding", domain=MICROSOFT)
+def _multimodal_rotary_embedding(
+    input: Value,
+    position_ids: Value,
+    cos_cache: Value,
+    sin_cache: Value,
+    *,
+    mrope_section: Sequence[int],
+    mrope_layout: int = 0,
+    interleaved: bool = False,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    is_packed_batching: bool = False,
+    scale: float = 1.0,
+) -> Value:
+    """A token has three positions, and each pair takes one: in three blocks, or in turn."""
+    refuse(is_packed_batching=is_packed_batching)
+    require_floats(input, cos_cache, sin_cache)
+    if input.rank not in (3, 4) or position_ids.shape != (3, input.shape[0], input.shape[-2]):
+        raise InvalidArgumentError("the input needs 3 or 4 axes, and positions [3, batch, token]")
+    pairs = rotary_embedding_dim // 2 or pinned(cos_cache.shape[-1])
+    sections = tuple(mrope_section)
+    if (
+        len(sections) != 3
+        or min(sections) < 0
+        or sum(sections) != pairs
+        or mrope_layout not in (0, 1)
+    ):
+        raise InvalidArgumentError(f"needs three sections that add up to {pairs}, in layout 0 or 1")
+
+    def angles(cache: Value) -> Value:
+        rows = angles_at(cache, position_ids).narrow(3, 0, min(pairs, cache.shape[-1]))
+        time, height, width = (rows.narrow(0, i, 1).reshape(rows.shape[1:]) for i in range(3))
+        pair = coordinates(time.shape[-1:], 0)
+        if mrope_layout == 0:
+            is_width, is_height = pair >= sum(sections[:2]), pair >= sections[0]
+        else:
+            is_width, is_height = (
+                (apply("mod", pair + (3 - i), 3) < 1) & (pair < 3 * sections[i]) for i in (2, 1)
+            )
+        picked = apply("where", is_width, width, apply("where", is_height, height, time))
+        scaled = picked if scale == 1 else picked * scale
+        return computed_once((cache, position_ids, sections, mrope_layout, scale), scaled)
+
+    cos, sin = map(angles, (cos_cache, sin_cache))
+    return _rotated(input, cos, sin, interleaved, num_heads, rotary_embedding_dim)
+
+
+def _rotated(
+    input: Value,
+    cos: Value,
+    sin: Value,
+    interleaved: bool,
+    num_heads: int,
+    rotary_embedding_dim: int,
+) -> Value:
     # Without a number of heads, the caches tell their size.
     features = rotary_embedding_dim or 2 * pinned(cos.shape[-1])
     if rotary_embedding_dim:

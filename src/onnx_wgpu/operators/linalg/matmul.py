@@ -1,23 +1,26 @@
 """MatMul and Gemm."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import NamedTuple
 
-from onnx_wgpu.compiler.value import Value, full, invoke
-from onnx_wgpu.core.dtypes import FLOAT16, FLOAT32, DType
+from onnx_wgpu.compiler.value import Map, Value, full, invoke
+from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.layout import Layout
+from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.core.shapes import MAX_ELEMENTS, Shape, broadcast_shapes
-from onnx_wgpu.core.symbolic import always_at_most, always_equal
+from onnx_wgpu.core.symbolic import always_at_most, always_equal, pinned
 from onnx_wgpu.kernels.matmul import MatMul, Matrices, Operands, Product
+from onnx_wgpu.kernels.matvec import Codes, Experts, MatVec
 from onnx_wgpu.operators.linalg.precision import rounded
+from onnx_wgpu.operators.reductions.normalization import as_rms_normalization
 from onnx_wgpu.operators.reductions.reduce import refuse_float64, total, widened
 from onnx_wgpu.operators.registry import operator
 
 #: Matrices with no more results than this would leave most of a tile empty.
 TINY_RESULTS = 16
-MakesCall = Callable[[Product, Matrices, Matrices], MatMul]
+MakesCall = Callable[..., MatMul]
 
 
 def accumulator(x: Value) -> DType:
@@ -42,6 +45,8 @@ class Factors(NamedTuple):
     batch: Shape
     #: Of the result.
     shape: Shape
+    #: If given, b is a stack, and these uint32 say which of its matrices each batch takes.
+    picks: Value | None = None
 
     @staticmethod
     def of(a: Value, b: Value) -> "Factors":
@@ -69,7 +74,7 @@ class Factors(NamedTuple):
         if self.is_empty:
             return False
         (m, k), n = self.a.shape[-2:], self.b.shape[-2]
-        is_thin = m == 1 or n == 1 or always_at_most(m * n, TINY_RESULTS)
+        is_thin = not self.picks and (m == 1 or n == 1 or always_at_most(m * n, TINY_RESULTS))
         return self.a.dtype.bits < 64 and not (is_thin and prod(self.shape) * k <= MAX_ELEMENTS)
 
     def tiled(
@@ -77,9 +82,12 @@ class Factors(NamedTuple):
     ) -> Value:
         """The sums, by a call of that kind, whose inputs go on with `further`."""
         (m, k), n = self.a.shape[-2:], self.b.shape[-2]
-        (a, a_matrices), (b, b_matrices) = (_matrices(x, self.batch) for x in (self.a, self.b))
-        call = kind(Product(prod(self.batch), m, n, k, dtype, operands), a_matrices, b_matrices)
-        return invoke(call, [a, b, *further], (self.shape, dtype))[0]
+        stack = self.b.shape[:1] if self.picks else ()
+        a, a_matrices = _matrices(self.a, self.batch)
+        b, b_matrices = _matrices(self.b, stack or self.batch)
+        problem = Product(prod(self.batch), m, n, k, dtype, operands)
+        call = kind(problem, a_matrices, b_matrices, *stack)
+        return invoke(call, [a, b, *further, *filter(None, [self.picks])], (self.shape, dtype))[0]
 
 
 def product(a: Value, b: Value) -> Value:
@@ -87,7 +95,38 @@ def product(a: Value, b: Value) -> Value:
     # A depth of 1 would gain nothing, and is how rotary embeddings make angles of positions.
     if not always_equal(a.shape[-1:], (1,)):
         a, b = rounded(a), rounded(b)
-    return multiplied(Factors.of(a, b), operands_of(a, b))
+    factors = Factors.of(a, b)
+    if always_equal(factors.a.shape[:-1], (1,)) and (rows := _stored_rows(factors.b)):
+        codes = Codes.of_floats(rows.shape[0], rows.shape[1], rows.dtype)
+        if codes.is_supported:
+            return times_vectors(a, codes, [rows]).reshape(factors.shape)
+    return multiplied(factors, operands_of(a, b))
+
+
+def _stored_rows(b: Value) -> Value | None:
+    """The weights that `[n, k]` is, or only widens, if they lie in that order."""
+    base, strides, offset = b.strided()
+    if base.dtype is FLOAT32 and isinstance(base.source, Map) and base.source.expr.op == "cast":
+        base = base.source.args[0]
+    is_weights = isinstance(base.source, Constant) and base.dtype in (FLOAT32, FLOAT16, BFLOAT16)
+    is_whole = always_equal((b.size, strides, offset), (base.size, (b.shape[1], 1), 0))
+    return base.reshape(pinned(b.shape)) if is_weights and is_whole and b.size != 0 else None
+
+
+def times_vectors(
+    x: Value, codes: Codes, matrix: Sequence[Value], experts: Experts | None = None
+) -> Value:
+    """Float32 `[vector, row]`. See `MatVec` for what a matrix is made of.
+
+    The kernel sees all of each vector, so it takes over a normalization that made them.
+    """
+    refuse_float64(x)
+    vectors, epsilon = [x], None
+    if norm := as_rms_normalization(x):
+        vectors, epsilon = [norm.x, norm.gain], norm.epsilon
+    count = x.size // codes.depth * (experts.repeats if experts else 1)
+    call = MatVec(count, codes, epsilon, experts=experts)
+    return invoke(call, [*vectors, *matrix], ((count, codes.rows), FLOAT32))[0]
 
 
 def multiplied(factors: Factors, operands: Operands) -> Value:

@@ -1,1 +1,1 @@
-"""Recurrent networks."""
+"""Operators that carry a state along a sequence."""
