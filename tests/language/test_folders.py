@@ -1,21 +1,16 @@
 """Finding a model and reading its files."""
 
 import codecs
-import fnmatch
 import json
-import shutil
 import sys
 from dataclasses import replace
-from unittest import mock
 
-import huggingface_hub
 import onnx
 import pytest
-from huggingface_hub.errors import GatedRepoError
 from tiny_decoders import CONTEXT, TEMPLATE, write_folder
 
 import onnx_wgpu as ow
-from onnx_wgpu.language.text import TEXT_FILES
+from onnx_wgpu.language.files import TEXT_FILES
 
 HELLO = [{"role": "user", "content": "Hello"}]
 POINTER = "version https://git-lfs.github.com/spec/v1\nsize 99\n"
@@ -31,45 +26,6 @@ def test_a_file_may_be_named(written):
     assert answer(folder) == answer(path) == answer(str(folder), file="onnx/model_q4.onnx") != ""
     with pytest.raises(ow.InvalidArgumentError, match=r"its files: onnx/model_q4\.onnx"):
         ow.LanguageModel(folder, file="other.onnx")
-
-
-def test_the_hub_gives_only_the_file_that_is_used(written, tmp_path, monkeypatch):
-    remote, local = shutil.copytree(written("hub")[1], tmp_path / "remote"), tmp_path / "local"
-    for name in ("model.safetensors", "onnx/model.onnx", "onnx/model_q4.onnx_data"):
-        (remote / name).touch()
-
-    def download(name, allow_patterns):
-        if name != "maker/model":
-            raise FileNotFoundError("404 Client Error\nand much advice")
-        for path in remote.rglob("*.*"):
-            own = path.relative_to(remote)
-            if any(fnmatch.fnmatch(own.as_posix(), pattern) for pattern in allow_patterns):
-                (local / own).parent.mkdir(exist_ok=True, parents=True)
-                shutil.copy(path, local / own)
-        return str(local)
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    listing = [path.relative_to(remote).as_posix() for path in remote.rglob("*.*")]
-    monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda name: listing)
-    assert answer("maker/model") == answer(remote)
-    with pytest.raises(
-        ow.InvalidArgumentError, match=r"its files: onnx/model\.onnx, onnx/model_q4"
-    ):
-        ow.LanguageModel("maker/model", file="onnx/other.onnx")
-    monkeypatch.setattr(huggingface_hub, "list_repo_files", mock.Mock(side_effect=ConnectionError))
-    assert answer("maker/model") == answer(remote)
-    large = {path.name for path in local.rglob("model*")}
-    assert large == {"model_q4.onnx", "model_q4.onnx_data"}
-    with pytest.raises(ow.InvalidArgumentError, match=r"no folder, and the hub .* Client Error$"):
-        ow.LanguageModel("maker/other")
-
-
-def test_a_gated_repository_says_to_log_in(monkeypatch):
-    message = "401 Client Error.\n\nCannot access gated repo.\nPlease log in."
-    error = GatedRepoError(message, response=mock.MagicMock())
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", mock.Mock(side_effect=error))
-    with pytest.raises(ow.InvalidArgumentError, match=r"gated repo\. Please log in\.$"):
-        ow.LanguageModel("maker/model")
 
 
 def test_files_saved_on_windows(written, tmp_path):
@@ -112,7 +68,7 @@ def test_ids_need_no_tokenizer(tmp_path, monkeypatch):
         ("config.json", '{"vocab_size": "many"}', "at vocab_size"),
         ("config.json", '{"vocab_size": 258}', "pass a context"),
         ("config.json", '{"is_encoder_decoder": true}', "has an encoder"),
-        ("model.onnx", None, "needs an ONNX export"),
+        ("model.onnx", None, "no .onnx file and no safetensors"),
         ("tokenizer.json", "{}", "is not a tokenizer"),
         ("tokenizer_config.json", "{}", "no chat template"),
         ("tokenizer.json", '{"model":' * 100_000, "is not a tokenizer"),

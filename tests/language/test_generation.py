@@ -12,7 +12,7 @@ from tiny_decoders import CONTEXT, LAYOUTS, PASTS, VOCABULARY, reference_tokens,
 
 import onnx_wgpu as ow
 from onnx_wgpu.gpu.recorder import Recorder
-from onnx_wgpu.language import decoder
+from onnx_wgpu.language import cache, decoder
 
 PROMPT = [5, 200, 17, 33, 90, 4, 4, 120, 77, 61, 250]
 
@@ -30,7 +30,7 @@ def plans_of(device):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_greedy_tokens_are_onnx_runtimes(written, any_device, layout, monkeypatch):
     monkeypatch.setattr(decoder, "PIECE_TOKENS", 4)
-    monkeypatch.setattr(decoder, "FIRST_CAPACITY", 8)
+    monkeypatch.setattr(cache, "FIRST_CAPACITY", 8)
     path, folder = written(layout)
     wanted, model = reference_tokens(path, PROMPT, 32), ow.LanguageModel(folder, device=any_device)
     assert len(wanted) == 32

@@ -38,7 +38,9 @@ def chat(
     model: Annotated[str, typer.Argument(help="A folder, or a name on the hub.")],
     prompt: Annotated[str | None, typer.Option(help="Answer this, and end.")] = None,
     system: Annotated[str | None, typer.Option(help="Instructions for the model.")] = None,
-    file: Annotated[str | None, typer.Option(help="One of several .onnx files.")] = None,
+    file: Annotated[
+        str | None, typer.Option(help="One of its .onnx or .safetensors files.")
+    ] = None,
     context: Annotated[int | None, typer.Option(help="The most tokens to keep.")] = None,
     quantize: Annotated[int | None, typer.Option(help="Bits for a checkpoint: 8 or 4.")] = None,
     template: Annotated[
@@ -58,8 +60,8 @@ def chat(
 ) -> None:
     """Talk to a language model. Ctrl-C ends an answer, and Ctrl-D the conversation."""
     from onnx_wgpu.language.model import LanguageModel
+    from onnx_wgpu.language.repository import library
     from onnx_wgpu.language.sampling import Sampling
-    from onnx_wgpu.language.sources import library
 
     options: dict[str, Any] = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
     options |= {"top_k": top_k, "top_p": top_p, "repetition_penalty": repetition_penalty}

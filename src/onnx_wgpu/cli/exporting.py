@@ -19,7 +19,7 @@ MAX_NOTES = 3
 #: The flags that each kind of source takes.
 _FLAGS = {
     ".onnx files": ("--input", "--size", "--fix"),
-    "language models": ("--file", "--context"),
+    "language models": ("--file", "--context", "--quantize"),
     "case files": ("--case", "--op"),
 }
 
@@ -38,10 +38,11 @@ def export(
     fix: Annotated[
         list[str] | None, typer.Option(help="NAME=VALUE makes an input a constant.")
     ] = None,
-    file: Annotated[str | None, typer.Option(help="One of a language model's .onnx files.")] = None,
+    file: Annotated[str | None, typer.Option(help="One of a language model's files.")] = None,
     context: Annotated[
         int | None, typer.Option(help="A language model's most tokens. By default up to 4096.")
     ] = None,
+    quantize: Annotated[int | None, typer.Option(help="Bits for a checkpoint: 8 or 4.")] = None,
     case: Annotated[str | None, typer.Option(help="The case's name, or a part of it.")] = None,
     op: pick.Op = None,
     subgroups: Annotated[bool, typer.Option("--subgroups", help="Allow subgroups.")] = False,
@@ -54,19 +55,21 @@ def export(
     from onnx_wgpu.core.capabilities import Capabilities
     from onnx_wgpu.export.decoder import capture_language_model
     from onnx_wgpu.export.folder import check_target, write_export
-    from onnx_wgpu.language.sources import find_model, is_language_model
+    from onnx_wgpu.language.model import LanguageModel, parts_of
+    from onnx_wgpu.language.sources import is_language_model
 
     check_target(output, overwrite=force)
     capabilities = Capabilities(subgroups=subgroups, hardware=LAPTOP)
-    given: list[list[object]] = [[inputs, size, fix], [file, context], [case, op]]
+    given: list[list[object]] = [[inputs, size, fix], [file, context, quantize], [case, op]]
     path = Path(source)
     if path.suffix.lower() == ".onnx":
         _check_flags(".onnx files", given)
         captured = _model(path, inputs or [], size or [], fix or [], capabilities)
     elif is_language_model(source):
         _check_flags("language models", given)
-        name, path = path.absolute().name, find_model(source, file)
-        captured = capture_language_model(name, path, context, capabilities)
+        model = LanguageModel(source, file=file, context=context, quantize=quantize)
+        captured = capture_language_model(path.absolute().name, model, context, capabilities)
+        path = parts_of(model)[0].path
     else:
         _check_flags("case files", given)
         captured = _case(path, case, op, capabilities)

@@ -1,11 +1,10 @@
 """Plans a language model for a browser: its step, and the ways to pick a token."""
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from onnx_wgpu.compiler.value import Value
+from onnx_wgpu.compiler.value import Value, full
 from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.dtypes import FLOAT32, INT32, UINT8, UINT64
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
@@ -13,11 +12,11 @@ from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.export.capture import Capture
 from onnx_wgpu.export.exploring import Explored, Feed, explore
 from onnx_wgpu.kernels.select import MOST_SELECTED
-from onnx_wgpu.language.decoder import FIRST_CAPACITY, step
-from onnx_wgpu.language.files import beside, read_bytes
+from onnx_wgpu.language.cache import FIRST_CAPACITY
+from onnx_wgpu.language.files import TEXT_FILES, beside, read_bytes
 from onnx_wgpu.language.model import LanguageModel, parts_of
 from onnx_wgpu.language.sampling import Recipe, pick
-from onnx_wgpu.language.text import TEXT_FILES
+from onnx_wgpu.language.step import step
 from onnx_wgpu.language.wiring import Wiring
 from onnx_wgpu.operators.movement.kv_cache import POSITIONS
 
@@ -30,15 +29,14 @@ SAMPLE_PROMPT, SAMPLE_TOKENS = [1, 15, 7], 4
 
 
 def capture_language_model(
-    name: str, path: Path, context: int | None, capabilities: Capabilities
+    name: str, model: LanguageModel, context: int | None, capabilities: Capabilities
 ) -> Capture:
+    (path, vocabulary, most, wirings), config, defaults = parts_of(model)
     companions = list(filter(None, (beside(path, name) for name in TEXT_FILES)))
     for companion in companions:
         read_bytes(companion)  # It refuses a pointer to the file, which a page could not use.
-    model = LanguageModel(path, context=context)
-    (_, vocabulary, most, wirings), config, defaults = parts_of(model)
     context = context or min(most, USUAL_CONTEXT)
-    wiring = wirings[0]
+    wiring, slots = wirings[0], wirings[0].slots
     # With LongRoPE there is no `step`, so a module that knows of no switch cannot go wrong.
     named = {"step": wiring} if context <= wiring.longest else {"short": wiring, "long": wirings[1]}
     ranges = {
@@ -46,7 +44,8 @@ def capture_language_model(
         "capacity": range(min(FIRST_CAPACITY, context), context + 1),
     }
     feeds = [Feed("ids", INT32, (1, "tokens")), Feed("start", INT32, ())]
-    feeds += [Feed(x.past, x.dtype, (1, x.heads, "capacity", x.size)) for x in wiring.caches]
+    feeds += [Feed(x.past, x.dtype, (1, x.heads, "capacity", x.size)) for x in slots.caches]
+    feeds += [Feed(x.past, x.dtype, x.shape) for x in slots.states]
     prompt = SAMPLE_PROMPT[: context - 1]
     count = min(SAMPLE_TOKENS, context - len(prompt))
     tokens = list(model.generate(prompt, max_tokens=count, temperature=0))
@@ -57,7 +56,7 @@ def capture_language_model(
     for note in (note for each in steps.values() for note in each.notes):
         raise UnsupportedError(f"{note}; export it with a smaller --context")
     logits = _logits(next(iter(steps.values())))
-    language = {
+    language: dict[str, object] = {
         "context": context,
         "vocabulary": vocabulary,
         "logits": logits.axes[1],
@@ -78,10 +77,10 @@ def capture_language_model(
         "pieceTokens": ranges["tokens"][-1],
         "firstCapacity": ranges["capacity"][0],
         "few": MOST_SELECTED,
-        "caches": [
-            {"dtype": x.dtype.name, "heads": x.heads, "size": x.size} for x in wiring.caches
-        ],
+        "caches": [{"dtype": x.dtype.name, "heads": x.heads, "size": x.size} for x in slots.caches],
     }
+    if slots.states:
+        language["states"] = [{"dtype": x.dtype.name, "shape": x.shape} for x in slots.states]
     return Capture(
         name,
         steps | _samplers(logits, defaults.min_p, capabilities),
@@ -92,12 +91,14 @@ def capture_language_model(
     )
 
 
-def _step(wiring: Wiring, ids: Value, start: Value, *buffers: Value) -> list[Value]:
+def _step(wiring: Wiring, ids: Value, start: Value, *pasts: Value) -> list[Value]:
+    """A page's context is short, so its windowed caches keep all of it."""
     if not wiring.takes_whole_buffers:
         start = Value((), INT32, Constant(start.read(), INT32))
-        if not 0 <= start.item() <= buffers[0].shape[POSITIONS] - ids.shape[1]:
+        room = pasts[0].shape[POSITIONS] if wiring.slots.caches else wiring.longest
+        if not 0 <= start.item() <= room - ids.shape[1]:
             raise InvalidArgumentError("the tokens do not fit in the cache")
-    return step(wiring, ids, start, *buffers)
+    return step(wiring, ids, start, *pasts, *[full((), 0, INT32)] * bool(wiring.slots.windowed))
 
 
 def _logits(steps: Explored) -> Feed:

@@ -67,6 +67,11 @@ class AdapterInfo:
         return self.kind == "CPU"
 
     @property
+    def shares_memory(self) -> bool:
+        """With the host."""
+        return self.kind in ("CPU", "IntegratedGPU")
+
+    @property
     def is_threaded(self) -> bool:
         """OpenGL has one context, and wgpu aborts if a thread waits long for it."""
         return self.backend != "OpenGL"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -198,6 +199,16 @@ class Executor:
             own.shared = native.buffer_object(self.device, own.handle, own.size, USAGE)
             self.recorder.forget(own)
         return own.shared
+
+    @exclusive
+    def room(self, wanted: int) -> int:
+        """How many of these bytes could be had now. WebGPU does not say, so it asks for them."""
+        if self.adapter.shares_memory and hasattr(os, "sysconf"):  # It would promise any amount.
+            wanted = min(wanted, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+        self.queue.synchronize()
+        given = self.memory.probe(wanted)
+        self.queue.synchronize()  # The driver gets them back.
+        return given
 
     @exclusive
     def flush(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from operator import le
 from typing import Any
@@ -21,6 +22,7 @@ IDLE_BYTES = 64 << 20
 CLASS_STEP_BYTES = 1 << 20
 #: Scratch that has to grow takes twice what it needs, but no more than this to spare.
 HEADROOM_BYTES = 32 << 20
+PROBE_BYTES = 256 << 20
 
 
 class OutOfMemory(DeviceError):
@@ -128,6 +130,14 @@ class Memory:
         self._idle, self._idle_bytes = {}, 0
         self._leased = {lease: held for lease, held in self._leased.items() if lease()}
         self._leased_bytes = sum(allocation.size for allocation in self._leased.values())
+
+    def probe(self, wanted: int) -> int:
+        """How much of it the driver gives, in buffers that are never touched."""
+        step, held = min(PROBE_BYTES, self._largest), list[Allocation]()
+        with suppress(OutOfMemory):
+            while len(held) * step < wanted:
+                held.append(self._create(step))
+        return min(len(held) * step, wanted)
 
     def fits(self, nbytes: int) -> bool:
         return nbytes <= self._largest

@@ -17,6 +17,7 @@ class _Provider(BaseModel):
 
 class Config(BaseModel):
     file: str | None = at("model.decoder.filename")
+    embedding: str | None = at("model.embedding.filename")
     context: PositiveInt | None = at(
         "model.context_length",
         "max_position_embeddings",
@@ -24,7 +25,9 @@ class Config(BaseModel):
         "text_config.max_position_embeddings",
     )
     vocabulary: PositiveInt | None = at("model.vocab_size", "vocab_size", "text_config.vocab_size")
-    head_size: PositiveInt | None = at("model.decoder.head_size", "head_dim")
+    head_size: PositiveInt | None = at(
+        "model.decoder.head_size", "head_dim", "text_config.head_dim"
+    )
     has_encoder: bool | dict[str, Any] | None = at("model.encoder", "is_encoder_decoder")
     #: The builder's names for inputs and outputs, by their roles.
     inputs: dict[str, str] | None = at("model.decoder.inputs")
@@ -38,11 +41,6 @@ class Config(BaseModel):
         """Where LongRoPE's two tables lie end to end, the first row of the long one."""
         offsets = (x.long_table_offset for each in self.providers or () for x in each.values())
         return next(filter(None, offsets), None)
-
-
-def builder_file(folder: Path) -> str | None:
-    path = folder / "genai_config.json"
-    return read_record(path, Config).file if path.is_file() else None
 
 
 def config_file(model: Path) -> Path:

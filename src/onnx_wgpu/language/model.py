@@ -30,7 +30,8 @@ class PromptTooLong(InvalidArgumentError):
 class LanguageModel:
     """A decoder from a folder, or from a name on the hub.
 
-    `file` picks one of several .onnx files. `context` limits a prompt and its answer together.
+    `file` picks one of several models. `context` limits a prompt and its answer together.
+    `quantize` gives a checkpoint's weights 8 or 4 bits as they load.
     """
 
     __module__ = "onnx_wgpu"

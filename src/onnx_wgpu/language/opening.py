@@ -1,6 +1,7 @@
 """From a model's source to the graphs that a Decoder runs."""
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,10 +9,14 @@ import numpy as np
 
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.graph.session import InferenceSession, graph_of
-from onnx_wgpu.language.config import read_config
-from onnx_wgpu.language.sources import find_model
-from onnx_wgpu.language.wiring import Wiring, wire
-from onnx_wgpu.runtime.device import Device
+from onnx_wgpu.language import checkpoint
+from onnx_wgpu.language.config import Config, read_config
+from onnx_wgpu.language.fitting import check_fits
+from onnx_wgpu.language.sources import Source, find_model
+from onnx_wgpu.language.wiring import Embedding, Wiring, wire
+from onnx_wgpu.runtime.device import Device, device_or_default, open_default_device_early
+
+_DECODER_FILE = re.compile(r"(^|/)(decoder_model_merged|model)[^/]*$")
 
 
 class Opened(NamedTuple):
@@ -29,12 +34,49 @@ def open_model(
     quantize: int | None,
     device: Device | None,
 ) -> Opened:
-    path = find_model(source, file)
-    config = read_config(path)
+    if not isinstance(device, Device | None):
+        raise InvalidArgumentError(f"device must be an ow.Device, not {device!r}")
+    if quantize is not None and not (isinstance(quantize, int | np.integer) and quantize in (4, 8)):
+        raise InvalidArgumentError(f"quantize must be None, 8 or 4, not {quantize!r}")
+    if device is None:
+        open_default_device_early()
+    found = find_model(source, file, wants_checkpoint=quantize is not None)
+    if found.is_checkpoint:
+        return _open_checkpoint(found, context, quantize and int(quantize), device)
+    if quantize:
+        raise InvalidArgumentError(f"quantize is for checkpoints; {found.file} runs as it is")
+    return _open_onnx(found, context, device)
+
+
+def _open_onnx(found: Source, context: int | None, device: Device | None) -> Opened:
+    repository, config = found.repository, read_config(found.path)
     context = _checked_context(context, config.context)
-    session = InferenceSession(path, device=device)
-    wirings = wire(graph_of(session), session.get_inputs(), config, context)
-    return Opened(path.absolute(), config.vocabulary or 0, context, wirings)
+    files = found.onnx_files
+    decoders = filter(
+        _DECODER_FILE.search, repository.ending_in(".onnx") if repository.is_on_hub else ()
+    )
+    others = {f"file={x!r}": sum(found._replace(file=x).onnx_files.values()) for x in decoders}
+    check_fits(found.name, sum(files.values()), others, device)
+    repository.fetch(files)
+
+    session, embedding = InferenceSession(found.path, device=device), None
+    if found.embedding:
+        own = InferenceSession(repository.folder / found.embedding, device=device)
+        embedding = Embedding(graph_of(own), own.get_inputs())
+    wirings = wire(graph_of(session), session.get_inputs(), config, context, embedding)
+    return Opened(found.path, config.vocabulary or 0, context, wirings)
+
+
+def _open_checkpoint(
+    found: Source, context: int | None, bits: int | None, device: Device | None
+) -> Opened:
+    settings = checkpoint.read_settings(found)
+    context = _checked_context(context, settings.max_position_embeddings)
+    others = {f"quantize={n}": checkpoint.weight_bytes(settings, n) for n in (8, 4)}
+    check_fits(found.name, checkpoint.weight_bytes(settings, bits), others, device)
+    tensors = checkpoint.read_tensors(found)
+    graph, inputs = checkpoint.decoder_graph(settings, tensors, bits, device_or_default(device))
+    return Opened(found.path, settings.vocab_size, context, wire(graph, inputs, Config(), context))
 
 
 def _checked_context(asked: int | None, own: int | None) -> int:

@@ -8,24 +8,11 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from onnx_wgpu.core.errors import InvalidArgumentError
-from onnx_wgpu.language.files import beside, read_record, read_text
+from onnx_wgpu.language.files import TEMPLATE_FILES, beside, read_record, read_text
 from onnx_wgpu.language.messages import Conversation
-from onnx_wgpu.language.sources import library
+from onnx_wgpu.language.repository import library
 from onnx_wgpu.language.streaming import Vocabulary, stream
 from onnx_wgpu.language.template import ChatTemplate
-
-#: All that text may need of a model's folder.
-TEXT_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "chat_template.json",
-)
-_TEMPLATE_FILES = {
-    "default": "chat_template.jinja",
-    "tool_use": "additional_chat_templates/tool_use.jinja",
-}
 
 
 class _NamedTemplate(BaseModel):
@@ -151,7 +138,7 @@ class Texts:
     @cached_property
     def _sources(self) -> dict[str, str]:
         """The templates, by their names. As in transformers, files overrule the config."""
-        paths = {name: beside(self._model, file) for name, file in _TEMPLATE_FILES.items()}
+        paths = {name: beside(self._model, file) for name, file in TEMPLATE_FILES.items()}
         if any(paths.values()):
             return {name: read_text(path) for name, path in paths.items() if path}
         own = self._config.chat_template or self._read("chat_template.json").chat_template or []

@@ -17,7 +17,7 @@ from onnx_wgpu.graph.loading.skimming import SKIPPED_BYTES, skim
 from onnx_wgpu.graph.nodes import Graph, read_graph, read_opsets
 from onnx_wgpu.graph.ordering import in_order
 from onnx_wgpu.graph.signature import ModelMetadata, NodeArg, read_argument, read_metadata
-from onnx_wgpu.operators.registry import LATEST_OPSET, find_operator
+from onnx_wgpu.operators.registry import LATEST_OPSET, MICROSOFT, find_operator
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
 FIRST_OPSET = 7
@@ -165,8 +165,17 @@ def _inlined(proto: onnx.ModelProto) -> onnx.ModelProto:
     import onnx_ir
     from onnx_ir.passes.common import InlinePass
 
+    def lacks_operator(function: onnx_ir.Function) -> bool:
+        """Some exporters add a body for Microsoft's operators, for runtimes that lack them."""
+        own = find_operator(function.name, domain=MICROSOFT)
+        is_same = (
+            own and function.domain == MICROSOFT and {*function.attributes} <= {*own.attributes}
+        )
+        return not is_same
+
     try:
-        return onnx_ir.serde.serialize_model(InlinePass()(onnx_ir.from_proto(proto)).model)
+        inlined = InlinePass(lacks_operator)(onnx_ir.from_proto(proto))
+        return onnx_ir.serde.serialize_model(inlined.model)
     except (onnx_ir.passes.InvariantError, ValueError, RuntimeError, KeyError) as error:
         reason = error.__cause__ or error
         raise InvalidArgumentError(f"the model's functions cannot be inlined: {reason}") from None

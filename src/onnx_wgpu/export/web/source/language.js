@@ -25,6 +25,9 @@ export class Decoder {
   #model;
   #caches = [];
   #capacity = 0;
+  // What layers replace at each step, and a copy from the end of the last prompt. A state cannot be cut back.
+  #states = [];
+  #saved;
   // The tokens whose keys and values the caches hold, and the logits after the last of them.
   #held = [];
   #logits;
@@ -59,7 +62,8 @@ export class Decoder {
   }
 
   release() {
-    for (const { data } of this.#caches.splice(0)) data.destroy();
+    for (const { data } of [...this.#caches.splice(0), ...this.#states.splice(0), ...this.#saved?.states ?? []]) data.destroy();
+    this.#saved = undefined;
     this.#capacity = 0;
     this.#held = [];
   }
@@ -125,7 +129,8 @@ export class Decoder {
     let same = 0;
     while (same < tokens.length && held[same] === tokens[same]) same++;
     if (signal?.aborted || (same === tokens.length && same === held.length)) return;
-    held.length = Math.min(same, tokens.length - 1);
+    const goesOn = same === held.length && same === tokens.length - 1;
+    this.#rewind(Math.min(same, tokens.length - 1));
     if (tokens.length > this.#capacity) this.#reserve(tokens.length);
     while (held.length < tokens.length && !signal?.aborted) {
       const piece = tokens.slice(held.length, held.length + pieceTokens);
@@ -133,10 +138,36 @@ export class Decoder {
       held.push(...piece);
       if (held.length < tokens.length) await this.#runner.device.queue.onSubmittedWorkDone();
     }
+    if (!goesOn && this.#saved) {
+      this.#copy(this.#states, this.#saved.states);
+      this.#saved.length = held.length;
+    }
+  }
+
+  #rewind(length) {
+    const { states } = this.#model, held = this.#held, runner = this.#runner;
+    if (states && !this.#saved) {
+      const create = () => states.map((state) => ({ ...state, data: createBuffer(runner.device, bytesOf(state)) }));
+      this.#states = create();
+      this.#saved = { length: 0, states: create() };
+    }
+    if (states && (length < held.length || !length)) {
+      length = this.#saved.length = this.#saved.length <= length ? this.#saved.length : 0;
+      if (length) this.#copy(this.#saved.states, this.#states);
+      else runner.submit((encoder) => this.#states.forEach(({ data }) => encoder.clearBuffer(data)));
+    }
+    held.length = length;
+  }
+
+  #copy(sources, targets) {
+    this.#runner.submit((encoder) => targets.forEach(({ data }, i) => this.#runner.copy(encoder, sources[i], data)));
   }
 
   async #step(ids) {
-    [this.#logits] = await this.#runner.run(this.#program, [ids, int32([], [this.#held.length]), ...this.#caches]);
+    const inputs = [ids, int32([], [this.#held.length]), ...this.#caches, ...this.#states];
+    const [logits, ...states] = await this.#runner.run(this.#program, inputs);
+    this.#logits = logits;
+    if (this.#states.length) this.#copy(states, this.#states);
   }
 
   #reserve(length) {
