@@ -26,7 +26,7 @@ import onnx_wgpu as ow
 from benchmarks.command import parser_for, save
 from benchmarks.harness import contestants, torch_models
 from benchmarks.harness.processes import attempt, hold_cuda_context, new_process
-from benchmarks.zoo.noise_decoders import SIZES
+from benchmarks.zoo.noise_sizes import SIZES
 from onnx_wgpu.bench.peers.ort_model import open_session
 from onnx_wgpu.bench.timing import median_milliseconds
 from onnx_wgpu.cli.output import say
@@ -39,6 +39,10 @@ COLUMNS = {
     "deep": "After the deep prompt",
     "gpu_mb": "GPU buffers at the end, MB",
 }
+
+
+def is_checkpoint(folder):
+    return any(folder.glob("*.safetensors"))
 
 
 def prompt_of(length, first=0):
@@ -60,9 +64,9 @@ def speed(generate, length, count):
     return made / (time.perf_counter() - began)
 
 
-def ours(folder):
+def ours(folder, bits):
     """Ways to generate, by their names."""
-    model = ow.LanguageModel(folder)
+    model = ow.LanguageModel(folder, quantize=bits if is_checkpoint(folder) else None)
 
     def choosing(**sampling):
         return lambda prompt, count: model.generate(prompt, max_tokens=count, **sampling)
@@ -106,7 +110,11 @@ def onnx_runtime(folder, peer, capacity):
 
 def measure(contestant, folder, options):
     began, capacity = time.perf_counter(), max(options.prompt, options.deep) + options.tokens + 1
-    ways = ours(folder) if contestant == "ours" else onnx_runtime(folder, contestant, capacity)
+    ways = (
+        ours(folder, options.quantize)
+        if contestant == "ours"
+        else onnx_runtime(folder, contestant, capacity)
+    )
     next(ways["greedy"](prompt_of(options.prompt), 1))
     row = {"first_s": time.perf_counter() - began}
     row |= {name: speed(way, options.prompt, options.tokens) for name, way in ways.items()}
@@ -114,7 +122,9 @@ def measure(contestant, folder, options):
     if options.deep:
         row["deep"] = speed(ways["greedy"], options.deep, options.tokens)
     if contestant == "ours":
-        row["gpu_mb"] = ow.default_device().executor.memory.allocated_bytes / 1e6
+        device = ow.default_device()
+        row["gpu_mb"] = device.executor.memory.allocated_bytes / 1e6
+        row |= {"adapter": device.name, "engine": device.engine}
     return row | {"host_bytes": contestants.peak_host_bytes()}
 
 
@@ -127,8 +137,8 @@ def in_own_process(contestant, folder, options):
 
 
 def pytorch(folder, options):
-    if folder.name not in SIZES:
-        return {"error": f"the sizes of {folder.name} are not known"}
+    if folder.name not in SIZES or SIZES[folder.name].family != "llama":
+        return {"error": f"{folder.name} is no Llama of known sizes"}
     row, problem = {}, (SIZES[folder.name], prompt_of(options.prompt))
     with new_process() as process:
         measured = attempt(row, process, torch_models.prompt_speed, *problem)
@@ -166,10 +176,12 @@ def main(arguments):
     parser.add_argument("--prompt", type=int, default=512, help="tokens in the prompt")
     parser.add_argument("--deep", type=int, default=4000, help="in the deep prompt; 0 for none")
     parser.add_argument("--tokens", type=int, default=64, help="tokens that are timed")
+    parser.add_argument("--quantize", type=int, choices=[8, 4], help="for checkpoints")
     parser.add_argument("--json", type=Path)
     options = parser.parse_args(arguments)
 
-    rows, holds_context = [], hold_cuda_context()
+    rows, results = [], {"holds_cuda_context": hold_cuda_context()}
+    results |= {name: getattr(options, name) for name in ("prompt", "deep", "tokens", "quantize")}
     for folder in options.folders:
         own = {
             name: pytorch(folder, options)
@@ -177,13 +189,10 @@ def main(arguments):
             else in_own_process(name, folder, options)
             for name in options.contestants
         }
-        if options.llama_bench:
+        if options.llama_bench and not is_checkpoint(folder):
             own["llama.cpp"] = llama_cpp(folder, options)
         rows += [{"model": folder.name, "contestant": name, **row} for name, row in own.items()]
+        save(results | {"rows": rows}, options.json)
     for line in table(rows):
         say(line)
-    if options.json:
-        results = {"adapter": ow.default_device().name, "holds_cuda_context": holds_context}
-        results |= {name: getattr(options, name) for name in ("prompt", "deep", "tokens")}
-        save(results | {"rows": rows}, options.json)
     return int(any("error" in row for row in rows if row["contestant"] == "ours"))

@@ -206,6 +206,17 @@ def cast_like(
 ) -> Tensor:
     """`cast` to the type of another tensor."""
 
+def causal_conv_with_state(
+    input: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    past_state: TensorLike | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+) -> tuple[Tensor, Tensor]:
+    """Convolve each channel of [batch, channel, token] with its past. Also gives the next past."""
+
 def ceil(x: TensorLike) -> Tensor:
     """Round up."""
 
@@ -591,6 +602,50 @@ def less(a: TensorLike, b: TensorLike) -> Tensor:
 
 def less_or_equal(a: TensorLike, b: TensorLike) -> Tensor:
     """`a <= b`."""
+
+@overload
+def linear_attention(
+    query: TensorLike,
+    key: TensorLike,
+    value: TensorLike,
+    past_state: TensorLike | None = None,
+    decay: TensorLike | None = None,
+    beta: TensorLike | None = None,
+    *,
+    q_num_heads: int,
+    kv_num_heads: int,
+    v_num_heads: int = 0,
+    update_rule: str = "gated_delta",
+    scale: float = 0.0,
+    chunk_size: int = 64,
+    outputs: Literal[1] = 1,
+) -> Tensor:
+    """Attention through a state of [key size, value size] for each head, which each token updates.
+
+    The inputs are [batch, token, heads * size]. Further outputs are the last state, and all states.
+    """
+
+@overload
+def linear_attention(
+    query: TensorLike,
+    key: TensorLike,
+    value: TensorLike,
+    past_state: TensorLike | None = None,
+    decay: TensorLike | None = None,
+    beta: TensorLike | None = None,
+    *,
+    q_num_heads: int,
+    kv_num_heads: int,
+    v_num_heads: int = 0,
+    update_rule: str = "gated_delta",
+    scale: float = 0.0,
+    chunk_size: int = 64,
+    outputs: int,
+) -> tuple[Tensor, ...]:
+    """Attention through a state of [key size, value size] for each head, which each token updates.
+
+    The inputs are [batch, token, heads * size]. Further outputs are the last state, and all states.
+    """
 
 def log(input: TensorLike) -> Tensor:
     """The natural logarithm."""

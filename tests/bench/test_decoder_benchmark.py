@@ -1,17 +1,19 @@
 from argparse import Namespace
 from unittest import mock
 
+import numpy as np
 import pytest
 
 import onnx_wgpu as ow
 from benchmarks import decoders
 from benchmarks.zoo import noise_decoders
+from benchmarks.zoo.noise_sizes import Sizes
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
-    noise_decoders.write_folder(noise_decoders.Sizes(2, 64, 2, 1, 96, 200), folder)
+    noise_decoders.write_folder(Sizes(2, 64, 2, 1, 32, 96, 200), folder)
     return folder
 
 
@@ -30,5 +32,29 @@ def test_a_layer_takes_seven_dispatches_and_tied_weights_are_stored_once(folder,
     ("contestant", "lacks"), [("ours", set()), ("ort-cpu", {"sampled", "gpu_mb"})]
 )
 def test_every_figure_is_measured(folder, contestant, lacks):
-    row = decoders.measure(contestant, folder, Namespace(prompt=1, deep=2, tokens=2))
+    row = decoders.measure(contestant, folder, Namespace(prompt=1, deep=2, tokens=2, quantize=None))
     assert {name for name in decoders.COLUMNS if not row.get(name)} == lacks
+
+
+@pytest.mark.parametrize(
+    ("sizes", "most"),
+    [
+        (Sizes(2, 64, 2, 1, 32, 96, 200, "gpt-oss", experts=6), 2 * 12),
+        (Sizes(4, 64, 2, 1, 128, 96, 200, "qwen35", linear_heads=2), 3 * 13 + 13),
+    ],
+)
+def test_the_dispatches_of_a_token_with_experts_or_states(tmp_path, device, sizes, most):
+    def dispatches(layers):
+        noise_decoders.write_folder(sizes._replace(layers=layers), tmp_path)
+        with mock.patch.object(device.executor, "run", wraps=device.executor.run) as run:
+            logits = ow.LanguageModel(tmp_path)._decoder.logits([5]).numpy()
+        assert np.isfinite(logits).all()
+        return len(run.call_args.args[0].dispatches)
+
+    assert dispatches(2 * sizes.layers) - dispatches(sizes.layers) <= most
+
+
+def test_a_checkpoint_is_timed_as_it_is_quantized(tmp_path):
+    noise_decoders.write_checkpoint(Sizes(2, 64, 2, 1, 32, 96, 200), tmp_path)
+    row = decoders.measure("ours", tmp_path, Namespace(prompt=1, deep=0, tokens=2, quantize=4))
+    assert row["greedy"] > 0

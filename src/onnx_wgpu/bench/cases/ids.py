@@ -73,6 +73,8 @@ def _bounds(case: Case) -> Iterator[_Bounds]:
             yield 4, 1, x[attr("layout", 0)]
         case "RotaryEmbedding" if case.domain:  # One position alone is the first token's.
             yield from rows(1, 2, spare=(x[-2] - 1) * (len(shape(1)) < 2))
+        case "MRotaryEmbedding":
+            yield from rows(1, 2)
         case "RotaryEmbedding":
             yield from rows(3, 1)
         case "EmbedLayerNormalization":

@@ -25,6 +25,60 @@ def entries() -> Iterator[Entry]:
     yield quantized_product(1, 14336, 4096, dtype="float16", has_zeros=True)
     yield quantized_product(3, 2048, 8191, bits=8)
     yield quantized_product(127, 1024, 3071)
+    for tokens in (1, 509):
+        yield mixture(tokens, 32, 4, 1024, 512)
+        yield linear_attention(tokens, 16, 32, 128)
+        yield causal_conv(tokens, 8192)
+    yield grouped_attention(8, 2, 512, 1, 1021)
+
+
+def mixture(tokens: int, experts: int, k: int, width: int, inner: int, bits: int = 4) -> Entry:
+    """Without `bits`, the weights are floats."""
+    x = normal([tokens, width], 1, 1, "float16")
+    inputs = {"input": x, "router_probs": normal([tokens, experts], 2, 1, "float16")}
+    for name, rows, depth in (("fc1", 2 * inner, width), ("fc2", width, inner)):
+        inputs[f"{name}_experts_weights"] = normal(
+            [experts, rows, depth], 3, depth**-0.5, "float16"
+        )
+        if bits:
+            packed, blocks = ([experts, rows, n] for n in (depth * bits // 8, depth // 32))
+            inputs[f"{name}_experts_weights"] = tensor(packed, "uint8", dist="uniformBits")
+            inputs[f"{name}_scales"] = normal(blocks, 4, depth**-0.5 / 2 ** (bits - 2), "float16")
+    attrs = {
+        "k": k,
+        "activation_type": "swiglu",
+        "swiglu_fusion": 1,
+        "normalize_routing_weights": 1,
+    }
+    return entry(
+        f"com.microsoft.{'QMoE' if bits else 'MoE'}",
+        f"{label([tokens, width, inner])}-{k}-of-{experts}",
+        inputs,
+        {"y": tensor([tokens, width], "float16")},
+        attrs | ({"expert_weight_bits": bits, "block_size": 32} if bits else {}),
+        operations=6 * tokens * k * width * inner,
+    )
+
+
+def linear_attention(tokens: int, key_heads: int, heads: int, size: int) -> Entry:
+    keys, values, gates = ([1, tokens, n] for n in (key_heads * size, heads * size, heads))
+    state = [1, heads, size, size]
+    inputs = {"query": normal(keys, 1, 1), "key": normal(keys, 2, size**-0.5)}
+    inputs |= {"value": normal(values, 3, 1), "past_state": normal(state, 4, 0.1)}
+    inputs["decay"] = tensor(gates, dist="uniform", scale=0.05, offset=-0.1)
+    inputs["beta"] = tensor(gates, dist="uniform", scale=0.25, offset=0.5)
+    outputs = {"output": tensor(values), "present_state": tensor(state)}
+    attrs = {"q_num_heads": key_heads, "kv_num_heads": heads}
+    return entry("com.microsoft.LinearAttention", label(values), inputs, outputs, attrs)
+
+
+def causal_conv(tokens: int, channels: int) -> Entry:
+    x, state = [1, tokens, channels], [1, 3, channels]
+    inputs = {"input": normal(x, 1, 1), "weight": normal([channels, 1, 4], 2, 0.5)}
+    inputs["past_state"] = normal(state, 3, 1)
+    outputs = {"output": tensor(x), "present_state": tensor(state)}
+    attrs = {"activation": "silu", "channels_last": 1}
+    return entry("com.microsoft.CausalConvWithState", label(x), inputs, outputs, attrs)
 
 
 def quantized_product(

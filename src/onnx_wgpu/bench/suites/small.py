@@ -2,7 +2,13 @@
 
 from collections.abc import Iterator
 
-from onnx_wgpu.bench.suites.decoders import grouped_attention, quantized_product
+from onnx_wgpu.bench.suites.decoders import (
+    causal_conv,
+    grouped_attention,
+    linear_attention,
+    mixture,
+    quantized_product,
+)
 from onnx_wgpu.bench.suites.patterns import (
     bigrams,
     deformation,
@@ -16,7 +22,7 @@ from onnx_wgpu.bench.suites.writing import Entry, Shape, entry, label, listed, r
 
 def entries() -> Iterator[Entry]:
     families = _maps, _indexing, _reductions, _scans, _products, _narrow_products, _windows
-    for family in (*families, _recurrences, _spectra, _detections, _rarities):
+    for family in (*families, _recurrences, _decoders, _spectra, _detections, _rarities):
         yield from family()
 
 
@@ -150,6 +156,13 @@ def _windows() -> Iterator[Entry]:
         yield entry(op, f"k{side}s2", {"x": x}, {"y": tensor([1, 3, 10, 10])}, window)
     inputs = {"x": x, "sizes": listed([1, 3, 38, 40])}
     yield entry("Resize", "linear", inputs, {"y": tensor([1, 3, 38, 40])}, {"mode": "linear"})
+
+
+def _decoders() -> Iterator[Entry]:
+    for tokens, bits in ((1, 4), (2, 0), (70, 4), (71, 0)):
+        yield mixture(tokens, 5, 2, 64, 96, bits)
+    yield linear_attention(19, 2, 4, 40)
+    yield causal_conv(19, 36)
 
 
 def _spectra() -> Iterator[Entry]:
