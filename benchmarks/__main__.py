@@ -15,6 +15,7 @@ COMMANDS = {
     "decoders": ("decoders", "time language models, beside ONNX Runtime and llama.cpp"),
     "applications": ("applications", "record and replay the sessions of rapidocr and Piper"),
     "suppression": ("suppression", "time NonMaxSuppression on a detector's boxes"),
+    "sweep": ("sweep", "write cases like the sweep's, from another seed"),
     "reduction-costs": ("reduction_costs", "time reductions, and fit their cost model"),
     "overheads": ("overheads", "measure what a call costs the host"),
     "browser": ("browser", "measure what an export costs a page"),

@@ -29,7 +29,7 @@ def entries() -> Iterator[Entry]:
         yield mixture(tokens, 32, 4, 1024, 512)
         yield linear_attention(tokens, 16, 32, 128)
         yield causal_conv(tokens, 8192)
-    yield grouped_attention(8, 2, 512, 1, 1021)
+    yield grouped_attention(6, 2, 512, 1, 1021)
 
 
 def mixture(tokens: int, experts: int, k: int, width: int, inner: int, bits: int = 4) -> Entry:

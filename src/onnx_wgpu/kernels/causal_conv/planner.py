@@ -32,8 +32,14 @@ class CausalConv(Call):
     taps: int
     dilation: int
     kept: int = 1
+    #: Whether the last two axes of every state are the other way round.
+    channels_last: bool = False
 
     fuses_store = True
+
+    @property
+    def history(self) -> int:
+        return (self.taps - 1) * self.dilation
 
     def reads(self, index: int) -> Reads:
         if index == 3:
@@ -52,12 +58,12 @@ class CausalConv(Call):
         kernel.write("y", y, whole_quads=is_aligned)
         kernel.write("state", state, whole_quads=True)
         kernel.parameters(channels=self.channels, channel_quads=channel_quads, kept=self.kept)
-        kernel.parameters(taps=self.taps, dilation=self.dilation)
-        kernel.parameters(history=(self.taps - 1) * self.dilation)
+        kernel.parameters(taps=self.taps, dilation=self.dilation, history=self.history)
         kernel.parameters(y_threads=y_threads, state_quads=state_quads)
         kernel.launch(
             ceil_div(y_threads + state_quads, WORKGROUP_SIZE),
             WORKGROUP_SIZE,
             is_aligned=is_aligned,
+            channels_last=self.channels_last,
             is_ragged=self.sequences.is_ragged,
         )

@@ -1,10 +1,12 @@
 """Depthwise convolutions along tokens, which carry their last samples from run to run."""
 
 from math import prod
+from typing import Any
 
 from onnx_wgpu.compiler.value import Value, full, invoke
 from onnx_wgpu.core.dtypes import FLOAT32
 from onnx_wgpu.core.errors import InvalidArgumentError
+from onnx_wgpu.core.shapes import Shape
 from onnx_wgpu.kernels.causal_conv import CausalConv
 from onnx_wgpu.kernels.sequences import Sequences
 from onnx_wgpu.operators.elementwise.activations import swish
@@ -57,17 +59,15 @@ def _conv_of_microsoft(
         raise InvalidArgumentError("the input needs 3 axes, or with channels_last 3 or more")
     past, x = last_of_window(past_state, state_window), input if channels_last else swap_last(input)
     batch, length, channels = *x.shape[:2], prod(x.shape[2:])
-    if past and channels_last:
-        if past.shape[2:] != x.shape[2:]:
-            raise InvalidArgumentError("the past must have the channels of the input")
-        past = swap_last(past.reshape([*past.shape[:2], channels]))
-    tokens, sequences = x.reshape([batch * length, channels]), Sequences(batch, batch * length)
-    y, state = _convolved(
-        tokens, weight, bias, past, sequences, [], activation, dilation, state_window or 1
+    sequences, kept = Sequences(batch, batch * length), state_window or 1
+    call = _call(
+        sequences, channels, weight, dilation, kept=kept, channels_last=bool(channels_last)
     )
-    if channels_last:
-        state = swap_last(state).reshape([*state.shape[:2], state.shape[3], *x.shape[2:]])
-    y = y.reshape(x.shape) if channels_last else swap_last(y.reshape(x.shape))
+    shape = (
+        (batch, call.history, *x.shape[2:]) if channels_last else (batch, channels, call.history)
+    )
+    y, state = _convolved(call, x, weight, bias, _checked(past, shape, x), activation)
+    y = y if channels_last else swap_last(y)
     return y, state if state_window else state.reshape(state.shape[1:])
 
 
@@ -94,37 +94,51 @@ def _varlen_causal_conv_with_state(
     if input.rank != 2:
         raise InvalidArgumentError("the input must be [token, channel]")
     sequences, offsets = ragged(cumulative_sequence_length, input.shape[0])
-    y, state = _convolved(
-        input, weight, bias, initial_state, sequences, [offsets], activation, dilation, 1
-    )
-    return y, state.reshape(state.shape[1:])
+    call = _call(sequences, input.shape[1], weight, dilation)
+    past = _checked(initial_state, (sequences.batch, call.channels, call.history), input)
+    y, state = _convolved(call, input, weight, bias, past, activation, offsets)
+    return y, state.reshape(past.shape)
+
+
+def _call(
+    sequences: Sequences, channels: int, weight: Value, dilation: int, **more: Any
+) -> CausalConv:
+    if (
+        weight.rank != 3
+        or weight.shape[:2] != (channels, 1)
+        or weight.shape[2] == 0
+        or dilation < 1
+    ):
+        raise InvalidArgumentError(
+            f"the weight must be [{channels}, 1, tap], and dilation positive"
+        )
+    return CausalConv(sequences, channels, weight.shape[2], dilation, **more)
+
+
+def _checked(past: Value | None, shape: Shape, x: Value) -> Value:
+    if past and past.shape != shape:
+        raise InvalidArgumentError(f"the past must be {list(shape)}")
+    return past or full(shape, 0, x.dtype)
 
 
 def _convolved(
+    call: CausalConv,
     x: Value,
     weight: Value,
     bias: Value | None,
-    past: Value | None,
-    sequences: Sequences,
-    offsets: list[Value],
+    past: Value,
     activation: str,
-    dilation: int,
-    kept: int,
+    *offsets: Value,
 ) -> tuple[Value, Value]:
     require_floats(x, weight, bias, past)
-    channels = x.shape[1]
-    if activation not in ("none", "silu", "swish") or dilation < 1:
-        raise InvalidArgumentError("activation is none, silu or swish, and dilation is positive")
-    if weight.rank != 3 or weight.shape[:2] != (channels, 1) or weight.shape[2] == 0:
-        raise InvalidArgumentError(f"the weight must be [{channels}, 1, tap]")
-    shape = sequences.batch, channels, (weight.shape[2] - 1) * dilation
-    past = past or full(shape, 0, x.dtype)
-    if past.shape != shape or (bias and bias.shape != (channels,)):
-        raise InvalidArgumentError(f"the past must be {list(shape)}, and the bias [{channels}]")
+    if activation not in ("none", "silu", "swish"):
+        raise InvalidArgumentError("activation is none, silu or swish")
+    if bias and bias.shape != (call.channels,):
+        raise InvalidArgumentError("the bias must have a value for each channel")
+    states = call.kept, *past.shape
     if x.size == 0:
-        return x, past.broadcast_to([kept, *shape])
-    call = CausalConv(sequences, channels, weight.shape[2], dilation, kept)
-    results = (x.shape, FLOAT32), ((kept, *shape), x.dtype)
+        return x, past.broadcast_to(states)
+    results = ((call.sequences.tokens, call.channels), FLOAT32), (states, x.dtype)
     y, state = invoke(call, [x, weight, past, *offsets], *results)
     y = y + widened(bias) if bias else y
-    return (y if activation == "none" else swish(y)).astype(x.dtype), state
+    return (y if activation == "none" else swish(y)).astype(x.dtype).reshape(x.shape), state
