@@ -46,7 +46,7 @@ SIGNATURES = {
     "InferenceSession.stats": "(self)",
     "InferenceSession.get_inputs": "(self)",
     "InferenceSession.get_outputs": "(self)",
-    "LanguageModel": "(source, *, file=None, context=None, device=None)",
+    "LanguageModel": "(source, *, file=None, context=None, quantize=None, device=None)",
     "LanguageModel.generate": f"(self, prompt, *, {SAMPLING})",
     "LanguageModel.chat": f"(self, messages, *, tools=None, template=None, {SAMPLING})",
 }

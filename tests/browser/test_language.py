@@ -6,7 +6,9 @@ import pytest
 from example_pages import copy_examples
 from export_samples import export
 from in_a_page import generate, load, new_page, verdict
+from language.tiny_checkpoints import write_checkpoint
 from language.tiny_decoders import CONTEXT, LONG_ROPES, SWITCH, VOCABULARY, write_folder
+from language.tiny_hybrids import write_hybrid
 
 import onnx_wgpu as ow
 from benchmarks.web.chromium import Site
@@ -50,6 +52,22 @@ def test_the_tokens_are_pythons(opened):
     # These go on from the cache, share a part of it, and fill the context.
     for prompt in [*PROMPT, *wanted, 5], [*PROMPT, *wanted[:9], 1], [7], list(range(CONTEXT - 3)):
         assert generate(page, prompt, maxTokens=6) == greedy(model, prompt, 6)
+
+
+@pytest.mark.parametrize("kind", ["states", "experts", "checkpoint"])
+def test_states_experts_and_checkpoints_give_pythons_tokens(browser, tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(decoder, "PIECE_TOKENS", 12)
+    source, bits = tmp_path / "source", 8 if kind == "checkpoint" else None
+    source.mkdir()
+    write_checkpoint(source, "qwen2") if bits else write_hybrid(source, kind, "hub")
+    export(source, "-o", tmp_path / "chat", *["--quantize", "8"] * bool(bits))
+    model, long = ow.LanguageModel(source, quantize=bits), list(range(3, 90, 3))
+    with Site(tmp_path) as site, new_page(browser) as page:
+        load(page, site, "chat")
+        answer = greedy(model, long, 6)
+        # A state goes on from a turn, but cannot be cut back.
+        for prompt in long, [*long, *answer, 5], long[:20], [7]:
+            assert generate(page, prompt, maxTokens=6) == greedy(model, prompt, 6)
 
 
 @pytest.mark.parametrize("form", ["if", pytest.param("positions", marks=pytest.mark.thorough)])

@@ -9,6 +9,7 @@ from export_samples import export
 from huggingface_hub import hf_hub_download
 from in_a_page import assert_matches, generate, load
 from model_files import folder, model
+from test_checkpoints_by_name import SMOLLM2
 
 import onnx_wgpu as ow
 
@@ -36,12 +37,13 @@ def test_silero_vad_at_both_rates(page, site, tmp_path):
         state = session.run(None, feeds)[1]
 
 
-@pytest.mark.parametrize("name", ["smollm2-built-4bit", "smollm2-optimum"])
+@pytest.mark.parametrize("name", ["smollm2-built-4bit", "smollm2-optimum", SMOLLM2])
 def test_smollm2(page, site, tmp_path, name):
-    export(folder(name), "-o", tmp_path / "out")
+    source = name if name == SMOLLM2 else folder(name)
+    export(source, "-o", tmp_path / "out")
     load(page, site)
     prompt = [504, 3575, 282, 4649, 314]
-    wanted = list(ow.LanguageModel(folder(name)).generate(prompt, max_tokens=8))
+    wanted = list(ow.LanguageModel(source).generate(prompt, max_tokens=8))
     assert len(wanted) == 8
     assert generate(page, prompt, maxTokens=8) == wanted
 
