@@ -1,11 +1,13 @@
 """Products and attention on matrix units: the adapter's own, and others' in emulation."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
+import onnx
 import pytest
 from emulated_units import ADAPTERS, emulating, like
-from guarded import check, random_array, run
+from guarded import check, guarded, random_array, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from narrow_products import (
@@ -157,8 +159,47 @@ def test_quantized_weights_are_rounded_only_if_the_accuracy_level_permits(device
     ],
 )
 def test_layouts_of_quantized_weights(device, k, layout, loader):
-    problem = nbits_problem(random_array((19, k), "float16"), 70, 0, **layout)
+    problem = nbits_problem(random_array((39, k), "float16"), 70, 0, **layout)
     assert check_nbits(device, *problem, splits=2) == f"matmul-units-64-mixed{loader}-split+merge"
+
+
+@pytest.mark.parametrize(
+    ("m", "k", "n", "layout"),
+    [
+        (5, 32, 3, {}),
+        (16, 2344, 36, {"has_zeros": True}),
+        (17, 1024, 69, {"bits": 8, "block_size": 128, "has_zeros": True}),
+        (32, 1104, 40, {"block_size": 16}),
+    ],
+)
+def test_a_few_vectors(cramped_device, device, m, k, n, layout):
+    problem = nbits_problem(random_array((m, k), "float16"), n, 4, **layout)
+    assert check_nbits(device, *problem, held_to=2) == "matvec-units"
+    assert check_nbits(device, *problem, held_to=0, variant="skinny") == "matvec-skinny"
+    assert check_nbits(cramped_device, *problem, held_to=2).startswith("matvec")
+
+
+def test_a_few_vectors_through_a_gate(device):
+    text = """<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>
+        g (float16[19,288] x, uint8[38,9,16] a, uint8[38,9,16] b, float16[342] s, float16[19,38] c)
+        => (float16[19,38] y) {
+            gate = com.microsoft.MatMulNBits<K=288, N=38, block_size=32, accuracy_level=4>(x, a, s)
+            up = com.microsoft.MatMulNBits<K=288, N=38, block_size=32, accuracy_level=4>(x, b, s)
+            opened = Max(gate, c)
+            y = Sub(opened, up) }"""
+    a, b = (random_array((38, 9, 16), "uint8", seed, 255) for seed in (1, 2))
+    x, c = np.sign(random_array((19, 288), "float16")), random_array((19, 38), "float16").round()
+    session = ow.InferenceSession(onnx.parser.parse_model(text), device=device)
+    with (
+        guarded(device),
+        mock.patch.object(device.executor, "run", wraps=device.executor.run) as ran,
+    ):
+        (y,) = session.run(None, {"x": x, "a": a, "b": b, "s": np.ones(342, "e"), "c": c})
+    assert ran.call_args.args[0].variant == "matvec-units"
+    gate, up = (
+        x.astype("f") @ (np.stack([w & 15, w >> 4], -1).reshape(38, -1) - 8.0).T for w in (a, b)
+    )
+    np.testing.assert_array_equal(y, np.maximum(gate, c) - up)
 
 
 @settings(max_examples=8)

@@ -1,6 +1,7 @@
 """MatMulNBits with few rows, and what fuses into it."""
 
 import re
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -38,9 +39,9 @@ def problem(m, k, n, bits=4, block_size=32, dtype="float32", zeros=None):
     return inputs, {"K": k, "N": n, "bits": bits, "block_size": block_size}
 
 
-@settings(max_examples=8)
+@settings(max_examples=12)
 @given(
-    st.sampled_from([1, 2, 7]),
+    st.sampled_from([1, 1, 2, 7, 19]),
     st.sampled_from([20, 96, 580, 4356]),
     st.sampled_from([1, 37, 68]),
     st.sampled_from([4, 8]),
@@ -52,14 +53,40 @@ def test_any_sizes(any_device, m, k, n, bits, block_size, dtype, zeros):
     inputs, attributes = problem(m, k, n, bits, block_size, dtype, zeros)
     inputs += [None, whole((n,), dtype, 5)]
     ran = check(any_device, "MatMulNBits", inputs, attributes, domain=MICROSOFT, tolerance=EXACT)
-    assert ran == "matvec"
+    assert ran == ("matvec" if m == 1 else "matvec-skinny")
 
 
-@pytest.mark.parametrize(("n", "threads"), [(71, 1), (1031, 49_152), (1601, 49_152), (3, 98_304)])
+@pytest.mark.parametrize(("n", "threads"), [(71, 1), (2061, 49_152), (1031, 49_152), (3, 98_304)])
 def test_long_rows_with_every_team(device, n, threads):
-    inputs, attributes = problem(2, 4356, n, zeros="packed")
+    inputs, attributes = problem(1, 4356, n, zeros="packed")
     options = {"domain": MICROSOFT, "tolerance": EXACT, "threads": threads}
     assert check(device, "MatMulNBits", inputs, attributes, **options) == "matvec"
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "threads"),
+    [(8, 260, 1), (9, 131, 2000), (4, 131, 2000), (32, 12, 1500), (3, 9, 9000)],
+)
+def test_several_vectors_with_every_team(device, m, n, threads):
+    inputs, attributes = problem(m, 2308, n, zeros="packed")
+    options = {"domain": MICROSOFT, "tolerance": EXACT, "threads": threads}
+    assert check(device, "MatMulNBits", inputs, attributes, **options) == "matvec-skinny"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("m", [1, 5, 18])
+def test_stored_rows_of_floats_and_an_infinite_one(device, m, dtype):
+    x, weights = abs(whole((m, 328), dtype, 0)) + 1, whole((36, 328), dtype, 1)
+    weights[7, -1] = np.inf
+    text = f"""<ir_version: 10, opset_import: ["": 23]>
+        g ({dtype.removesuffix("32")}[{m},328] x) => (y) {{ y = Gemm<transB=1>(x, w) }}"""
+    model = onnx.parser.parse_model(text)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    session, executor = ow.InferenceSession(model, device=device), device.executor
+    with guarded(device), mock.patch.object(executor, "run", wraps=executor.run) as ran:
+        (y,) = session.run(None, {"x": x})
+    assert ran.call_args.args[0].variant.startswith("matvec")
+    np.testing.assert_array_equal(y, (x.astype("d") @ weights.astype("d").T).astype(dtype))
 
 
 def test_a_nan_stays_in_its_row_and_its_vector(device):
@@ -84,7 +111,7 @@ GATED = """<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>
     ("change", "dispatches"),
     [
         ({}, 1),
-        ({"m": 3}, 1),
+        ({"m": 3}, 2),
         ({"other": "x"}, 2),
         ({"more": ", float[1,37] gate"}, 2),
         ({"m": 3, "gain": "3,580"}, 2),

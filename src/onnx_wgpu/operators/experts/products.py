@@ -8,7 +8,6 @@ from onnx_wgpu.core.errors import UnsupportedError
 from onnx_wgpu.kernels.group import MAX_EXPERTS, MAX_ROWS, Group
 from onnx_wgpu.kernels.matmul import Operands
 from onnx_wgpu.kernels.matvec import Codes, Experts
-from onnx_wgpu.kernels.matvec.planner import MAX_VECTORS
 from onnx_wgpu.operators.linalg.matmul import Factors, multiplied, times_vectors
 from onnx_wgpu.operators.movement.positions import take
 from onnx_wgpu.operators.quantization.weights import BlockWeights
@@ -18,6 +17,8 @@ from onnx_wgpu.operators.reductions.reduce import widened
 TILE_ROWS = 64
 #: Reading a matrix once for each of this many tokens takes about as long as a tile on matrix units.
 FEW_FOR_EACH = 4
+#: However few the experts are, grouping this many tokens costs more than it saves.
+FEW_TOKENS = 8
 
 
 class Matrices(NamedTuple):
@@ -43,7 +44,7 @@ class Routes:
     def __init__(self, experts: Value, layers: list[Matrices]) -> None:
         self._experts, (tokens, self._slots) = experts, experts.shape
         count = layers[0].shape[0]
-        are_few = tokens <= max(MAX_VECTORS, FEW_FOR_EACH * count // self._slots)
+        are_few = tokens <= max(FEW_TOKENS, FEW_FOR_EACH * count // self._slots)
         self._tiles = None
         if not are_few or not all(layer.codes.is_supported for layer in layers):
             if count > MAX_EXPERTS or experts.size > MAX_ROWS:

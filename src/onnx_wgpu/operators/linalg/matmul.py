@@ -12,7 +12,7 @@ from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.core.shapes import MAX_ELEMENTS, Shape, broadcast_shapes
 from onnx_wgpu.core.symbolic import always_at_most, always_equal, pinned
 from onnx_wgpu.kernels.matmul import MatMul, Matrices, Operands, Product
-from onnx_wgpu.kernels.matvec import Codes, Experts, MatVec
+from onnx_wgpu.kernels.matvec import MAX_VECTORS, Codes, Experts, MatVec
 from onnx_wgpu.operators.linalg.precision import rounded
 from onnx_wgpu.operators.reductions.normalization import as_rms_normalization
 from onnx_wgpu.operators.reductions.reduce import refuse_float64, total, widened
@@ -96,10 +96,12 @@ def product(a: Value, b: Value) -> Value:
     if not always_equal(a.shape[-1:], (1,)):
         a, b = rounded(a), rounded(b)
     factors = Factors.of(a, b)
-    if always_equal(factors.a.shape[:-1], (1,)) and (rows := _stored_rows(factors.b)):
+    is_few = factors.a.rank == 2 and always_at_most(factors.a.shape[0], MAX_VECTORS)
+    if is_few and not factors.is_empty and (rows := _stored_rows(factors.b)):
         codes = Codes.of_floats(rows.shape[0], rows.shape[1], rows.dtype)
         if codes.is_supported:
-            return times_vectors(a, codes, [rows]).reshape(factors.shape)
+            halves = operands_of(a, b) == "halves"
+            return times_vectors(a, codes, [rows], halves=halves).reshape(factors.shape)
     return multiplied(factors, operands_of(a, b))
 
 
@@ -114,18 +116,24 @@ def _stored_rows(b: Value) -> Value | None:
 
 
 def times_vectors(
-    x: Value, codes: Codes, matrix: Sequence[Value], experts: Experts | None = None
+    x: Value,
+    codes: Codes,
+    matrix: Sequence[Value],
+    experts: Experts | None = None,
+    *,
+    halves: bool = False,
 ) -> Value:
     """Float32 `[vector, row]`. See `MatVec` for what a matrix is made of.
 
-    The kernel sees all of each vector, so it takes over a normalization that made them.
+    Where the kernel takes one vector at a time, it takes over a normalization that made them.
     """
     refuse_float64(x)
     vectors, epsilon = [x], None
-    if norm := as_rms_normalization(x):
-        vectors, epsilon = [norm.x, norm.gain], norm.epsilon
     count = x.size // codes.depth * (experts.repeats if experts else 1)
-    call = MatVec(count, codes, epsilon, experts=experts)
+    is_alone = bool(experts) or always_equal(count, 1)
+    if is_alone and (norm := as_rms_normalization(x)):
+        vectors, epsilon = [norm.x, norm.gain], norm.epsilon
+    call = MatVec(count, codes, epsilon, experts=experts, halves=halves and not is_alone)
     return invoke(call, [*vectors, *matrix], ((count, codes.rows), FLOAT32))[0]
 
 

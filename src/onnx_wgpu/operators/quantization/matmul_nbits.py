@@ -6,8 +6,7 @@ from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.shapes import ceil_div
 from onnx_wgpu.core.symbolic import pinned
 from onnx_wgpu.kernels.matmul import Operands
-from onnx_wgpu.kernels.matvec import Codes
-from onnx_wgpu.kernels.matvec.planner import MAX_VECTORS
+from onnx_wgpu.kernels.matvec import MAX_VECTORS, Codes
 from onnx_wgpu.operators.linalg.matmul import Factors, swap_last, times_vectors
 from onnx_wgpu.operators.linalg.precision import precision, rounded
 from onnx_wgpu.operators.quantization.weights import BlockWeights
@@ -60,7 +59,9 @@ def matmul_nbits(
     weights = BlockWeights.of(Codes(N, K, bits, block_size), B, scales, zero_points, g_idx)
     fits = not g_idx and weights.codes.is_supported and A.rank > 0 and A.shape[-1] == K
     if fits and 0 < A.size // K <= MAX_VECTORS:
-        y = times_vectors(A, weights.codes, weights.stored()).reshape([*A.shape[:-1], N])
+        halves = A.dtype is FLOAT16 and accuracy_level in FLOAT16_LEVELS
+        y = times_vectors(A, weights.codes, weights.stored(), halves=halves)
+        y = y.reshape([*A.shape[:-1], N])
     else:
         y = _times_matrix(A, weights, accuracy_level)
     return (y + widened(bias) if bias else y).astype(A.dtype)
