@@ -47,8 +47,10 @@ SIGNATURES = {
     "InferenceSession.get_inputs": "(self)",
     "InferenceSession.get_outputs": "(self)",
     "LanguageModel": "(source, *, file=None, context=None, device=None)",
-    "LanguageModel.generate": f"(self, prompt, *, {SAMPLING})",
-    "LanguageModel.chat": f"(self, messages, *, tools=None, template=None, {SAMPLING})",
+    "LanguageModel.generate": f"(self, prompt, *, schema=None, {SAMPLING})",
+    "LanguageModel.chat": (
+        f"(self, messages, *, tools=None, tool_choice=None, template=None, schema=None, {SAMPLING})"
+    ),
 }
 ERRORS = {
     "Error": Exception,

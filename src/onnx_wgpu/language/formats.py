@@ -1,6 +1,6 @@
 """How models mark their reasoning and their tool calls."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from onnx_wgpu.language import calls
@@ -40,11 +40,11 @@ class Format(NamedTuple):
 
 def _after_header(header: str) -> Format | None:
     if " to=" in header:
-        return Format("", ("<|call|>", "<|end|>"), calls.harmony_calls)
+        return Format("", ("<|call|>", "<|end|>"), calls.harmony_calls, quotes=(JSON_STRING,))
     return Format("", ("<|end|>",)) if "<|channel|>analysis" in header else None
 
 
-_JSON_STRING = Quote('"', '"', ("\\\\", '\\"'))
+JSON_STRING = Quote('"', '"', ("\\\\", '\\"'))
 _HARMONY = Format(
     "<|start|>",
     ("<|message|>",),
@@ -68,7 +68,7 @@ FORMATS = (
         "<tool_call>",
         ("</tool_call>",),
         calls.tagged_calls,
-        quotes=(_JSON_STRING, Quote("<parameter=", "</parameter>")),
+        quotes=(JSON_STRING, Quote("<parameter=", "</parameter>")),
     ),
     # gpt-oss
     _HARMONY,
@@ -87,16 +87,16 @@ FORMATS = (
     Format(
         "[TOOL_CALLS]",
         read=calls.mistral_calls,
-        quotes=(_JSON_STRING,),
+        quotes=(JSON_STRING,),
         inner=("[CALL_ID]", "[ARGS]"),
     ),
     # Llama 3
-    Format("<|python_tag|>", read=calls.json_calls, quotes=(_JSON_STRING,)),
+    Format("<|python_tag|>", read=calls.json_calls, quotes=(JSON_STRING,)),
     Format("{", read=calls.json_calls, leads=True, is_bare=True),
     # LFM2
     Format("<|tool_call_start|>", ("<|tool_call_end|>",), calls.python_calls),
     # Phi-4-mini
-    Format("<|tool_call|>", ("<|/tool_call|>",), calls.json_calls, quotes=(_JSON_STRING,)),
+    Format("<|tool_call|>", ("<|/tool_call|>",), calls.json_calls, quotes=(JSON_STRING,)),
     Format("functools", read=calls.json_calls, leads=True),
     Format("[{", read=calls.json_calls, leads=True, is_bare=True),
 )
@@ -107,3 +107,9 @@ TURN_ENDS = "<|call|>", "<|tool_response>", "<|eom_id|>"
 def formats_for(knows: Callable[[str], bool], has_tools: bool) -> list[Format]:
     """Without tools, what looks like a call is text."""
     return [x for x in FORMATS if (has_tools or not x.read) and (not x.needs or knows(x.needs))]
+
+
+def left_open(formats: Iterable[Format], prompt: str) -> Format | None:
+    """The reasoning or the header that a prompt ends by opening."""
+    end = prompt.rstrip()
+    return next((x for x in formats if not x.read and end.endswith(x.opens + x.role)), None)

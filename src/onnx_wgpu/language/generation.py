@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from onnx_wgpu.language.constraint import Constraint
 from onnx_wgpu.language.decoder import Decoder
 from onnx_wgpu.language.defaults import Defaults
 from onnx_wgpu.language.sampling import Sampler
@@ -18,7 +19,9 @@ class Generation:
         prompt: list[int],
         most: int,
         stops: set[int],
+        constraint: Constraint | None = None,
     ) -> None:
+        self._constraint = constraint
         self._decoder, self._sampler, self._defaults = decoder, sampler, defaults
         self.prompt, self._most, self._ends = prompt, most, stops.union(defaults.end_tokens)
         #: The tokens that were picked so far, with the one that ended it.
@@ -33,7 +36,11 @@ class Generation:
             if self.is_closed:
                 return
             logits = self._decoder.logits(tokens, last)
-            last = self._sampler.pick(logits, self._defaults.banned(len(tokens), number))
+            banned = self._defaults.banned(len(tokens), number)
+            if self._constraint:
+                last = self._sampler.pick(logits, allowed=self._constraint.allowed(banned))
+            else:
+                last = self._sampler.pick(logits, banned)
             # The first token does not wait for the shaders of the second.
             goes_on = 0 < number < self._most - 1
             token = self._decoder.read_and_go_on(last, tokens) if goes_on else int(last)
@@ -41,7 +48,10 @@ class Generation:
             if token in self._ends:
                 return
             tokens.append(token)
+            is_complete = self._constraint and self._constraint.accept(token)
             yield token
+            if is_complete:
+                return
         self.ran_out = True
 
     def close(self) -> None:

@@ -23,6 +23,9 @@ class Conversation(NamedTuple):
     variables: dict[str, Any]
     #: The text of a last message of the assistant's, which the answer continues.
     begun: str | None
+    must_call: bool = False
+    #: The tool that it must call, once.
+    named: str | None = None
 
     @property
     def schemas(self) -> dict[str, dict[str, Any]]:
@@ -31,7 +34,7 @@ class Conversation(NamedTuple):
 
 
 def read_conversation(
-    messages: object, tools: object = None, variables: object = None
+    messages: object, tools: object = None, variables: object = None, choice: object = None
 ) -> Conversation:
     given = _plain(messages, "messages")
     are_turns = isinstance(given, list) and all(
@@ -40,7 +43,11 @@ def read_conversation(
     if not are_turns or not given:
         raise InvalidArgumentError('messages must be a list of {"role": ..., "content": ...}')
     turns = list(map(_message, given))
-    return Conversation(turns, _tools(tools), _variables(variables), _begun(turns[-1]))
+    listed = _tools(tools)
+    if choice == "none":
+        listed, choice = None, None
+    begun = _begun(turns[-1])
+    return Conversation(turns, listed, _variables(variables), begun, *_choice(choice, listed or []))
 
 
 def function_of(entry: Any) -> Any:
@@ -171,6 +178,21 @@ def _tools(given: object) -> list[dict[str, Any]] | None:
             raise InvalidArgumentError(f"the parameters of {name!r} must be a JSON schema")
         names.add(name)
     return tools or None
+
+
+def _choice(given: object, tools: list[dict[str, Any]]) -> tuple[bool, str | None]:
+    choice = _plain(given, "tool_choice")
+    if choice in (None, "auto"):
+        return False, None
+    if choice != "required" and not _has_name(choice):
+        raise InvalidArgumentError(
+            'tool_choice must be "auto", "none", "required" or {"type": "function", '
+            '"function": {"name": ...}}'
+        )
+    named = None if choice == "required" else function_of(choice)["name"]
+    if not any(named in (None, function_of(tool)["name"]) for tool in tools):
+        raise InvalidArgumentError("tool_choice asks for a call of a tool that tools lacks")
+    return True, named
 
 
 def _variables(given: object) -> dict[str, Any]:

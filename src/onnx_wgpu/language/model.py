@@ -9,13 +9,17 @@ import numpy as np
 
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.language.answer import Answer
+from onnx_wgpu.language.constraint import Constraints
 from onnx_wgpu.language.decoder import Decoder
 from onnx_wgpu.language.defaults import Defaults, read_defaults
 from onnx_wgpu.language.formats import TURN_ENDS, formats_for
 from onnx_wgpu.language.generation import Generation
+from onnx_wgpu.language.grammar import Outline
 from onnx_wgpu.language.messages import read_conversation
 from onnx_wgpu.language.opening import Opened, open_model
+from onnx_wgpu.language.outlines import chat_outline, json_outline
 from onnx_wgpu.language.sampling import Sampler, Samplers, Sampling
+from onnx_wgpu.language.schemas import Schema
 from onnx_wgpu.language.splitting import Splitter
 from onnx_wgpu.language.text import Texts
 from onnx_wgpu.runtime.device import Device, device_or_default
@@ -50,11 +54,13 @@ class LanguageModel:
         device = device_or_default(device)
         self._decoder, self._samplers = Decoder(opened.wirings, device), Samplers(device)
         self._texts = Texts(opened.path)
+        self._constraints = Constraints(self._texts)
 
     def generate(
         self,
         prompt: str | Iterable[int],
         *,
+        schema: Schema | None = None,
         max_tokens: int | None = None,
         temperature: float | None = None,
         top_k: int | None = None,
@@ -69,15 +75,16 @@ class LanguageModel:
         """What follows the prompt, as it is made: ids for ids, and pieces of text for text."""
         penalties = repetition_penalty, presence_penalty, frequency_penalty
         sampling = self._sampling(max_tokens, temperature, top_k, top_p, min_p, *penalties, seed)
+        outline = json_outline(schema)
         if isinstance(prompt, str):
             ids = self._checked(self._texts.encode(prompt))
-            phrases, stops = _stops(self._defaults.stop_strings if stop is None else stop)
-            tokens = self._generation(ids, sampling, self._defaults, stops)
+            phrases, stops = _stops(stop, schema, self._defaults.stop_strings)
+            tokens = self._generation(ids, sampling, self._defaults, stops, outline)
             return Answer(tokens, self._texts.decode(tokens, ids, phrases))
-        phrases, stops = _stops(stop)
+        phrases, stops = _stops(stop, schema)
         if phrases:
             raise InvalidArgumentError("a prompt of ids can only stop at ids")
-        tokens = self._generation(self._checked(prompt), sampling, self._defaults, stops)
+        tokens = self._generation(self._checked(prompt), sampling, self._defaults, stops, outline)
         return Answer(tokens, tokens)
 
     def chat(
@@ -85,7 +92,9 @@ class LanguageModel:
         messages: Sequence[Mapping[str, Any]],
         *,
         tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
         template: Mapping[str, Any] | None = None,
+        schema: Schema | None = None,
         max_tokens: int | None = None,
         temperature: float | None = None,
         top_k: int | None = None,
@@ -102,18 +111,23 @@ class LanguageModel:
         """
         penalties = repetition_penalty, presence_penalty, frequency_penalty
         sampling = self._sampling(max_tokens, temperature, top_k, top_p, min_p, *penalties, seed)
-        phrases, stops = _stops(self._defaults.stop_strings if stop is None else stop)
-        conversation, texts = read_conversation(messages, tools, template), self._texts
+        phrases, stops = _stops(stop, schema, self._defaults.stop_strings)
+        conversation, texts = read_conversation(messages, tools, template, tool_choice), self._texts
         own = texts.template(conversation)
         prompt = own.prompt(conversation)
         ids = self._checked(texts.encode(prompt, has_own_markers=True))
         # Some configs, such as Qwen3.5's, name only the end of a document, and not that of a turn.
         defaults = self._defaults.ending_also_at(texts.ids_of([texts.end_token, *TURN_ENDS]))
-        tokens = self._generation(ids, sampling, defaults, stops)
+
+        def knows(marker: str) -> bool:
+            return marker in own.source or bool(texts.ids_of([marker]))
+
+        outline = chat_outline(conversation, prompt, schema, knows)
+        tokens = self._generation(ids, sampling, defaults, stops, outline)
 
         schemas = conversation.schemas
-        formats = formats_for(lambda x: x in own.source or bool(texts.ids_of([x])), bool(schemas))
-        splitter = Splitter(formats, schemas, texts.special_tokens)
+        formats = outline.formats if outline else formats_for(knows, bool(schemas))
+        splitter = Splitter(formats, schemas, texts.special_tokens, is_json=schema is not None)
         splitter.go_on_from(prompt, conversation.begun)
         after = ids if conversation.begun else ()
         return Answer(tokens, texts.decode(tokens, after, phrases, splitter.spelled), splitter)
@@ -146,12 +160,19 @@ class LanguageModel:
         return ids
 
     def _generation(
-        self, prompt: list[int], sampling: Sampling, defaults: Defaults, stops: set[int]
+        self,
+        prompt: list[int],
+        sampling: Sampling,
+        defaults: Defaults,
+        stops: set[int],
+        outline: Outline | None,
     ) -> Generation:
         room = self._context - len(prompt)
         most = room if sampling.max_tokens is None else min(sampling.max_tokens, room)
         sampler = Sampler(self._samplers, sampling, prompt)
-        return Generation(self._decoder, sampler, defaults, prompt, most, stops)
+        ends, width = defaults.end_tokens, self._opened.vocabulary
+        constraint = self._constraints.of(outline, ends, width) if outline else None
+        return Generation(self._decoder, sampler, defaults, prompt, most, stops, constraint)
 
 
 def parts_of(model: LanguageModel) -> tuple[Opened, Defaults, Sampling]:
@@ -159,10 +180,13 @@ def parts_of(model: LanguageModel) -> tuple[Opened, Defaults, Sampling]:
     return model._opened, model._defaults, model._sampling()
 
 
-def _stops(stop: Stop) -> tuple[list[str], set[int]]:
+def _stops(stop: Stop, schema: Schema | None, usual: Stop = None) -> tuple[list[str], set[int]]:
+    stop = usual if stop is None and schema is None else stop
     stops = stop if isinstance(stop, list | tuple | set) else [] if stop is None else [stop]
     phrases = [each for each in stops if isinstance(each, str) and each]
     ids = [int(each) for each in stops if isinstance(each, int | np.integer)]
     if len(phrases) + len(ids) != len(stops):
         raise InvalidArgumentError(f"stop takes ids, and text that is not empty; not {stop!r}")
+    if stops and schema is not None:
+        raise InvalidArgumentError("stop cannot go with a schema, since it could cut the JSON off")
     return phrases, set(ids)

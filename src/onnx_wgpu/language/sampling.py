@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationErr
 
 from onnx_wgpu.compiler.program import Argument
 from onnx_wgpu.compiler.value import Value, apply, coordinates, from_sizes
-from onnx_wgpu.core.dtypes import FLOAT32, INT32, UINT8, UINT64, Array
+from onnx_wgpu.core.dtypes import FLOAT32, INT32, UINT8, UINT32, UINT64, Array
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.operators.generators.random import gumbel_noise
 from onnx_wgpu.operators.indexing.gather import gather_elements
@@ -75,6 +75,8 @@ class Recipe(NamedTuple):
     has_min_p: bool = False
     #: Whether it takes how often the answer has each token, and returns that with the new one.
     counts: bool = False
+    #: Whether its last input has a bit for each token that it may pick.
+    masks: bool = False
 
 
 class Samplers:
@@ -89,6 +91,7 @@ class Samplers:
         if runner is None:
             rows, controls = Argument(axes=(None, width)), Argument(axes=(len(CONTROLS),))
             declared = [rows, controls, Argument(), Argument(), *[rows] * recipe.counts]
+            declared += [Argument(axes=(-(-width // 32),))] * recipe.masks
             runner = Runner(partial(pick, recipe), self.device, declared)
             self._runners.put((recipe, width), runner)
         return runner
@@ -106,10 +109,13 @@ class Sampler:
         self._marks: dict[frozenset[int], Tensor] = {}
         self._counts: list[Tensor] = []
 
-    def pick(self, logits: Tensor, banned: frozenset[int] = frozenset()) -> Tensor:
-        """int32 `[row, 1]`, for logits of `[row, token]`."""
+    def pick(
+        self, logits: Tensor, banned: frozenset[int] = frozenset(), allowed: Array | None = None
+    ) -> Tensor:
+        """int32 `[row, 1]`, for logits of `[row, token]`. `allowed` is a `Constraint`'s mask."""
         width, device = logits.shape[1], self._samplers.device
         recipe = _recipe(self._sampling, width, bans=bool(banned))
+        recipe = recipe._replace(masks=allowed is not None)
         if banned not in self._marks:
             seen = self._prompt if recipe.penalizes else ()
             marks = _marks(width * (recipe.penalizes or recipe.bans), seen, banned)
@@ -118,6 +124,10 @@ class Sampler:
             self._counts = [from_host(np.zeros(logits.shape, np.float32), FLOAT32, device)]
         key = from_host(np.array(self._keys.random_raw(), np.uint64), UINT64, device)
         inputs = [logits, self._controls, self._marks[banned], key, *self._counts]
+        if allowed is not None:
+            words = -(-width // 32)  # The logits may have another width than the vocabulary.
+            mask = np.pad(allowed[:words], (0, max(words - len(allowed), 0)))
+            inputs.append(from_host(mask, UINT32, device))
         token, *self._counts = self._samplers.runner(recipe, width)(inputs)
         return token
 
@@ -154,8 +164,9 @@ def pick(
     controls: Value,
     marks: Value,
     key: Value,
-    counts: Value | None = None,
+    *others: Value,
 ) -> list[Value]:
+    counts = others[0] if recipe.counts else None
     control = partial(controls.view, [], [])
     penalty, temperature = control(REPETITION), control(TEMPERATURE)
     scores, tokens = widened(logits), None
@@ -167,6 +178,11 @@ def pick(
             scores = apply("where", counts < 1, scores, lowered)
     if recipe.bans:
         scores = apply("where", marks < BANNED, scores, -inf)
+    if recipe.masks:
+        words = others[-1].reshape([others[-1].shape[0], 1])
+        bits = apply("bitwise_and", apply("shift_right", words, coordinates([32], 0)), 1)
+        bits = bits.reshape([words.shape[0] * 32]).narrow(0, 0, scores.shape[1])
+        scores = apply("where", bits < 1, -inf, scores)
     if recipe.candidates:
         scores, tokens = topk(scores, from_sizes([recipe.candidates]), index_dtype=INT32.numpy)
     if recipe.trims:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from onnx_wgpu.language.calls import Schemas, read_calls
-from onnx_wgpu.language.formats import PLAIN_HEADERS, Format, Quote
+from onnx_wgpu.language.formats import PLAIN_HEADERS, Format, Quote, left_open
 
 
 class Delta(NamedTuple):
@@ -53,10 +53,15 @@ class _Spacing:
 
 
 class Splitter:
-    """For one answer. `special` are the tokens that would give no text."""
+    """For one answer. `special` are the tokens that would give no text. If the text `is_json`,
+    a marker within it is part of a string."""
 
     def __init__(
-        self, formats: Sequence[Format], schemas: Schemas, special: Collection[str] = ()
+        self,
+        formats: Sequence[Format],
+        schemas: Schemas,
+        special: Collection[str] = (),
+        is_json: bool = False,
     ) -> None:
         self._formats, self._schemas = {x.opens: x for x in formats}, schemas
         named = {marker for x in formats for marker in (x.opens, *x.closes, *x.inner)}
@@ -64,7 +69,7 @@ class Splitter:
         self.spelled = tuple(sorted(named.intersection(special)))
         dropped = *self.spelled, *(marker for x in formats if x.needs for marker in x.inner)
         self._first = (*self._formats, *dropped)
-        self._later = (*(x.opens for x in formats if not x.leads), *dropped)
+        self._later = () if is_json else (*(x.opens for x in formats if not x.leads), *dropped)
         self._section: Format | None = None
         self._quote: Quote | None = None
         #: A call or a header so far, and how many of its characters the prompt had.
@@ -78,9 +83,8 @@ class Splitter:
     def go_on_from(self, prompt: str, begun: str | None = None) -> None:
         """A prompt may leave a section open, or end with the answer's beginning."""
         if not begun:
-            end = prompt.rstrip()
-            opened = (x.opens + x.role for x in self._formats.values() if not x.read)
-            begun = next(filter(end.endswith, opened), "")
+            opened = left_open(self._formats.values(), prompt)
+            begun = opened.opens + opened.role if opened else ""
         self._scan(begun, is_whole=True)
         self._found, self._content.held, self._reasoning.held = [], [], []
         self._prompted = sum(map(len, self._body))

@@ -84,7 +84,7 @@ class ChatTemplate:
             return True
 
     def _render(self, conversation: Conversation) -> str:
-        messages, tools, variables, begun = conversation
+        messages, tools, variables, begun = conversation[:4]
         given = {"documents": None, **variables, "tools": tools}
         given["add_generation_prompt"] = begun is None
         errors = []

@@ -1,5 +1,6 @@
 """A model's tokenizer and chat template, from their files."""
 
+import copy
 from collections.abc import Collection, Generator, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -91,6 +92,12 @@ class Texts:
     def ids_of(self, names: Iterable[str]) -> list[int]:
         """Of those that are tokens."""
         return [n for n in map(self._tokenizer.token_to_id, names) if n is not None]
+
+    def with_token(self, name: str) -> tuple[str, int]:
+        """The JSON of a tokenizer that has one more special token, and its id."""
+        tokenizer = copy.copy(self._tokenizer)
+        tokenizer.add_special_tokens([name])
+        return tokenizer.to_str(), tokenizer.token_to_id(name)
 
     @property
     def special_tokens(self) -> Collection[str]:
