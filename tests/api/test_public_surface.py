@@ -15,7 +15,8 @@ from onnx_wgpu.cli import app
 MANUAL = (Path(__file__).parents[2] / "docs" / "python-api.md").read_text(encoding="utf-8")
 SAMPLING = (
     "max_tokens=None, temperature=None, top_k=None, top_p=None, min_p=None, "
-    "repetition_penalty=None, presence_penalty=None, frequency_penalty=None, seed=None, stop=None"
+    "repetition_penalty=None, presence_penalty=None, frequency_penalty=None, seed=None, "
+    "stop=None, speculate=True"
 )
 SIGNATURES = {
     "asarray": "(data, dtype=None, device=None)",

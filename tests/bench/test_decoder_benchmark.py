@@ -3,6 +3,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from language.runtime_logits import logits_after
 
 import onnx_wgpu as ow
 from benchmarks import decoders
@@ -47,9 +48,9 @@ def test_the_dispatches_of_a_token_with_experts_or_states(tmp_path, device, size
     def dispatches(layers):
         noise_decoders.write_folder(sizes._replace(layers=layers), tmp_path)
         with mock.patch.object(device.executor, "run", wraps=device.executor.run) as run:
-            logits = ow.LanguageModel(tmp_path)._decoder.logits([5]).numpy()
+            logits = logits_after(ow.LanguageModel(tmp_path), [5])
         assert np.isfinite(logits).all()
-        return len(run.call_args.args[0].dispatches)
+        return max(len(call.args[0].dispatches) for call in run.call_args_list)
 
     assert dispatches(2 * sizes.layers) - dispatches(sizes.layers) <= most
 

@@ -1,6 +1,8 @@
 """ONNX Runtime's logits for a whole sequence in one run, as the oracle for pieces and caches."""
 
 import json
+from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -133,7 +135,28 @@ def session_of(path):
 
 
 def logits_after(model: ow.LanguageModel, tokens):
-    return model._decoder.logits(list(tokens)).numpy()[0].astype("f")
+    samplers = model._scheduler.rounds.samplers
+    with mock.patch.object(samplers, "pick", wraps=samplers.pick) as pick:
+        list(model.generate(tokens, max_tokens=1, temperature=0))
+    return pick.call_args.args[0].numpy()[0].astype("f")
+
+
+@contextmanager
+def steps_of(model: ow.LanguageModel):
+    """Gives a list, which gets the rows and the positions of each step that is queued."""
+    decoder, shapes = model._scheduler.decoder, []
+    run = decoder.run
+
+    def recorded(snapshots, ids, **options):
+        shapes.append((len(snapshots), ids.shape[1]))
+        return run(snapshots, ids, **options)
+
+    with mock.patch.object(decoder, "run", recorded):
+        yield shapes
+
+
+def runners_of(model: ow.LanguageModel):
+    return [runner for pair in model._scheduler.decoder._runners for runner in pair]
 
 
 def error_of(actual, wanted):

@@ -6,6 +6,8 @@ import numpy as np
 from tiny_decoders import END, tokenizer, write_folder
 
 import onnx_wgpu as ow
+from onnx_wgpu.language.rows import Stacker
+from onnx_wgpu.language.sampling import Samplers
 
 VOCABULARY, CONTEXT = 300, 2000
 TEMPLATE = (
@@ -15,9 +17,18 @@ TEMPLATE = (
 )
 
 
-class Script:
-    """In the place of a Decoder."""
+class Speaker:
+    """In the place of a Scheduler. A subclass gives the `logits` that follow some tokens."""
 
+    def wait_for(self, request):
+        if request.is_awaited:
+            device, is_first = ow.default_device(), len(request.tokens) == request.prompt_length
+            self.samplers = getattr(self, "samplers", None) or Samplers(Stacker(device), device)
+            logits = self.logits(request.tokens.tolist(), None if is_first else request.tokens[-1])
+            request.append(int(self.samplers.pick(logits, request.draws([]))))
+
+
+class Script(Speaker):
     def __init__(self, words):
         self.words, self.prompts, self._next = words, [], []
         #: What it answers, in turn. An exception is raised in its place.
@@ -36,9 +47,6 @@ class Script:
             raise token
         return ow.asarray(np.eye(1, VOCABULARY, token, np.float32))
 
-    def read_and_go_on(self, token, tokens):
-        return int(token)
-
 
 def scripted(folder, special=(), **tokenizer_config):
     """The model, and its script. `special` become such tokens."""
@@ -49,5 +57,5 @@ def scripted(folder, special=(), **tokenizer_config):
     config = {"chat_template": TEMPLATE, **tokenizer_config}
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
     model._context, model._opened = CONTEXT, model._opened._replace(vocabulary=VOCABULARY)
-    model._decoder = script = Script(words)
+    model._scheduler = script = Script(words)
     return model, script

@@ -83,7 +83,7 @@ def test_a_closed_answer_makes_no_more(told):
 
 def test_another_thread_may_close_it_while_it_reasons(told, monkeypatch):
     model, waits, closed = told("<think>" + "a" * 50), Event(), Event()
-    logits = model._decoder.logits
+    logits = model._scheduler.logits
 
     def slowly(tokens, last):
         if answer.completion_tokens == 3:
@@ -91,14 +91,14 @@ def test_another_thread_may_close_it_while_it_reasons(told, monkeypatch):
             assert closed.wait(60)
         return logits(tokens, last)
 
-    monkeypatch.setattr(model._decoder, "logits", slowly)
+    monkeypatch.setattr(model._scheduler, "logits", slowly)
     answer = model.chat(HELLO)
     with ThreadPoolExecutor(1) as pool:
         result = pool.submit(summary, answer)
         assert waits.wait(60)
         answer.close()
         closed.set()
-    assert (result.result(), answer.reasoning) == (("", None, 4), "aa")
+    assert (result.result(), answer.reasoning) == (("", None, 3), "aa")
 
 
 def test_a_dropped_answer_is_freed_at_once(told):
@@ -145,4 +145,4 @@ def test_a_last_message_of_the_assistants_is_continued(told):
     model = told(" see</think>Yes")
     answer = model.chat([*HELLO, {"role": "assistant", "content": "<think>Let me"}])
     assert ("".join(answer), answer.reasoning) == ("Yes", " see")
-    assert model._decoder.prompts[-1] == "(user)|Hello(assistant)|<think>Let me"
+    assert model._scheduler.prompts[-1] == "(user)|Hello(assistant)|<think>Let me"

@@ -22,7 +22,7 @@ from tiny_checkpoints import (
 import onnx_wgpu as ow
 from onnx_wgpu.core.dtypes import RAW, as_dtype, pack, unpack
 from onnx_wgpu.graph.loading.external import FileRange
-from onnx_wgpu.language import decoder
+from onnx_wgpu.language import rounds
 from onnx_wgpu.language.checkpoint import matrices
 from onnx_wgpu.language.checkpoint.tensors import Stored
 
@@ -38,7 +38,7 @@ def worst_error(folder, name, lengths=LENGTHS, **options):
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_logits_are_those_of_transformers(tmp_path, name, monkeypatch):
-    monkeypatch.setattr(decoder, "PIECE_TOKENS", 13)
+    monkeypatch.setattr(rounds, "PIECE_TOKENS", 13)
     assert worst_error(write_checkpoint(tmp_path, name), name) < NEAR
 
 
@@ -75,7 +75,7 @@ def test_a_token_takes_seven_dispatches_a_layer(tmp_path, device):
         model = ow.LanguageModel(write_checkpoint(tmp_path, "llama"), quantize=bits)
         with mock.patch.object(device.executor, "run", wraps=device.executor.run) as run:
             logits_after(model, [5])
-        variants = [each.variant for each in run.call_args.args[0].dispatches]
+        variants = [each.variant for each in run.call_args_list[-2].args[0].dispatches]
         second = variants.index("attention-merge") + 4
         attention = ["put-quads", "attention-streamed", "attention-merge"]
         assert variants[second:] == ["matvec", *attention, *["matvec"] * 4]

@@ -8,18 +8,14 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
+from runtime_logits import runners_of, steps_of
 from tiny_decoders import CONTEXT, LAYOUTS, PASTS, VOCABULARY, reference_tokens, write_folder
 
 import onnx_wgpu as ow
 from onnx_wgpu.gpu.recorder import Recorder
-from onnx_wgpu.language import cache, decoder
+from onnx_wgpu.language import pool, rounds
 
 PROMPT = [5, 200, 17, 33, 90, 4, 4, 120, 77, 61, 250]
-
-
-def steps_of(model):
-    """A spy on the decoder's runs."""
-    return mock.patch.object(model._decoder, "_run", wraps=model._decoder._run)
 
 
 def plans_of(device):
@@ -29,8 +25,8 @@ def plans_of(device):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_greedy_tokens_are_onnx_runtimes(written, any_device, layout, monkeypatch):
-    monkeypatch.setattr(decoder, "PIECE_TOKENS", 4)
-    monkeypatch.setattr(cache, "FIRST_CAPACITY", 8)
+    monkeypatch.setattr(rounds, "PIECE_TOKENS", 4)
+    monkeypatch.setattr(pool, "FIRST_CAPACITY", 8)
     path, folder = written(layout)
     wanted, model = reference_tokens(path, PROMPT, 32), ow.LanguageModel(folder, device=any_device)
     assert len(wanted) == 32
@@ -42,7 +38,7 @@ def test_greedy_tokens_are_onnx_runtimes(written, any_device, layout, monkeypatc
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_token_is_not_traced_and_copies_no_cache(written, device, layout):
     model = ow.LanguageModel(written(layout)[1])
-    tokens, stats = model.generate(PROMPT), model._decoder._step.runner.stats
+    tokens, stats = model.generate(PROMPT, speculate=False), runners_of(model)[0].stats
     list(islice(tokens, 3))
     traces = stats.traces
     with plans_of(device) as run:
@@ -65,10 +61,11 @@ def test_layers_share_their_positions(written, device):
     assert second_layer == ["put-quads", "attention-streamed", "attention-merge"]
 
 
-def test_the_next_step_starts_before_a_token_is_read(written, model):
-    wanted = reference_tokens(written("builder")[0], PROMPT, 6)
-    with steps_of(model) as runner:
-        steps = [(token, runner.call_count) for token in model.generate(PROMPT, max_tokens=6)]
+def test_the_next_step_starts_before_a_token_is_read(written):
+    path, folder = written("builder")
+    wanted, model = reference_tokens(path, PROMPT, 6), ow.LanguageModel(folder)
+    with steps_of(model) as queued:
+        steps = [(token, len(queued)) for token in model.generate(PROMPT, max_tokens=6)]
     # Neither the first token waits for another step, nor does one follow the last.
     assert steps == list(zip(wanted, [1, 3, 4, 5, 6, 6], strict=True))
 
@@ -96,13 +93,15 @@ def test_a_cache_that_cannot_grow_in_place_is_written_afterwards(tmp_path):
     assert list(tokens) == reference_tokens(path, PROMPT, 16)
 
 
-def test_only_what_the_cache_lacks_is_computed(written, model):
+@pytest.mark.parametrize("layout", ["builder", "optimum"])
+def test_only_what_the_cache_lacks_is_computed(written, layout):
+    model = ow.LanguageModel(written(layout)[1])
     first = list(model.generate(PROMPT, max_tokens=5))
     for prompt, new in (([*PROMPT, *first, 1, 2], 3), ([*PROMPT[:6], 8, 8], 2), (PROMPT[:4], 1)):
-        with steps_of(model) as runner:
+        with steps_of(model) as steps:
             tokens = list(model.generate(prompt, max_tokens=4))
-        assert [call.args[0].size for call in runner.call_args_list] == [new, 1, 1, 1]
-        assert tokens == reference_tokens(written("builder")[0], prompt, 4)
+        assert [positions for _, positions in steps] == [new, 1, 1, 1]
+        assert tokens == reference_tokens(written(layout)[0], prompt, 4)
 
 
 def test_generations_may_be_dropped_take_turns_or_share_threads(written, model):

@@ -5,10 +5,11 @@ from itertools import islice
 from pathlib import Path
 
 import pytest
+from runtime_logits import runners_of
 from tiny_decoders import LONG_ROPES, SWITCH, reference_tokens, write_folder
 
 import onnx_wgpu as ow
-from onnx_wgpu.language import decoder
+from onnx_wgpu.language import rounds
 
 SHARED = Path(__file__).parents[3] / "shared/decoders"
 TOKENS = [i * 37 % 256 for i in range(40)]
@@ -32,7 +33,7 @@ def opened(request, tmp_path_factory):
 
 
 def test_crossing_the_switch_either_way(opened, monkeypatch):
-    monkeypatch.setattr(decoder, "PIECE_TOKENS", 8)
+    monkeypatch.setattr(rounds, "PIECE_TOKENS", 8)
     model, reference, _ = opened
     # Each shares its start with the one before.
     for length in (SWITCH - 4, SWITCH + 9, SWITCH - 10, SWITCH + 1, SWITCH, SWITCH - 1):
@@ -47,9 +48,9 @@ def test_a_context_that_ends_at_the_switch(opened):
 
 
 def test_a_token_beyond_the_switch_replays_one_plan(opened):
-    tokens = opened[0].generate(TOKENS)
+    tokens = opened[0].generate(TOKENS, speculate=False)
     list(islice(tokens, 3))
-    runner = opened[0]._decoder._step.runner
+    runner = runners_of(opened[0])[2]
     before = runner.stats.traces, len(runner.bound)
     assert len(list(islice(tokens, 10))) == 10
     assert (runner.stats.traces, len(runner.bound), runner.stats.readbacks) == (*before, 0)

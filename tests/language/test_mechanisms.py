@@ -10,13 +10,13 @@ import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from runtime_logits import Reference, error_of, logits_after
+from runtime_logits import Reference, error_of, logits_after, runners_of, steps_of
 from tiny_hybrids import CONTEXT, MECHANISMS, WINDOW, write_hybrid
 
 import onnx_wgpu as ow
 from onnx_wgpu.gpu.recorder import Recorder
 from onnx_wgpu.language import cache as caching
-from onnx_wgpu.language import decoder
+from onnx_wgpu.language import pool, rounds
 
 BUILT = Path(__file__).parents[3] / "shared" / "decoders"
 TOKENS = np.random.default_rng(0).integers(0, 256, CONTEXT - 1).tolist()
@@ -25,8 +25,8 @@ PIECE, NEAR = 12, 1e-4
 
 @pytest.fixture(scope="module", autouse=True)
 def _small_pieces():
-    with mock.patch.object(decoder, "PIECE_TOKENS", PIECE):  # noqa: SIM117
-        with mock.patch.object(caching, "FIRST_CAPACITY", 16):
+    with mock.patch.object(rounds, "PIECE_TOKENS", PIECE):  # noqa: SIM117
+        with mock.patch.object(pool, "FIRST_CAPACITY", 16):
             yield
 
 
@@ -50,9 +50,9 @@ def greedy(reference, prompt, count):
 
 def computed_by(model, prompt, count=1):
     """The tokens that follow, and how many each step computed."""
-    with mock.patch.object(model._decoder, "_run", wraps=model._decoder._run) as run:
-        tokens = list(model.generate(prompt, max_tokens=count))
-    return tokens, [call.args[0].size for call in run.call_args_list]
+    with steps_of(model) as steps:
+        tokens = list(model.generate(prompt, max_tokens=count, speculate=False))
+    return tokens, [positions for _, positions in steps]
 
 
 def assert_right(model, reference, lengths):
@@ -111,19 +111,29 @@ def test_a_turn_goes_on_from_the_states_of_an_earlier_one(opened):
 
 
 @pytest.mark.parametrize("mechanism", ["experts", "windows alone", "borrowed"])
-def test_a_windowed_layer_keeps_a_window_and_a_piece(opened, mechanism):
-    model, _ = opened(mechanism)
-    for length in (5, 40, CONTEXT - 9):
-        list(model.generate(TOKENS[:length], max_tokens=8))
-        snapshots = model._decoder._cache._snapshots
-        assert len(snapshots) <= caching.KEPT_SNAPSHOTS + 1
-        assert max(x.shape[2] for each in snapshots for x in each.windows) < WINDOW + PIECE
+def test_a_windowed_layer_keeps_a_window_and_a_piece(tmp_path, mechanism):
+    write_hybrid(tmp_path, mechanism)
+    model = ow.LanguageModel(tmp_path)
+    cache = model._scheduler.decoder.cache
+    assert (
+        len(
+            list(model.generate(TOKENS[:5], max_tokens=80, repetition_penalty=0.1, speculate=False))
+        )
+        == 80
+    )
+    assert cache.keys._pools[1].capacity <= 32 < cache.keys._pools[0].capacity
+    list(model.generate(TOKENS[5:], max_tokens=1))
+    assert len(cache._contents.kept) == 2 + caching.KEPT_ALONG
+    assert max(len(each.holding[1]) for each in cache._contents.kept) < WINDOW + PIECE
 
 
 @pytest.mark.parametrize("mechanism", ["states", "experts", "borrowed"])
 def test_tokens_replay_one_plan_and_read_nothing_back(opened, mechanism, device):
     model, _ = opened(mechanism)
-    tokens, runner = model.generate(TOKENS[:70], max_tokens=20), model._decoder._step.runner
+    tokens, runner = (
+        model.generate(TOKENS[:70], max_tokens=20, speculate=False),
+        runners_of(model)[0],
+    )
     next(tokens), next(tokens)
     traces = runner.stats.traces
     with mock.patch.object(device.executor, "run", wraps=device.executor.run) as run:
@@ -172,7 +182,7 @@ def test_a_body_that_an_exporter_adds_gives_way_to_the_kernel(tmp_path, opened):
 @pytest.mark.skipif(not BUILT.is_dir(), reason="the builder's tiny models are absent")
 @pytest.mark.parametrize("name", sorted(path.name for path in BUILT.glob("*")) or [None])
 def test_the_builders_own_models_give_onnx_runtimes_tokens(name, monkeypatch):
-    monkeypatch.setattr(decoder, "PIECE_TOKENS", 512)
+    monkeypatch.setattr(rounds, "PIECE_TOKENS", 512)
     model = ow.LanguageModel(BUILT / name)
     for case in json.loads((BUILT / name / "expected.json").read_text()):
         options = {"max_tokens": len(case["tokens"]), "temperature": 0, "repetition_penalty": 5}

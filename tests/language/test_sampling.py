@@ -1,6 +1,7 @@
 """The sampler's distribution, and where its numbers come from."""
 
 import json
+from array import array
 from unittest import mock
 
 import numpy as np
@@ -9,11 +10,24 @@ from tiny_decoders import write_folder
 
 import onnx_wgpu as ow
 from onnx_wgpu.language.defaults import read_defaults
-from onnx_wgpu.language.sampling import Sampler, Samplers, Sampling
+from onnx_wgpu.language.rows import Stacker
+from onnx_wgpu.language.sampling import Draw, Sampler, Samplers, Sampling
 
 DRAWS = 20_000
 LOGITS = np.float32([0.3, 2.0, -np.inf, -1.0, 1.5, 0.9, -0.2, 1.1, -3.0])
 PROMPT, ANSWER = [1, 3, 3], [4, 1, 4]
+
+
+@pytest.fixture
+def samplers(device):
+    return Samplers(Stacker(device), device)
+
+
+def picked(samplers, logits, prompt, answer, count, **options):
+    """So many draws of the token after these, in one step."""
+    sampler, tokens = Sampler(Sampling(**options), prompt), array("i", prompt + answer[:-1])
+    draws = [Draw(sampler, tokens, answer[-1:], number) for number in range(count)]
+    return samplers.pick(ow.asarray(np.tile(logits, (count, 1))), draws).numpy().ravel()
 
 
 def odds(temperature=1.0, top_k=0, top_p=1.0, min_p=0.0, **penalties):
@@ -49,43 +63,65 @@ def odds(temperature=1.0, top_k=0, top_p=1.0, min_p=0.0, **penalties):
     ],
     ids=str,
 )
-def test_the_distribution(device, options):
-    sampler = Sampler(Samplers(device), Sampling(**options, seed=12345), PROMPT)
-    for logits in [*1e4 * np.eye(len(LOGITS), dtype=np.float32)[ANSWER], LOGITS]:
-        tokens = sampler.pick(ow.asarray(np.tile(logits, (DRAWS, 1)))).numpy()
+def test_the_distribution(samplers, options):
+    tokens = picked(samplers, LOGITS, PROMPT, ANSWER, DRAWS, **options, seed=12345)
     counts, wanted = np.bincount(tokens.ravel(), minlength=len(LOGITS)), odds(**options)
     assert (abs(counts - DRAWS * wanted) <= 4.5 * np.sqrt(DRAWS * wanted * (1 - wanted))).all()
 
 
 @pytest.mark.parametrize("options", [{"top_k": 50}, {"top_k": 300}, {"top_p": 0.5}], ids=str)
-def test_a_real_vocabulary(device, options):
+def test_a_real_vocabulary(samplers, options):
     logits = np.random.default_rng(0).normal(0, 2, (1, 49_153)).astype(np.float16)
     order = np.argsort(-logits[0], kind="stable")
     weights = np.exp(logits[0, order].astype(np.float64))
     count = options.get("top_k") or np.searchsorted(np.cumsum(weights), weights.sum() / 2) + 1
-    sampler, tensor = Sampler(Samplers(device), Sampling(**options, seed=0), []), ow.asarray(logits)
-    tokens = {int(sampler.pick(tensor)) for _ in range(12)}
+    tokens = set(picked(samplers, logits, [0], [], 12, **options, seed=0))
     assert len(tokens) > 4
     assert tokens <= set(order[:count])
 
 
-def test_a_token_uploads_nothing_that_grows_with_the_vocabulary(device):
+def test_a_token_uploads_nothing_that_grows_with_the_vocabulary(samplers, device):
     logits = np.zeros((1, 250_000), np.float16)
     logits[0, [249_999, 7]] = 3.5, 2
-    sampler = Sampler(Samplers(device), Sampling(temperature=0, frequency_penalty=1), [7])
-    tensor = ow.asarray(logits)
-    tokens = [int(sampler.pick(tensor))]
+    sampler, tensor = Sampler(Sampling(temperature=0, frequency_penalty=1), [7]), ow.asarray(logits)
+    tokens = array("i", [7])
     with mock.patch.object(device.executor, "upload", wraps=device.executor.upload) as upload:
-        tokens += [int(sampler.pick(tensor)) for _ in range(6)]
-    assert tokens == [249_999, 249_999, 7, 249_999, 7, 249_999, 0]
-    assert sum(call.args[0].nbytes for call in upload.call_args_list) < 1000
+        for number in range(7):
+            tokens.append(int(samplers.pick(tensor, [Draw(sampler, tokens, (), number)])))
+    assert tokens.tolist()[1:] == [249_999, 249_999, 7, 249_999, 7, 249_999, 0]
+    assert sum(call.args[0].nbytes for call in upload.call_args_list) < 7 * 2200
 
 
-def test_other_numbers_compile_nothing(device):
-    samplers, logits = Samplers(device), ow.asarray(LOGITS[None])
+def test_each_row_of_a_step_has_its_own_way_to_pick(samplers):
+    ways = [
+        {"temperature": 0},
+        {"top_k": 3},
+        {"top_p": 0.9, "temperature": 4},
+        {"top_k": 3, "temperature": 9},
+    ]
+    ways += [{"repetition_penalty": 4}, {"frequency_penalty": -2}]
+    draws = [
+        Draw(
+            Sampler(Sampling(**way, seed=seed), [seed % 9]),
+            array("i", [seed % 9, 3]),
+            (),
+            1,
+            frozenset([1] * (seed % 2)),
+        )
+        for seed, way in enumerate(ways * 3)
+    ]
+    logits = np.float32([np.roll(LOGITS, row) for row in range(len(draws) + 1)])
+    alone = [
+        int(samplers.pick(ow.asarray(x[None]), [draw]))
+        for x, draw in zip(logits[1:], draws, strict=True)
+    ]
+    assert samplers.pick(ow.asarray(logits), [None, *draws]).numpy().ravel().tolist()[1:] == alone
+
+
+def test_other_numbers_compile_nothing(samplers):
     for x in (0.1, 0.5, 0.9):
         numbers = {"min_p": x, "presence_penalty": x, "frequency_penalty": x - 0.5}
-        Sampler(samplers, Sampling(**numbers, repetition_penalty=2 * x), PROMPT).pick(logits)
+        picked(samplers, LOGITS, PROMPT, ANSWER, 1, **numbers, repetition_penalty=2 * x)
     ((runner, _),) = samplers._runners._items.values()
     assert (runner.stats.traces, runner.stats.readbacks) == (1, 0)
 

@@ -8,11 +8,12 @@ import jsonschema
 import numpy as np
 import pytest
 from pydantic import BaseModel, ConfigDict
-from scripted import CONTEXT, TEMPLATE, VOCABULARY, scripted
+from scripted import CONTEXT, TEMPLATE, VOCABULARY, Speaker, scripted
 from tiny_decoders import END, write_folder
 
 import onnx_wgpu as ow
-from onnx_wgpu.language.sampling import Sampler, Samplers, Sampling
+from onnx_wgpu.language.rows import Stacker
+from onnx_wgpu.language.sampling import Draw, Sampler, Samplers, Sampling
 
 HELLO = [{"role": "user", "content": "Hello"}]
 HARMONY = ["<|start|>", "<|channel|>", "<|message|>", "<|end|>", "<|call|>", "<|constrain|>"]
@@ -33,9 +34,9 @@ UNIQUE = record(a={"type": "array", "uniqueItems": True})
 TOOLS = [tool("f", ONE), tool("g", record(b={"const": 2}))]
 
 
-class Wishes:
-    """In the place of a Decoder. It says its words where it may, and else the first token that is
-    allowed, with white space last. So a test sees what the grammar lets through."""
+class Wishes(Speaker):
+    """It says its words where it may, and else the first token that is allowed, with white space
+    last. So a test sees what the grammar lets through."""
 
     def __init__(self, words, said):
         parts = [words.encode(x).ids if isinstance(x, str) else [x] for x in said]
@@ -48,9 +49,6 @@ class Wishes:
         scores[END], scores[self._wanted[:1]] = 1, 2
         return ow.asarray(scores[None])
 
-    def read_and_go_on(self, token, tokens):
-        return int(token)
-
 
 @pytest.fixture(scope="module")
 def wishing(tmp_path_factory):
@@ -62,7 +60,7 @@ def wishing(tmp_path_factory):
             template = TEMPLATE + "{#" + spelled + "#}"
             models[key] = scripted(tmp_path_factory.mktemp("wish"), special, chat_template=template)
         model, script = models[key]
-        model._decoder = Wishes(script.words, said)
+        model._scheduler = Wishes(script.words, said)
         return model
 
     return wish
@@ -127,9 +125,11 @@ def test_the_folders_settings_give_way(tmp_path):
 
 @pytest.mark.parametrize("width", [31, 64, 100])
 def test_logits_of_another_width_than_the_mask(device, width):
-    sampler = Sampler(Samplers(device), Sampling(temperature=0), [])
+    draw = Draw(
+        Sampler(Sampling(temperature=0), []), [], [], 0, allowed=np.uint32([1 << 7, 1 << 31])
+    )
     logits = ow.asarray(np.arange(width, dtype=np.float32)[None])
-    token = sampler.pick(logits, allowed=np.uint32([1 << 7, 1 << 31]))
+    token = Samplers(Stacker(device), device).pick(logits, [draw])
     assert int(token) == (7 if width < 64 else 63)
 
 

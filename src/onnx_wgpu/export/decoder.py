@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from onnx_wgpu.compiler.value import Value, full
+from onnx_wgpu.compiler.value import Value
 from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.dtypes import FLOAT32, INT32, UINT8, UINT64
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
@@ -12,11 +12,11 @@ from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.export.capture import Capture
 from onnx_wgpu.export.exploring import Explored, Feed, explore
 from onnx_wgpu.kernels.select import MOST_SELECTED
-from onnx_wgpu.language.cache import FIRST_CAPACITY
 from onnx_wgpu.language.files import TEXT_FILES, beside, read_bytes
 from onnx_wgpu.language.model import LanguageModel, parts_of
-from onnx_wgpu.language.sampling import Recipe, pick
-from onnx_wgpu.language.step import step
+from onnx_wgpu.language.picking import Recipe, pick
+from onnx_wgpu.language.pool import FIRST_CAPACITY
+from onnx_wgpu.language.step import contiguous_step
 from onnx_wgpu.language.wiring import Wiring
 from onnx_wgpu.operators.movement.kv_cache import POSITIONS
 
@@ -98,7 +98,7 @@ def _step(wiring: Wiring, ids: Value, start: Value, *pasts: Value) -> list[Value
         room = pasts[0].shape[POSITIONS] if wiring.slots.caches else wiring.longest
         if not 0 <= start.item() <= room - ids.shape[1]:
             raise InvalidArgumentError("the tokens do not fit in the cache")
-    return step(wiring, ids, start, *pasts, *[full((), 0, INT32)] * bool(wiring.slots.windowed))
+    return contiguous_step(wiring, False, ids, start, *pasts)
 
 
 def _logits(steps: Explored) -> Feed:

@@ -1,141 +1,144 @@
-"""What one sequence has left on the GPU, and going back to an earlier length.
+"""What sequences have left on the GPU, so that later ones need not compute it again.
 
-    full layers      | k k k k k k k k k k . . . . . |   Written in place, only beyond the length
-    windowed layers            | k k k k k . . |         The same. Once full, its end is copied.
-    states                             S                 Each step makes new ones.
-
-So what a length needs is never overwritten, and a `Snapshot` costs no copy. A step counts only once
-it is appended: one that was interrupted, ran ahead or checked a draft may just be dropped.
+Keys are never overwritten and each step makes new states, so a `Snapshot` costs no copy.
 """
 
+from array import array
 from collections.abc import Sequence
-from itertools import takewhile
-from operator import eq
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnx_wgpu.compiler.value import Value, full
-from onnx_wgpu.core.dtypes import INT32
-from onnx_wgpu.core.shapes import ceil_pow2
-from onnx_wgpu.language.slots import CacheSlot, Slots
-from onnx_wgpu.operators.movement.concat_pad import concat
-from onnx_wgpu.operators.movement.kv_cache import POSITIONS
-from onnx_wgpu.runtime.device import Device
-from onnx_wgpu.runtime.runner import Runner
+from onnx_wgpu.language.keys import Keys
+from onnx_wgpu.language.rows import Row, Stacker
 from onnx_wgpu.runtime.tensor import Tensor, from_host
 
-#: Tokens that a buffer has room for at first. It doubles when it is full.
-FIRST_CAPACITY = 1024
-#: Earlier lengths that it can go back to. Each may hold states, and windows, of its own.
-KEPT_SNAPSHOTS = 3
+#: The snapshots that are kept take no more than this, unless the newest does.
+KEPT_BYTES, KEPT_SNAPSHOTS = 2 << 30, 256
+#: Of those that one sequence has passed through. Each may have states, and windows, of its own.
+KEPT_ALONG = 4
 
 
 class Snapshot(NamedTuple):
+    """A sequence, as far as it has been computed."""
+
+    #: At least those, once its step has been read. Others may be appended.
+    tokens: "array[int]"
     length: int
-    states: Sequence[Tensor]
-    windows: Sequence[Tensor]
-    #: The position that the windows' buffers begin with.
-    first: int
-    #: Whether it is kept once the sequence has gone on.
-    lasts: bool = False
+    #: Which of the model's graphs computed it. Another has other angles, and cannot go on from it.
+    graph: int
+    holding: Any
+    states: Row
+    #: For the next token, at the end of a prompt. So a request that is repeated repeats exactly.
+    logits: Tensor | None = None
 
 
-class SequenceCache:
-    """Ctrl-C may strike at any line. A step appends at most `piece` tokens."""
+class Resumed(NamedTuple):
+    snapshot: Snapshot
+    #: How many of its tokens an earlier sequence had too, which may be more than could be kept.
+    shared: int
 
-    def __init__(self, slots: Slots, context: int, piece: int, device: Device) -> None:
-        self._slots, self._context, self._piece, self._device = slots, context, piece, device
-        self._mover = Runner(_moved, device)
-        self._full = list(map(self._empty, slots.full))
-        zeros = [from_host(np.zeros(x.shape, x.dtype.numpy), x.dtype, device) for x in slots.states]
-        self._start = Snapshot(0, zeros, list(map(self._empty, slots.windowed)), 0)
-        #: By length. The last is the present.
-        self._snapshots = [self._start]
-        #: At least those of the present.
-        self._tokens: list[int] = []
 
-    @property
-    def length(self) -> int:
-        return self._snapshots[-1].length
+class _Contents(NamedTuple):
+    """They change together, in one assignment."""
 
-    def holds(self, tokens: list[int]) -> bool:
-        return self.length == len(tokens) and self._tokens == tokens
+    keys: Keys[Any]
+    #: From the newest to the oldest.
+    kept: Sequence[Snapshot]
 
-    def arguments(self) -> list[Tensor]:
-        """As `step` takes them after the ids."""
-        length, states, windows, first, _ = self._snapshots[-1]
-        firsts = [self._numbers(first)] if windows else []
-        return [self._numbers(length), *self._full, *windows, *states, *firsts]
 
-    def append(self, tokens: Sequence[int], states: Sequence[Tensor], *, lasts: bool) -> None:
-        """After the step that wrote their keys, and gave these states."""
-        present = self._snapshots[-1]
-        self._tokens[present.length :] = tokens
-        kept = [each for each in self._snapshots if each.lasts][lasts - KEPT_SNAPSHOTS :]
-        grown = present._replace(length=len(self._tokens), states=states, lasts=lasts)
-        self._snapshots = [*kept, grown]
+class Cache:
+    """Ctrl-C may strike at any line."""
 
-    def rewind(self, tokens: list[int]) -> int:
-        """Go back until these begin with what it holds. Returns how many of them it has held, which
-        may be more than it could keep."""
-        shared = min(_common_length(self._tokens, tokens), self.length)
-        cuts = (self._cut(each, shared) for each in self._snapshots)
-        best = max(filter(None, cuts), key=lambda each: each.length, default=self._start)
-        self._snapshots = [*(each for each in self._snapshots if each.length < best.length), best]
-        del self._tokens[best.length :]
-        return shared
-
-    def has_room(self, count: int) -> bool:
-        length, _, windows, first, _ = self._snapshots[-1]
-        return _have_room(self._full, length + count) and _have_room(
-            windows, length + count - first
+    def __init__(self, keys: Keys[Any], stacker: Stacker) -> None:
+        self._contents, self._stacker = _Contents(keys, []), stacker
+        states = keys.slots.states
+        self._zeros = Row(
+            [from_host(np.zeros(x.shape, x.dtype.numpy), x.dtype, keys.device) for x in states]
         )
 
-    def reserve(self, length: int) -> None:
-        """For a sequence of this length. A window gets room for the next piece of it."""
-        present, window = self._snapshots[-1], self._slots.window
-        capacity = min(max(ceil_pow2(length), FIRST_CAPACITY), self._context)
-        if not _have_room(self._full, length):
-            self._full = self._move(self._full, 0, present.length, capacity)
-        if not _have_room(
-            present.windows, min(length, present.length + self._piece) - present.first
-        ):
-            first, most = max(present.length - window + 1, 0), window - 1 + self._piece
-            kept = first - present.first, present.length - first
-            windows = self._move(present.windows, *kept, min(capacity, most))
-            moved = present._replace(windows=windows, first=first, lasts=False)
-            self._snapshots = [*(each for each in self._snapshots if each.lasts), moved]
+    @property
+    def keys(self) -> Keys[Any]:
+        return self._contents.keys
 
-    def _cut(self, snapshot: Snapshot, length: int) -> Snapshot | None:
-        """A state cannot be cut back, and a window only as far as its buffer reaches."""
-        if snapshot.length <= length:
-            return snapshot
-        lacks_keys = snapshot.first > max(length - self._slots.window + 1, 0)
-        return None if snapshot.states or lacks_keys else snapshot._replace(length=length)
+    def resume(self, tokens: "array[int]", graph: int) -> Resumed:
+        """The furthest that a sequence can start from. If that is its end, it has the logits."""
+        keys, kept = self._contents
+        best, shared, source = Snapshot(tokens, 0, graph, keys.empty, self._zeros), 0, None
+        for each in (x for x in kept if x.graph == graph):
+            common = _common_length(each, tokens)
+            is_whole = each.logits is not None and common == each.length == len(tokens)
+            common = min(common, len(tokens) - 1)
+            found, shared = each if is_whole else self.cut(each, common), max(shared, common)
+            if found and found.length > best.length:
+                best, source = found, each
+        if source:
+            self._contents = _Contents(keys, [source, *(x for x in kept if x is not source)])
+            best = best._replace(tokens=tokens, holding=keys.forked(best.holding, best.length))
+        return Resumed(best, shared)
 
-    def _move(self, buffers: Sequence[Tensor], *skipped_kept_and_capacity: int) -> list[Tensor]:
-        numbers = self._numbers(skipped_kept_and_capacity)
-        return [self._mover([old, numbers], (1,))[0] for old in buffers]
+    def cut(self, snapshot: Snapshot, length: int) -> Snapshot | None:
+        """A state cannot be cut back, and a window only as far as it reaches."""
+        if length == snapshot.length:
+            return snapshot._replace(logits=None)
+        holding = (
+            None
+            if snapshot.states.tensors
+            else self.keys.cut(snapshot.holding, snapshot.length, length)
+        )
+        return (
+            None
+            if holding is None
+            else snapshot._replace(length=length, holding=holding, logits=None)
+        )
 
-    def _empty(self, slot: CacheSlot) -> Tensor:
-        return from_host(np.empty((1, slot.heads, 0, slot.size)), slot.dtype, self._device)
+    def keep(self, snapshot: Snapshot) -> None:
+        keys, earlier = self._contents
+        kept, along = [self.apart(snapshot)], 1
+        tokens = snapshot.tokens[: snapshot.length]
+        for each in earlier:
+            is_passed = (
+                each.graph == snapshot.graph and each.tokens[: each.length] == tokens[: each.length]
+            )
+            is_same = is_passed and each.length == snapshot.length
+            if is_same and snapshot.logits is None:
+                kept[0] = each
+            along += is_passed and not is_same
+            if not is_same and (not is_passed or along <= KEPT_ALONG):
+                kept.append(each)
+        kept = kept[:KEPT_SNAPSHOTS]
+        added = zip(keys.added_bytes([x.holding for x in kept]), map(_own_bytes, kept), strict=True)
+        count = sum(total <= KEPT_BYTES for total in accumulate(map(sum, added)))
+        self._contents = _Contents(keys, kept[: max(count, 1)])
 
-    def _numbers(self, numbers: object) -> Tensor:
-        return from_host(np.array(numbers), INT32, self._device)
+    def apart(self, snapshot: Snapshot) -> Snapshot:
+        """With states that do not keep those of its whole batch alive."""
+        states = (
+            self._stacker.apart(snapshot.states) if snapshot.states.tensors else snapshot.states
+        )
+        return snapshot if states is snapshot.states else snapshot._replace(states=states)
+
+    def forget_older_half(self) -> bool:
+        """Returns whether there were any."""
+        keys, kept = self._contents
+        self._contents = _Contents(keys, kept[: len(kept) // 2])
+        return bool(kept)
+
+    def shrink(self) -> None:
+        """Only while there are no snapshots but the kept ones."""
+        keys, kept = self._contents
+        keys, holdings = keys.shrunk([each.holding for each in kept])
+        moved = [each._replace(holding=x) for each, x in zip(kept, holdings, strict=True)]
+        self._contents = _Contents(keys, moved)
 
 
-def _have_room(buffers: Sequence[Tensor], length: int) -> bool:
-    return not buffers or length <= buffers[0].shape[POSITIONS]
+def _own_bytes(snapshot: Snapshot) -> int:
+    tensors = [*snapshot.states.tensors, snapshot.logits]
+    return sum(x.element_type.nbytes(x.size) for x in tensors if x is not None)
 
 
-def _common_length(held: list[int], tokens: list[int]) -> int:
-    if tokens[: len(held)] == held:
-        return len(held)
-    return sum(takewhile(bool, map(eq, held, tokens)))
-
-
-def _moved(buffer: Value, numbers: Value) -> list[Value]:
-    (_, heads, _, size), (skipped, kept, capacity) = buffer.shape, numbers.ints()
-    room = full([1, heads, capacity - kept, size], 0, buffer.dtype)
-    return [concat(buffer.narrow(POSITIONS, skipped, kept), room, axis=POSITIONS)]
+def _common_length(snapshot: Snapshot, tokens: "array[int]") -> int:
+    length = min(snapshot.length, len(tokens))
+    differs = np.asarray(snapshot.tokens[:length]) != np.asarray(tokens[:length])
+    return int(differs.argmax()) if differs.any() else length

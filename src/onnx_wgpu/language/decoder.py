@@ -1,97 +1,47 @@
-"""Runs a decoder's steps, computing only the tokens that its cache lacks."""
+"""Runs a decoder's steps."""
 
-import threading
 from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
+from typing import Any
 
-import numpy as np
-
-from onnx_wgpu.core.dtypes import INT32
-from onnx_wgpu.language.cache import SequenceCache
-from onnx_wgpu.language.step import arguments_of, step
+from onnx_wgpu.language.cache import Cache, Snapshot
+from onnx_wgpu.language.keys import ContiguousKeys, Keys, PagedKeys
+from onnx_wgpu.language.rows import Row, Stacker
 from onnx_wgpu.language.wiring import Wiring
 from onnx_wgpu.runtime.device import Device
-from onnx_wgpu.runtime.runner import Runner
-from onnx_wgpu.runtime.tensor import Tensor, from_host, to_numpy
-
-#: A prompt runs in pieces of this many tokens, which bounds its scratch.
-PIECE_TOKENS = 512
-
-
-class _Step(NamedTuple):
-    runner: Runner
-    #: The positions of the arguments that the host must know.
-    numbers: tuple[int, ...]
-    longest: int
-
-
-class _Outcome(NamedTuple):
-    logits: Tensor
-    states: list[Tensor]
+from onnx_wgpu.runtime.tensor import Tensor
 
 
 class Decoder:
-    """Threads may share it, and Ctrl-C may strike anywhere."""
+    """For one thread at a time. A step changes nothing that a snapshot holds."""
 
     def __init__(self, wirings: Sequence[Wiring], device: Device) -> None:
-        self._steps, self._device = [_planned(wiring, device) for wiring in wirings], device
-        self._slots = wirings[0].slots
-        self._cache = SequenceCache(self._slots, wirings[-1].longest, PIECE_TOKENS, device)
-        #: What computed the cache. Another step has other angles, and cannot go on from it.
-        self._step = self._steps[0]
-        #: A token that follows the cache's, and a step that was started before it was read.
-        self._ahead: tuple[Tensor, _Outcome] | None = None
-        self._lock = threading.Lock()
+        is_paged = all(wiring.takes_whole_buffers for wiring in wirings)
+        kind: type[Keys[Any]] = PagedKeys if is_paged else ContiguousKeys
+        keys = kind(wirings[0].slots, wirings[-1].longest, device)
+        self.device, self.stacker = device, Stacker(device)
+        self.cache = Cache(keys, self.stacker)
+        self.batches = is_paged and all(wiring.batches for wiring in wirings)
+        self.has_states = bool(keys.slots.states)
+        #: For each graph, the longest sequence that it serves.
+        self.longest = [wiring.longest for wiring in wirings]
+        self._runners = [[keys.runner(x, every) for every in (False, True)] for x in wirings]
 
-    def logits(self, tokens: list[int], last: Tensor | None = None) -> Tensor:
-        """For the token after these. `last` is the last of them, unless they are a prompt."""
-        with self._lock:
-            cache, ahead, self._ahead = self._cache, self._ahead, None
-            if ahead and ahead[0] is last:
-                cache.append(tokens[-1:], ahead[1].states, lasts=False)
-                return ahead[1].logits
-            fitting = next(each for each in self._steps if len(tokens) <= each.longest)
-            if fitting is not self._step:
-                cache.rewind([])
-                self._step = fitting
-            shared = cache.rewind(tokens[:-1])
-            while (start := cache.length) < len(tokens):
-                # Where two sequences have parted, the next is likely to, so a piece ends there.
-                piece = tokens[
-                    start : min(start + PIECE_TOKENS, shared if start < shared else len(tokens))
-                ]
-                cache.reserve(len(tokens))
-                is_last_alone = start == len(tokens) - 1
-                ids = last if last is not None and is_last_alone else self._ids(piece)
-                logits, states = self._run(ids)
-                cache.append(piece, states, lasts=last is None)
-            return logits
+    def graph_for(self, length: int) -> int:
+        return next(graph for graph, longest in enumerate(self.longest) if length <= longest)
 
-    def read_and_go_on(self, token: Tensor, tokens: list[int]) -> int:
-        """The token that was picked to follow these. Its own step is queued while the host would
-        only wait, so the GPU never idles. If the token is not wanted, that step harms nothing."""
-
-        def go_on() -> None:
-            self._ahead = None
-            self._ahead = token, self._run(token)
-
-        with self._lock:
-            has_room = self._cache.has_room(1) and len(tokens) < self._step.longest
-            (array,) = to_numpy([token], go_on if has_room and self._cache.holds(tokens) else None)
-        return int(array.item())
-
-    def _run(self, ids: Tensor) -> _Outcome:
-        runner, numbers, _ = self._step
-        logits, *rest = runner([ids, *self._cache.arguments()], numbers)
-        return _Outcome(logits, rest[: len(self._slots.states)])
-
-    def _ids(self, tokens: list[int]) -> Tensor:
-        return from_host(np.array([tokens]), INT32, self._device)
-
-
-def _planned(wiring: Wiring, device: Device) -> _Step:
-    # Otherwise the start is a size.
-    numbers = () if wiring.takes_whole_buffers else (1,)
-    runner = Runner(partial(step, wiring), device, arguments_of(wiring.slots))
-    return _Step(runner, numbers, wiring.longest)
+    def run(
+        self, snapshots: Sequence[Snapshot], ids: Tensor, *, every: bool = False
+    ) -> tuple[Tensor, list[Snapshot]]:
+        """Queues a step for ids of `[row, position]`, whose rows beyond the snapshots are padding.
+        Returns the logits, of `every` position or the last of each row, and the new snapshots."""
+        (rows, count), keys = ids.shape, self.cache.keys
+        holdings = [keys.extended(x.holding, x.length, count) for x in snapshots]
+        arguments = keys.arguments(holdings, [x.length for x in snapshots], count, rows)
+        states = self.stacker.stack([x.states for x in snapshots], rows)
+        runner = self._runners[snapshots[0].graph][every and count > 1]
+        logits, *rest = runner([ids, *arguments, *states], (1,))
+        states = rest[: len(states)]
+        return logits, [
+            Snapshot(x.tokens, x.length + count, x.graph, holding, Row(states, row, rows))
+            for row, (x, holding) in enumerate(zip(snapshots, holdings, strict=True))
+        ]

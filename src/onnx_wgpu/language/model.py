@@ -18,7 +18,9 @@ from onnx_wgpu.language.grammar import Outline
 from onnx_wgpu.language.messages import read_conversation
 from onnx_wgpu.language.opening import Opened, open_model
 from onnx_wgpu.language.outlines import chat_outline, json_outline
-from onnx_wgpu.language.sampling import Sampler, Samplers, Sampling
+from onnx_wgpu.language.request import Request
+from onnx_wgpu.language.sampling import Sampler, Sampling
+from onnx_wgpu.language.scheduler import Scheduler
 from onnx_wgpu.language.schemas import Schema
 from onnx_wgpu.language.splitting import Splitter
 from onnx_wgpu.language.text import Texts
@@ -51,8 +53,7 @@ class LanguageModel:
     ) -> None:
         self._opened = opened = open_model(source, file, context, quantize, device)
         self._context, self._defaults = opened.context, read_defaults(opened.path)
-        device = device_or_default(device)
-        self._decoder, self._samplers = Decoder(opened.wirings, device), Samplers(device)
+        self._scheduler = Scheduler(Decoder(opened.wirings, device_or_default(device)))
         self._texts = Texts(opened.path)
         self._constraints = Constraints(self._texts)
 
@@ -71,6 +72,7 @@ class LanguageModel:
         frequency_penalty: float | None = None,
         seed: int | None = None,
         stop: Stop = None,
+        speculate: bool = True,
     ) -> Answer[Any]:
         """What follows the prompt, as it is made: ids for ids, and pieces of text for text."""
         penalties = repetition_penalty, presence_penalty, frequency_penalty
@@ -79,12 +81,14 @@ class LanguageModel:
         if isinstance(prompt, str):
             ids = self._checked(self._texts.encode(prompt))
             phrases, stops = _stops(stop, schema, self._defaults.stop_strings)
-            tokens = self._generation(ids, sampling, self._defaults, stops, outline)
+            tokens = self._generation(ids, sampling, self._defaults, stops, outline, speculate)
             return Answer(tokens, self._texts.decode(tokens, ids, phrases))
         phrases, stops = _stops(stop, schema)
         if phrases:
             raise InvalidArgumentError("a prompt of ids can only stop at ids")
-        tokens = self._generation(self._checked(prompt), sampling, self._defaults, stops, outline)
+        tokens = self._generation(
+            self._checked(prompt), sampling, self._defaults, stops, outline, speculate
+        )
         return Answer(tokens, tokens)
 
     def chat(
@@ -105,6 +109,7 @@ class LanguageModel:
         frequency_penalty: float | None = None,
         seed: int | None = None,
         stop: Stop = None,
+        speculate: bool = True,
     ) -> Answer[str]:
         """The assistant's answer to a conversation, in pieces of text as it is made. Its reasoning
         and its calls of the `tools` are kept apart. `template` has variables for the chat template.
@@ -123,7 +128,7 @@ class LanguageModel:
             return marker in own.source or bool(texts.ids_of([marker]))
 
         outline = chat_outline(conversation, prompt, schema, knows)
-        tokens = self._generation(ids, sampling, defaults, stops, outline)
+        tokens = self._generation(ids, sampling, defaults, stops, outline, speculate)
 
         schemas = conversation.schemas
         formats = outline.formats if outline else formats_for(knows, bool(schemas))
@@ -166,13 +171,18 @@ class LanguageModel:
         defaults: Defaults,
         stops: set[int],
         outline: Outline | None,
+        speculate: bool,
     ) -> Generation:
         room = self._context - len(prompt)
         most = room if sampling.max_tokens is None else min(sampling.max_tokens, room)
-        sampler = Sampler(self._samplers, sampling, prompt)
+        if not isinstance(speculate, bool | np.bool_):
+            raise InvalidArgumentError(f"speculate must be True or False, not {speculate!r}")
         ends, width = defaults.end_tokens, self._opened.vocabulary
         constraint = self._constraints.of(outline, ends, width) if outline else None
-        return Generation(self._decoder, sampler, defaults, prompt, most, stops, constraint)
+        request = Request(
+            prompt, most, Sampler(sampling, prompt), defaults, stops, constraint, speculate
+        )
+        return Generation(self._scheduler, request)
 
 
 def parts_of(model: LanguageModel) -> tuple[Opened, Defaults, Sampling]:

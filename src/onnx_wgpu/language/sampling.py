@@ -1,23 +1,21 @@
-"""Picks the next token on the GPU. The steps and their order are those of transformers."""
+"""How each answer wants its tokens picked, and picking those of a step together."""
 
+from array import array
 from collections.abc import Sequence
 from functools import partial
-from math import inf, log
+from math import log
 from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
 from onnx_wgpu.compiler.program import Argument
-from onnx_wgpu.compiler.value import Value, apply, coordinates, from_sizes
-from onnx_wgpu.core.dtypes import FLOAT32, INT32, UINT8, UINT32, UINT64, Array
+from onnx_wgpu.core.dtypes import UINT32, Array
 from onnx_wgpu.core.errors import InvalidArgumentError
-from onnx_wgpu.operators.generators.random import gumbel_noise
-from onnx_wgpu.operators.indexing.gather import gather_elements
-from onnx_wgpu.operators.indexing.selection import topk
-from onnx_wgpu.operators.reductions.cumulative import running
-from onnx_wgpu.operators.reductions.normalization import softmax
-from onnx_wgpu.operators.reductions.reduce import arg_max, reduce_max, widened
+from onnx_wgpu.core.shapes import ceil_div, ceil_pow2
+from onnx_wgpu.kernels.gather.planner import NOWHERE
+from onnx_wgpu.language.picking import BANNED, CONTROLS, NUMBERS, SEEN, Recipe, pick_rows
+from onnx_wgpu.language.rows import Row, Stacker, padded_rows
 from onnx_wgpu.runtime.cache import BoundedCache
 from onnx_wgpu.runtime.device import Device
 from onnx_wgpu.runtime.runner import Runner
@@ -27,10 +25,10 @@ from onnx_wgpu.runtime.tensor import Tensor, from_host
 LEAST_TEMPERATURE = 1e-6
 #: Kinds of sampling that keep their plans.
 MAX_RECIPES = 16
-#: The marks of a token: it is in the sequence, or it may not be picked.
-SEEN, BANNED = 1, 2
-#: The places of the controls. An export has the first four.
-REPETITION, TEMPERATURE, TOP_P, TOP_K, LOG_MIN_P, PRESENCE, FREQUENCY = CONTROLS = range(7)
+#: From the key of one token to the next: 2^64 over the golden ratio.
+KEY_STEP = 0x9E3779B97F4A7C15
+#: Marks are padded to a power of two, from here, so that few sizes need plans.
+LEAST_MARKS = 256
 
 
 class Sampling(BaseModel):
@@ -59,148 +57,133 @@ class Sampling(BaseModel):
             raise InvalidArgumentError(message) from None
 
 
-class Recipe(NamedTuple):
-    """Which steps run. Their numbers are inputs, so changing one costs nothing."""
+class Sampler:
+    """For one answer. A pick depends only on the logits, the tokens before it and the seed."""
 
-    penalizes: bool
-    draws: bool
-    #: How many of the best tokens are sorted out first, or 0.
-    candidates: int
-    has_nucleus: bool
-    #: Whether a control says how many of the candidates stay.
-    trims: bool = False
-    bans: bool = False
-    #: An export has one value of min_p. Otherwise `has_min_p` reads it from the controls.
-    min_p: float = 0.0
-    has_min_p: bool = False
-    #: Whether it takes how often the answer has each token, and returns that with the new one.
-    counts: bool = False
-    #: Whether its last input has a bit for each token that it may pick.
-    masks: bool = False
+    def __init__(self, sampling: Sampling, prompt: Sequence[int]) -> None:
+        self._sampling, self._prompt = sampling, prompt
+        self._key = int(np.random.PCG64(sampling.seed).random_raw())
+        self.controls = _controls(sampling)
+        self._recipes: dict[tuple[int, bool, bool], Recipe] = {}
+        self._seen: Array | None = None
+
+    def recipe(self, width: int, bans: bool, masks: bool) -> Recipe:
+        if (key := (width, bans, masks)) not in self._recipes:
+            self._recipes[key] = _recipe(self._sampling, width)._replace(bans=bans, masks=masks)
+        return self._recipes[key]
+
+    def key(self, number: int) -> int:
+        return (self._key + number * KEY_STEP) % 2**64
+
+    def marks(self, draw: "Draw", width: int, penalizes: bool) -> tuple[Array, Array]:
+        """The tokens that have a mark, some of them several times, and their marks."""
+        seen = answer = banned = np.array([x for x in draw.banned if 0 <= x < width], np.intp)
+        marks = np.empty(width, np.uint32)  # Only a few of them are ever touched.
+        if penalizes:
+            seen = self._seen = np.unique(self._prompt) if self._seen is None else self._seen
+            answer = np.asarray(
+                draw.tokens[len(self._prompt) :] + array("i", draw.drafted), np.intp
+            )
+            marks[seen], marks[answer] = SEEN, BANNED
+            np.add.at(marks, answer, np.uint32(1))
+        marks[banned] = BANNED
+        tokens = np.concatenate([seen, answer, banned]) if penalizes else banned
+        return tokens, marks[tokens]
+
+
+class Draw(NamedTuple):
+    """A token to be picked."""
+
+    sampler: Sampler
+    #: What comes before it: the prompt with the answer so far, and then a part of a draft.
+    tokens: "array[int]"
+    drafted: Sequence[int]
+    #: Its place in the answer.
+    number: int
+    banned: frozenset[int] = frozenset()
+    #: The mask of a `Constraint`.
+    allowed: Array | None = None
 
 
 class Samplers:
-    """What the generations of a model share."""
+    """What the answers of a model share."""
 
-    def __init__(self, device: Device) -> None:
-        self.device = device
+    def __init__(self, stacker: Stacker, device: Device) -> None:
+        self._stacker, self._device = stacker, device
         self._runners: BoundedCache[tuple[Recipe, int], Runner] = BoundedCache(MAX_RECIPES)
 
-    def runner(self, recipe: Recipe, width: int) -> Runner:
+    def pick(self, logits: Tensor, draws: Sequence[Draw | None]) -> Tensor:
+        """int32 `[row, 1]`, for logits of `[row, token]`. A row without a draw gets any token."""
+        count, width = logits.shape
+        alike: dict[Recipe, dict[int, Draw]] = {}
+        for row, draw in enumerate(draws):
+            if draw:
+                recipe = draw.sampler.recipe(width, bool(draw.banned), draw.allowed is not None)
+                alike.setdefault(recipe, {})[row] = draw
+        if len(alike) == 1:
+            ((recipe, own),) = alike.items()
+            return self._pick_alike(recipe, logits, own)
+        source, picked = [logits], dict[int, Row]()
+        for recipe, own in alike.items():
+            rows = padded_rows(len(own))
+            (taken,) = self._stacker.stack([Row(source, row, count) for row in own], rows)
+            tokens = [self._pick_alike(recipe, taken, dict(enumerate(own.values())))]
+            picked |= {row: Row(tokens, number, rows) for number, row in enumerate(own)}
+        return self._stacker.stack(list(map(picked.get, range(count))), count)[0]
+
+    def _pick_alike(self, recipe: Recipe, logits: Tensor, draws: dict[int, Draw]) -> Tensor:
+        (count, width), any_draw = logits.shape, next(iter(draws.values()))
+        each = (draws.get(row, any_draw) for row in range(count))
+        controls = np.array(
+            [(x.sampler.key(x.number), *x.sampler.controls) for x in each], CONTROLS
+        )
+        inputs = [controls.view(np.uint32).reshape(count, -1)]
+        if recipe.penalizes or recipe.bans:
+            inputs.append(_marks(draws, width, recipe.penalizes))
+        if recipe.masks:
+            inputs.append(_masks(draws, count, width))
+        tensors = [from_host(x, UINT32, self._device) for x in inputs]
+        return self._runner(recipe, width)([logits, *tensors])[0]
+
+    def _runner(self, recipe: Recipe, width: int) -> Runner:
         runner = self._runners.get((recipe, width))
         if runner is None:
-            rows, controls = Argument(axes=(None, width)), Argument(axes=(len(CONTROLS),))
-            declared = [rows, controls, Argument(), Argument(), *[rows] * recipe.counts]
-            declared += [Argument(axes=(-(-width // 32),))] * recipe.masks
-            runner = Runner(partial(pick, recipe), self.device, declared)
+            declared = [Argument(axes=("rows", width))]
+            declared += [Argument(axes=("rows", CONTROLS.itemsize // 4))]
+            declared += [Argument(axes=(2, None))] * (recipe.penalizes or recipe.bans)
+            declared += [Argument(axes=("rows", ceil_div(width, 32)))] * recipe.masks
+            runner = Runner(partial(pick_rows, recipe), self._device, declared)
             self._runners.put((recipe, width), runner)
         return runner
 
 
-class Sampler:
-    """Picks the tokens of one answer. It counts them on the device, so a token uploads only the
-    key of its draw, however large the vocabulary and however long the sequence."""
-
-    def __init__(self, samplers: Samplers, sampling: Sampling, prompt: Sequence[int]) -> None:
-        self._samplers, self._sampling, self._prompt = samplers, sampling, prompt
-        self._keys = np.random.PCG64(sampling.seed)
-        self._controls = from_host(_controls(sampling), FLOAT32, samplers.device)
-        #: By the tokens that they ban, which change twice at most.
-        self._marks: dict[frozenset[int], Tensor] = {}
-        self._counts: list[Tensor] = []
-
-    def pick(
-        self, logits: Tensor, banned: frozenset[int] = frozenset(), allowed: Array | None = None
-    ) -> Tensor:
-        """int32 `[row, 1]`, for logits of `[row, token]`. `allowed` is a `Constraint`'s mask."""
-        width, device = logits.shape[1], self._samplers.device
-        recipe = _recipe(self._sampling, width, bans=bool(banned))
-        recipe = recipe._replace(masks=allowed is not None)
-        if banned not in self._marks:
-            seen = self._prompt if recipe.penalizes else ()
-            marks = _marks(width * (recipe.penalizes or recipe.bans), seen, banned)
-            self._marks[banned] = from_host(marks, UINT8, device)
-        if recipe.counts and not self._counts:
-            self._counts = [from_host(np.zeros(logits.shape, np.float32), FLOAT32, device)]
-        key = from_host(np.array(self._keys.random_raw(), np.uint64), UINT64, device)
-        inputs = [logits, self._controls, self._marks[banned], key, *self._counts]
-        if allowed is not None:
-            words = -(-width // 32)  # The logits may have another width than the vocabulary.
-            mask = np.pad(allowed[:words], (0, max(words - len(allowed), 0)))
-            inputs.append(from_host(mask, UINT32, device))
-        token, *self._counts = self._samplers.runner(recipe, width)(inputs)
-        return token
-
-
-def _recipe(sampling: Sampling, width: int, bans: bool) -> Recipe:
+def _recipe(sampling: Sampling, width: int) -> Recipe:
     draws = sampling.temperature >= LEAST_TEMPERATURE and sampling.top_k != 1
     has_nucleus, has_min_p = draws and sampling.top_p < 1, draws and sampling.min_p > 0
     candidates = sampling.top_k if draws and 0 < sampling.top_k < width else width * has_nucleus
     penalties = sampling.repetition_penalty, sampling.presence_penalty, sampling.frequency_penalty
     penalizes = penalties != (1, 0, 0)
-    return Recipe(
-        penalizes, draws, candidates, has_nucleus, bans=bans, has_min_p=has_min_p, counts=penalizes
-    )
+    return Recipe(penalizes, draws, candidates, has_nucleus, has_min_p=has_min_p, counts=penalizes)
 
 
-def _controls(sampling: Sampling) -> Array:
-    controls = np.zeros(len(CONTROLS))
-    controls[[TEMPERATURE, TOP_P]] = sampling.temperature, sampling.top_p
-    controls[[PRESENCE, FREQUENCY]] = sampling.presence_penalty, sampling.frequency_penalty
-    controls[[REPETITION, LOG_MIN_P]] = sampling.repetition_penalty, log(sampling.min_p or 1)
-    return controls
+def _controls(sampling: Sampling) -> tuple[float, ...]:
+    own = sampling.model_dump() | {"top_k": 0, "log_min_p": log(sampling.min_p or 1)}
+    return tuple(own[name] for name in NUMBERS)
 
 
-def _marks(width: int, seen: Sequence[int], banned: frozenset[int]) -> Array:
-    marks = np.zeros(width, np.uint8)
-    for mark, tokens in (SEEN, np.array(seen, int)), (BANNED, np.array(list(banned), int)):
-        marks[tokens[(tokens >= 0) & (tokens < width)]] = mark
+def _marks(draws: dict[int, Draw], width: int, penalizes: bool) -> Array:
+    own = {row: draw.sampler.marks(draw, width, penalizes) for row, draw in draws.items()}
+    places = np.concatenate([tokens + row * width for row, (tokens, _) in own.items()])
+    marks = np.full((2, max(ceil_pow2(len(places)), LEAST_MARKS)), NOWHERE, np.uint32)
+    marks[:, : len(places)] = places, np.concatenate([values for _, values in own.values()])
     return marks
 
 
-def pick(
-    recipe: Recipe,
-    logits: Value,
-    controls: Value,
-    marks: Value,
-    key: Value,
-    *others: Value,
-) -> list[Value]:
-    counts = others[0] if recipe.counts else None
-    control = partial(controls.view, [], [])
-    penalty, temperature = control(REPETITION), control(TEMPERATURE)
-    scores, tokens = widened(logits), None
-    if recipe.penalizes:
-        lowered = apply("where", scores < 0, scores * penalty, scores / penalty)
-        scores = apply("where", marks < SEEN, scores, lowered)
-        if counts is not None:
-            lowered = lowered - (counts * control(FREQUENCY) + control(PRESENCE))
-            scores = apply("where", counts < 1, scores, lowered)
-    if recipe.bans:
-        scores = apply("where", marks < BANNED, scores, -inf)
-    if recipe.masks:
-        words = others[-1].reshape([others[-1].shape[0], 1])
-        bits = apply("bitwise_and", apply("shift_right", words, coordinates([32], 0)), 1)
-        bits = bits.reshape([words.shape[0] * 32]).narrow(0, 0, scores.shape[1])
-        scores = apply("where", bits < 1, -inf, scores)
-    if recipe.candidates:
-        scores, tokens = topk(scores, from_sizes([recipe.candidates]), index_dtype=INT32.numpy)
-    if recipe.trims:
-        places = coordinates(scores.shape, 1).astype(FLOAT32)
-        scores = apply("where", places < control(TOP_K), scores, -inf)
-    if recipe.has_nucleus:
-        # A token stays unless those before it exceed top_p, so the best always does.
-        before = running(softmax(scores / temperature), 1, "add", 0, exclusive=True)
-        scores = apply("where", before <= control(TOP_P), scores, -inf)
-    if recipe.min_p or recipe.has_min_p:
-        log_min_p = control(LOG_MIN_P) if recipe.has_min_p else log(recipe.min_p)
-        least = reduce_max(scores, from_sizes([1])) + temperature * log_min_p
-        scores = apply("where", scores < least, -inf, scores)
-    if recipe.draws:
-        scores = scores + gumbel_noise(scores.shape, key) * temperature
-    best = arg_max(scores, axis=1, index_dtype=INT32.numpy)
-    token = gather_elements(tokens, best, axis=1) if tokens else best
-    if counts is None:
-        return [token]
-    is_picked = apply("equal", coordinates(counts.shape, 1).astype(INT32), token)
-    return [token, apply("where", is_picked, counts + 1, counts)]
+def _masks(draws: dict[int, Draw], count: int, width: int) -> Array:
+    """The logits may have another width than the vocabulary."""
+    masks = np.zeros((count, ceil_div(width, 32)), np.uint32)
+    for row, draw in draws.items():
+        assert draw.allowed is not None
+        words = draw.allowed[: masks.shape[1]]
+        masks[row, : len(words)] = words
+    return masks

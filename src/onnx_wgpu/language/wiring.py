@@ -10,6 +10,7 @@ from onnx_wgpu.core.errors import UnsupportedError
 from onnx_wgpu.graph.nodes import Graph, Node
 from onnx_wgpu.graph.ordering import producers, pruned, use_counts
 from onnx_wgpu.graph.signature import NodeArg, listed
+from onnx_wgpu.kernels.attention.forms import MAX_HEAD_SIZE
 from onnx_wgpu.language import long_rope
 from onnx_wgpu.language.config import Config
 from onnx_wgpu.language.slots import CacheSlot, Slots, StateSlot, slot_of
@@ -34,6 +35,8 @@ FULL = Lengths("onnx_wgpu.last", "onnx_wgpu.total")
 #: These count from the start of a window's buffer, so its angles need positions of their own.
 WINDOWED = Lengths("onnx_wgpu.last in window", "onnx_wgpu.total in window")
 ROTARY_POSITIONS = "onnx_wgpu.positions"
+#: The first position that gets logits, counted from the end.
+FIRST_LOGITS = "onnx_wgpu.first logits"
 
 
 class Embedding(NamedTuple):
@@ -52,6 +55,8 @@ class Wiring(NamedTuple):
     embedding: Embedding | None
     #: Whether its caches may be whole buffers, so that every token has the same shapes.
     takes_whole_buffers: bool
+    #: Whether several sequences may be the rows of one step.
+    batches: bool
     #: It serves sequences of up to this many tokens.
     longest: int
 
@@ -97,7 +102,9 @@ def wire(
         caches = [slot for slot in slots if isinstance(slot, CacheSlot)]
         readers = _readers(own, caches)
         is_whole = (
-            len(readers) == len(caches) and not use_counts(own)[names.get("attention_mask", "")]
+            len(readers) == len(caches)
+            and not use_counts(own)[names.get("attention_mask", "")]
+            and all(slot.size <= MAX_HEAD_SIZE for slot in caches)
         )
         windows = _windows(readers if is_whole else {}, context)
         states = [_widened(slot, own) for slot in slots if isinstance(slot, StateSlot)]
@@ -105,9 +112,17 @@ def wire(
         ordered = Slots(full, list(windows), max(windows.values(), default=0), states)
         own = _with_windows(own, {node for slot in windows for node in readers[slot]})
         own = replace(own, outputs=(logits, *(slot.present for slot in ordered.all)))
-        return Wiring(own, roles, ordered, embedding, is_whole, longest)
+        return Wiring(
+            own, roles, ordered, embedding, is_whole, is_whole and _batches(own, others), longest
+        )
 
     return list(map(wiring, sorted(by_length)))
+
+
+def _batches(graph: Graph, pasts: Sequence[NodeArg]) -> bool:
+    """A scale that is found for a whole tensor would let one sequence change another's logits."""
+    is_fixed = any(isinstance(arg.shape[0], int) for arg in pasts)
+    return not is_fixed and not any(node.op.startswith("DynamicQuantize") for node in graph.nodes)
 
 
 def _readers(graph: Graph, caches: Sequence[CacheSlot]) -> dict[CacheSlot, list[Node]]:
@@ -155,7 +170,7 @@ def _with_lengths(graph: Graph) -> Graph:
         inputs[_LENGTHS] = FULL
         return replace(node, inputs=tuple(inputs), attributes=attributes)
 
-    inputs = (*graph.inputs, *FULL, *WINDOWED, ROTARY_POSITIONS)
+    inputs = (*graph.inputs, *FULL, *WINDOWED, ROTARY_POSITIONS, FIRST_LOGITS)
     return replace(graph, inputs=inputs, nodes=tuple(map(fed, graph.nodes)))
 
 
@@ -174,7 +189,7 @@ def _with_windows(graph: Graph, windowed: Collection[Node]) -> Graph:
 
 
 def _with_last_logits(graph: Graph, logits: str) -> Graph:
-    """Only the last position goes through the product with the vocabulary."""
+    """Only the positions that are asked for go through the product with the vocabulary."""
     varying = set(graph.inputs)
     for each in graph.nodes:
         if not varying.isdisjoint(each.needs):
@@ -185,8 +200,8 @@ def _with_last_logits(graph: Graph, logits: str) -> Graph:
         if others:
             break
         if node.op in _PRODUCTS and name == node.inputs[0]:
-            last = {"starts": (-1,), "ends": (2**31 - 1,), "axes": (-2,)}
-            cut = Node("Slice", (name,), (f"onnx_wgpu.last of {name}",), last)
+            last = {"ends": (2**31 - 1,), "axes": (-2,)}
+            cut = Node("Slice", (name, FIRST_LOGITS), (f"onnx_wgpu.last of {name}",), last)
             both = cut, replace(node, inputs=(*cut.outputs, *node.inputs[1:]))
             at = graph.nodes.index(node)
             return replace(graph, nodes=(*graph.nodes[:at], *both, *graph.nodes[at + 1 :]))

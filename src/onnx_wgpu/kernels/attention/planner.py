@@ -55,6 +55,8 @@ class Attention(Call):
 
     - a bias, which has the fourth of `rows`;
     - the bounds, int32 `[batch, 2]`: where the first query stands among the keys, and their count;
+    - a table of places, uint32: for each of the batch where its own begin in the table, and from
+      there the row of K and V that holds each key;
     - the sinks, a score for each head.
     """
 
@@ -64,6 +66,7 @@ class Attention(Call):
     softcap: float = 0.0
     #: With bounds, how far back and how far ahead a query sees. No other key is visited.
     reach: tuple[int, int] | None = None
+    is_paged: bool = False
     has_sinks: bool = False
     undefined: Undefined = "zero if masked"
     #: Whether Q, K and V are float16, or may be rounded to it.
@@ -159,6 +162,8 @@ class Attention(Call):
         if self.reach:
             kernel.read("bounds", inputs[len(self.rows)])
             kernel.parameters(back=self.reach[0], ahead=self.reach[1])
+        if self.is_paged:
+            kernel.read("places", inputs[len(self.rows) + 1], quads=False)
         if self.softcap:
             kernel.parameters(softcap=float(self.softcap))
         kernel.parameters(heads=sizes.heads, keys=sizes.keys, scale=float(self.scale))
@@ -182,6 +187,7 @@ class Attention(Call):
             "has_softcap": bool(self.softcap),
             "has_bias": len(self.rows) == 4,
             "has_window": bool(self.reach),
+            "is_paged": self.is_paged,
             "has_sinks": self.has_sinks,
             "undefined": self.undefined,
         }

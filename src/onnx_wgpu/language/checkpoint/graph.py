@@ -49,7 +49,9 @@ class _Decoder:
         self.nodes: list[Node] = []
         self.constants: dict[str, Constant] = {}
         self.matrices: list[Matrix] = []
-        self.inputs = [_input(name, INT32, [1, "tokens"]) for name in ("input_ids", "position_ids")]
+        self.inputs = [
+            _input(name, INT32, ["batch", "tokens"]) for name in ("input_ids", "position_ids")
+        ]
         self.outputs = ["logits"]
         self._angles: dict[Rope, list[str]] = {}
 
@@ -102,7 +104,9 @@ class _Decoder:
 
         pasts = [f"past.{layer}.{part}" for part in ("key", "value")]
         presents = [name.replace("past", "present") for name in pasts]
-        self.inputs += [_input(name, self.cache_type, [1, shared, "past", size]) for name in pasts]
+        self.inputs += [
+            _input(name, self.cache_type, ["batch", shared, "past", size]) for name in pasts
+        ]
         self.outputs += presents
         angles = self.angles(settings.rope(layer)) if settings.rotates(layer) else [""] * 3
         norms = []
@@ -131,10 +135,14 @@ class _Decoder:
                 last = np.int32(rope.original_max_position_embeddings - 1)
                 is_long = node("Greater", node("ReduceMax", "position_ids", keepdims=False), last)
                 speeds = node("Where", is_long, rope.speeds(size, is_long=True), speeds)
-            turns = node("Mul", self.cast(node("Transpose", "position_ids")), speeds)
+            turns = node(
+                "Mul",
+                self.cast(node("Reshape", "position_ids", np.array([-1, 1], np.int64))),
+                speeds,
+            )
             tables = [node("Mul", node(wave, turns), rope.amplitude) for wave in ("Cos", "Sin")]
-            first = node("Slice", "position_ids", starts=(0,), ends=(1,), axes=(1,))
-            self._angles[rope] = [*tables, node("Sub", "position_ids", first)]
+            rows = node("Range", np.int64(0), node("Size", "position_ids"), np.int64(1))
+            self._angles[rope] = [*tables, node("Reshape", rows, node("Shape", "position_ids"))]
         return self._angles[rope]
 
     def feed_forward(self, x: str, at: str) -> str:

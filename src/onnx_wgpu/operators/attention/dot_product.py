@@ -39,10 +39,12 @@ class Window(NamedTuple):
     #: How far a query sees from where it stands, or -1 for no limit.
     back: int = -1
     ahead: int = -1
+    #: If given, the keys lie wherever this says. See `Paged`.
+    table: Value | None = None
 
     @property
     def reach(self) -> tuple[int, int]:
-        back, ahead = (n if 0 <= n < _ANY_DISTANCE else _ANY_DISTANCE for n in self[2:])
+        back, ahead = (n if 0 <= n < _ANY_DISTANCE else _ANY_DISTANCE for n in self[2:4])
         return back, ahead
 
     def bounds(self, shape: Shape) -> tuple[Value, Value]:
@@ -123,6 +125,7 @@ def _in_one_kernel(q: Value, k: Value, v: Value, scoring: Scoring) -> Value:
         bounds = apply("where", coordinates(pairs, 1) < 1, *window.bounds(pairs))
         is_stored = isinstance(window.position, Value)
         inputs.append(computed_once(window[:2], bounds) if is_stored else bounds)
+        inputs += filter(None, [window.table])
     if scoring.sinks:
         inputs.append(scoring.sinks)
     call = Attention(
@@ -131,6 +134,7 @@ def _in_one_kernel(q: Value, k: Value, v: Value, scoring: Scoring) -> Value:
         rows=tuple(rows),
         softcap=max(scoring.softcap, 0.0),
         reach=window.reach if window else None,
+        is_paged=bool(window and window.table),
         has_sinks=bool(scoring.sinks),
         undefined=scoring.undefined,
         halves=all(map(may_be_half, (q, k, v))),
@@ -142,6 +146,7 @@ def _in_one_kernel(q: Value, k: Value, v: Value, scoring: Scoring) -> Value:
 
 def attend_in_steps(q: Value, k: Value, v: Value, scoring: Scoring) -> tuple[Value, list[Value]]:
     """The result, and the scores after each step."""
+    assert not (scoring.window and scoring.window.table), "only the kernel follows a table"
     shape = scores_shape(q, k, v)
     (batch, heads, queries, keys), shared = shape, k.shape[1]
     softcap, bias, window = scoring.softcap, scoring.bias, scoring.window

@@ -26,7 +26,7 @@ from onnx_wgpu.operators.attention.dot_product import (
     split_heads,
 )
 from onnx_wgpu.operators.attention.rotary import angles_at, counted_from, rotary_embedding
-from onnx_wgpu.operators.movement.kv_cache import Cache, places, put
+from onnx_wgpu.operators.movement.kv_cache import Cache, Paged, places, put
 from onnx_wgpu.operators.movement.positions import strided_positions, take
 from onnx_wgpu.operators.reductions.normalization import rms_normalization
 from onnx_wgpu.operators.reductions.reduce import widened
@@ -150,7 +150,13 @@ def _group_query_attention(
     if sliding_window_cache and past_key:
         slide = _Slide.of(spans, past_key.shape[2], local_window_size, borrows)
         spans = slide.within(spans, new)
-    if borrows and past_key and past_value:
+    table = None
+    if isinstance(past_key, Paged) and isinstance(past_value, Paged):
+        paged = (
+            [past_key, past_value] if borrows else _written([past_key, past_value], (k, v), spans)
+        )
+        (k, v), table = (x.seen_as(batch, spans.total) for x in paged), past_key.table
+    elif borrows and past_key and past_value:
         k, v = _borrowed(past_key, k, spans), _borrowed(past_value, v, spans)
     else:
         k, v = _appended(pasts, (k, v), spans)
@@ -159,12 +165,14 @@ def _group_query_attention(
         scale or None,
         softcap,
         attention_bias and widened(attention_bias).broadcast_to(shape),
-        Window(spans.start, spans.length, max(local_window_size - 1, -1), 0 if causal else -1),
+        Window(
+            spans.start, spans.length, max(local_window_size - 1, -1), 0 if causal else -1, table
+        ),
         _sinks(head_sink, smooth_softmax == 1, num_heads),
     )
     y = attend(q, k.narrow(2, 0, spans.total), v.narrow(2, 0, spans.total), scoring)
     presents = [slide.kept(x, spans) if slide and not borrows else x for x in (k, v)]
-    return [merged_heads(y).astype(query.dtype), *presents]
+    return [merged_heads(y).astype(query.dtype), *(paged if table else presents)]
 
 
 def _heads(
@@ -230,6 +238,15 @@ def _borrowed(past: Value, empty: Value, spans: _Spans) -> Value:
     if past.shape[2] < spans.total:
         raise InvalidArgumentError(f"a past that is borrowed must hold all {spans.total} tokens")
     return past
+
+
+def _written(pasts: Sequence[Paged], news: Sequence[Value], spans: _Spans) -> list[Paged]:
+    key, (_, heads, count, size) = pasts[0], news[0].shape
+    if any((x.shape[1], x.shape[3]) != (heads, size) for x in (*pasts, *news)):
+        raise InvalidArgumentError(f"the past must be [batch, {heads}, position, {size}]")
+    # Every layer's keys and values go to the same rows.
+    rows = computed_once(("rows", key.table, heads), key.rows(spans.start, count))
+    return [Paged(x, key.table) for x in put([past.buffer for past in pasts], news, rows)]
 
 
 def _appended(pasts: Sequence[Value | None], news: Sequence[Value], spans: _Spans) -> list[Value]:

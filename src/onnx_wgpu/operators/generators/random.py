@@ -96,7 +96,7 @@ def multinomial(
     if as_dtype(dtype) not in (INT32, INT64):
         raise InvalidArgumentError(f"dtype must be int32 or int64, not {as_dtype(dtype)}")
     rows, classes = input.shape
-    noise = gumbel_noise((rows, sample_size, classes), fresh_key(seed))
+    noise = gumbel_noise(_indices((rows, sample_size, classes)), fresh_key(seed))
     noisy = widened(input).reshape([rows, 1, classes]) + noise
     return arg_max(noisy, axis=2, keepdims=False, index_dtype=as_dtype(dtype).numpy)
 
@@ -132,21 +132,21 @@ def _dropout_with_float_mask(data: Value, *, ratio: float = 0.5, outputs: int = 
     return [data, full(data.shape, 1, data.dtype)][:outputs]
 
 
-def gumbel_noise(shape: Shape, key: Value) -> Value:
-    """The best logit under it is a draw. Unlike a running sum, that never picks a masked class."""
-    return -apply("log", -apply("log", _keyed_draws("uniform", shape, key)))
+def gumbel_noise(indices: Value, key: Value) -> Value:
+    """A number for each uint32. The best logit under it is a draw. Unlike a running sum, that
+    never picks a masked class."""
+    return -apply("log", -apply("log", apply("random_uniform", indices, key, dtype=FLOAT32)))
 
 
 def _draws(distribution: str, shape: Shape, seed: float | None) -> Value:
-    return _keyed_draws(distribution, shape, fresh_key(seed))
-
-
-def _keyed_draws(distribution: str, shape: Shape, key: Value) -> Value:
     """Standard float32 draws. Uniform ones are strictly between 0 and 1."""
+    return apply(f"random_{distribution}", _indices(shape), fresh_key(seed), dtype=FLOAT32)
+
+
+def _indices(shape: Shape) -> Value:
     if any(size < 0 for size in shape):
         check_shape(shape)
-    indices = strided_positions(shape, contiguous_strides(shape))
-    return apply(f"random_{distribution}", indices, key, dtype=FLOAT32)
+    return strided_positions(shape, contiguous_strides(shape))
 
 
 def _stored(draws: Value) -> Value:
