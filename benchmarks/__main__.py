@@ -13,6 +13,7 @@ COMMANDS = {
     "engines": ("engines", "time them on wgpu and on Dawn"),
     "noise-decoders": ("zoo.noise_decoders", "write language models with noise for weights"),
     "decoders": ("decoders", "time language models, beside ONNX Runtime and llama.cpp"),
+    "serving": ("serving", "time streamed clients of a language model's server"),
     "applications": ("applications", "record and replay the sessions of rapidocr and Piper"),
     "suppression": ("suppression", "time NonMaxSuppression on a detector's boxes"),
     "sweep": ("sweep", "write cases like the sweep's, from another seed"),

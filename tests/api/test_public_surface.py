@@ -68,7 +68,7 @@ def spelled(function):
 def test_the_names():
     assert set(ow.__all__) == {"ops", *ERRORS, *(name.split(".")[0] for name in SIGNATURES)}
     assert backend.__all__ == ["prepare", "run_model", "run_node", "supports_device"]
-    commands = "devices bench check tune report compare inspect run export exec chat"
+    commands = "devices bench check tune report compare inspect run export exec chat serve"
     assert " ".join(typer.main.get_command(app).commands) == commands
 
 

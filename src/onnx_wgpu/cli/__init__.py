@@ -14,6 +14,7 @@ from onnx_wgpu.cli import (
     exporting,
     models,
     reports,
+    serving,
     tuning,
 )
 from onnx_wgpu.cli.output import BAD_INPUT, FAILED, complain
@@ -41,6 +42,7 @@ for command in (
     app.command()(command)
 app.command("exec", context_settings=executing.SETTINGS)(executing.execute)
 app.command()(chatting.chat)
+app.command()(serving.serve)
 
 
 @app.callback()

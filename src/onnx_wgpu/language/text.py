@@ -15,6 +15,9 @@ from onnx_wgpu.language.repository import library
 from onnx_wgpu.language.streaming import Vocabulary, stream
 from onnx_wgpu.language.template import ChatTemplate
 
+#: Characters that take 10 ms. Only a batch is encoded without the GIL, but that starts threads.
+LONG_TEXT = 10_000
+
 
 class _NamedTemplate(BaseModel):
     name: str
@@ -63,7 +66,10 @@ class Texts:
             text.encode()
         except UnicodeEncodeError as error:
             raise InvalidArgumentError(f"the prompt is not valid text: {error}") from None
-        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=not has_own_markers).ids
+        tokenizer, how = self._tokenizer, {"add_special_tokens": not has_own_markers}
+        if len(text) > LONG_TEXT:
+            return list(tokenizer.encode_batch_fast([text], **how)[0].ids)
+        ids: list[int] = tokenizer.encode(text, **how).ids
         return ids
 
     def decode(

@@ -1,0 +1,1 @@
+"""Serves a language model over HTTP, as OpenAI's API does."""
