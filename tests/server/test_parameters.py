@@ -1,11 +1,13 @@
 """What a request may hold, and how the rest is refused."""
 
 import json
+import re
+from pathlib import Path
 from unittest import mock
 
 import pytest
 from served import CHAT, COMPLETIONS, HELLO, in_a_thread, read_until
-from tiny_decoders import write_folder
+from tiny_decoders import TEMPLATE, write_folder
 
 import onnx_wgpu as ow
 from onnx_wgpu.server.answering import MAX_BODY_BYTES
@@ -17,6 +19,7 @@ PLAIN = {"messages": HELLO, "max_tokens": 3}
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
     folder = write_folder(tmp_path_factory.mktemp("tiny"), "builder").parent
+    (folder / "chat_template.jinja").write_text("{{ 1 / 0 if fails }}" + TEMPLATE)
     with in_a_thread(ow.LanguageModel(folder)) as served:
         served.plain = served.http.post(CHAT, json=PLAIN).json()["choices"]
         yield served
@@ -163,6 +166,16 @@ def test_a_long_name_is_not_sent_back_whole(served):
     response = served.http.post(CHAT, json={"a" * 100_000: 1})
     assert refusal(served, response)["code"] == "unsupported_parameter"
     assert len(response.content) < 3000
+
+
+def test_a_template_that_fails_harms_no_other(served):
+    response = served.http.post(CHAT, json=PLAIN | {"chat_template_kwargs": {"fails": True}})
+    assert "template failed" in refusal(served, response)["message"]
+
+
+def test_the_manual_has_every_parameter():
+    page = (Path(__file__).parents[2] / "docs/serving.md").read_text(encoding="utf-8")
+    assert {*HARMLESS, *OFF, *ChatParameters.model_fields} <= set(re.findall(r'`"?(\w+)', page))
 
 
 def test_a_wrong_method(served):

@@ -28,8 +28,9 @@ LARGE_BODY_BYTES = 100_000
 CLIENT_SECONDS = 60.0
 #: A stream has a comment this often, so that clients and proxies do not give it up.
 KEEP_ALIVE_SECONDS = 10.0
-#: The least time between a stream's writes. Each takes the GIL from the thread that feeds the GPU.
-WRITE_SECONDS = 0.03
+#: The least time between a stream's writes. Each takes the GIL from the thread that feeds the GPU:
+#: 32 streams take 5% of a core, and 10% at 0.03.
+WRITE_SECONDS = 0.05
 #: For a stream to tell its client that the server is shutting down.
 FAREWELL_SECONDS = 2
 
