@@ -14,7 +14,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.client import HTTPConnection
-from inspect import signature
 from pathlib import Path
 
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -86,9 +85,8 @@ def through_the_server(model, prompts, count):
 def measure(folder, options):
     write_tokenizer(folder)
     model = ow.LanguageModel(folder)
-    if "speculate" in signature(model.generate).parameters:
-        # Noise repeats itself, which would flatter drafts.
-        model.generate = partial(model.generate, speculate=False)
+    # Noise repeats itself, which would flatter drafts.
+    model.generate = partial(model.generate, speculate=False)
     # No two begin alike, so they share no cache.
     prompts = [
         [3 + first, *(3 + i % 100 for i in range(options.prompt - 1))]

@@ -12,7 +12,7 @@ import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from runtime_logits import steps_of
+from runtime_logits import runners_of, steps_of
 from tiny_checkpoints import write_checkpoint
 from tiny_decoders import SWITCH, write_folder
 from tiny_hybrids import CONTEXT, write_hybrid
@@ -22,6 +22,7 @@ from onnx_wgpu.gpu.memory import OutOfMemory
 from onnx_wgpu.gpu.recorder import Recorder
 from onnx_wgpu.language import cache as caching
 from onnx_wgpu.language import drafts, keys, pool, request, rounds
+from onnx_wgpu.language.model import preparing
 
 TOKENS = np.random.default_rng(0).integers(1, 256, 400).tolist()
 PIECE = 12
@@ -419,3 +420,31 @@ def test_a_request_that_is_repeated_computes_the_same_logits(folders):
             )
         picks.append([call.args[0].numpy().tobytes() for call in pick.call_args_list])
     assert picks[0] == picks[1]
+
+
+def traces_of(model):
+    return sum(runner.stats.traces for runner in runners_of(model))
+
+
+@pytest.mark.parametrize("kind", MECHANISMS)
+def test_the_second_token_is_traced_before_the_first_is_computed(folders, device, kind):
+    model = ow.LanguageModel(folders(kind))
+    answer = model.generate(TOKENS[:PIECE], max_tokens=9, seed=0, top_k=5, speculate=False)
+    next(answer)
+    before = traces_of(model), device.executor.pipelines.compiled
+    list(answer)
+    assert (traces_of(model), device.executor.pipelines.compiled) == before
+
+
+@pytest.mark.parametrize("kind", ["dense", "states"])
+def test_a_prepared_model_traces_nothing_more(folders, alone, device, kind, monkeypatch):
+    model, prompts = ow.LanguageModel(folders(kind)), prompts_of([40, 3, 13, 5])
+    with monkeypatch.context() as patch, mock.patch.object(device.executor, "run") as run:
+        patch.setattr(type(device.executor.adapter), "is_software", False)
+        patch.setattr(device.executor.pipelines, "prepare", lambda *_, **__: None)
+        patch.setattr(pool, "FIRST_CAPACITY", 1024)
+        assert len(list(preparing(model, parallel=4))) > 10
+    before, way = traces_of(model), {"repetition_penalty": 0.1}
+    made = in_turns([model.generate(x, max_tokens=20 + len(x), **way) for x in prompts])
+    assert made == [alone(kind, x, 20 + len(x), **way) for x in prompts]
+    assert (traces_of(model), run.call_count) == (before, 0)

@@ -95,8 +95,8 @@ def test_any_series_of_prompts_that_share_beginnings(opened, mechanism, edits):
         tokens += answer
 
 
-def test_a_turn_goes_on_from_the_states_of_an_earlier_one(opened):
-    model, reference = opened("states")
+def test_a_turn_goes_on_from_the_states_of_an_earlier_one(tmp_path):
+    reference, model = Reference(*write_hybrid(tmp_path, "states")), ow.LanguageModel(tmp_path)
     first = TOKENS[50:80]
     answer, _ = computed_by(model, first, 5)
     for prompt, steps in [

@@ -120,7 +120,12 @@ def test_each_row_of_a_step_has_its_own_way_to_pick(samplers):
 
 def test_other_numbers_compile_nothing(samplers):
     for x in (0.1, 0.5, 0.9):
-        numbers = {"min_p": x, "presence_penalty": x, "frequency_penalty": x - 0.5}
+        numbers = {
+            "top_k": int(5 * x) + 2,
+            "min_p": x,
+            "presence_penalty": x,
+            "frequency_penalty": x - 0.5,
+        }
         picked(samplers, LOGITS, PROMPT, ANSWER, 1, **numbers, repetition_penalty=2 * x)
     ((runner, _),) = samplers._runners._items.values()
     assert (runner.stats.traces, runner.stats.readbacks) == (1, 0)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from language.runtime_logits import steps_of
 
 import onnx_wgpu as ow
 
@@ -35,3 +36,18 @@ def test_of_a_vision_model_the_text_runs():
     assert "Paris" in "".join(model.chat([{"role": "user", "content": QUESTION}], max_tokens=8))
     with pytest.raises(ow.UnsupportedError, match="image"):
         model.chat([{"role": "user", "content": [{"type": "image", "url": "cat.png"}]}])
+
+
+def test_an_edit_of_a_paragraph_takes_three_tokens_a_step():
+    paragraph = (
+        "The old lighthouse stood at the edge of the cliff, where the wind never seemed to rest. "
+        "Every evening, the keeper climbed the narrow stairs to light the great lamp. Ships far "
+        "out at sea would watch for its steady beam, and the sailors knew that they were close to "
+        "home. In winter the storms were fierce, but the keeper never once let the light go out."
+    )
+    task = "Repeat the following paragraph exactly, but replace 'winter' with 'autumn'."
+    model = ow.LanguageModel(SMOLLM2)
+    with steps_of(model) as steps:
+        answer = model.chat([{"role": "user", "content": f"{task}\n\n{paragraph}"}], max_tokens=99)
+        assert "".join(answer).startswith(paragraph[:200])
+    assert answer.completion_tokens >= 3 * len(steps)

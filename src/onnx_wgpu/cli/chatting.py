@@ -6,13 +6,14 @@ import signal
 import sys
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from onnx_wgpu.cli.output import INTERRUPTED, complain, printable
 from onnx_wgpu.cli.questions import line_editor
+from onnx_wgpu.core.background import meanwhile
 from onnx_wgpu.core.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
@@ -99,14 +100,18 @@ def _variable(setting: str) -> tuple[str, object]:
 
 
 def _converse(model: "LanguageModel", opening: Messages, options: Mapping[str, Any]) -> None:
+    from onnx_wgpu.language.model import preparing
+
     is_typed, turns = sys.stdin.isatty(), Messages()
     ask = line_editor(_COMMANDS) if is_typed else input
     if is_typed:
         _note("/help lists the commands, and /exit ends the conversation.")
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # It must not pass for Ctrl-C here.
+    jobs = preparing(model)
     while True:
         try:
-            question = ask()
+            with meanwhile(jobs) if is_typed else nullcontext():
+                question = ask()
             command = question.strip()
             if command == "/exit":
                 return

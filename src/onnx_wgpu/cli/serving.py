@@ -34,7 +34,7 @@ def serve(
     """Serve a language model to clients of OpenAI's API, until Ctrl-C."""
     if lacking := [name for name in _LIBRARIES if find_spec(name) is None]:
         raise UnsupportedError(f"this needs {lacking[0]}: pip install 'onnx-wgpu[serve]'")
-    from onnx_wgpu.language.model import LanguageModel
+    from onnx_wgpu.language.model import LanguageModel, preparing
     from onnx_wgpu.server.access import Access
     from onnx_wgpu.server.errors import log
     from onnx_wgpu.server.listening import Server, listen
@@ -48,6 +48,7 @@ def serve(
         loaded = LanguageModel(model, file=file, context=context, quantize=quantize)
         # A model that cannot answer fails here, and not in front of a client.
         list(loaded.generate("a", max_tokens=2))
+        list(preparing(loaded, parallel))
         # Clients need not learn where the folder lies.
         folder = Path(model).expanduser()
         name = printable(folder.resolve().name if folder.is_dir() else model)

@@ -3,14 +3,14 @@
 import hashlib
 import marshal
 import sys
-import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import jinja2
 from jinja2.bccache import Bucket
 
+from onnx_wgpu.core.background import meanwhile
 from onnx_wgpu.core.files import cache_folder, write_atomically
 
 _DIGEST_BYTES = 32
@@ -58,25 +58,9 @@ TEMPLATES = jinja2.Environment(
 )
 
 
-@contextmanager
-def loading_ahead() -> Iterator[None]:
+def loading_ahead() -> AbstractContextManager[None]:
     """Loads common templates for as long as the block lasts, which should wait outside Python."""
-    is_over = threading.Event()
-
-    def load() -> None:
-        for name in _COMMON.split():
-            if not is_over.is_set():
-                TEMPLATES.get_template(f"{name}.wgsl.jinja")
-
-    thread = threading.Thread(target=load, name="onnx-wgpu templates")
-    with suppress(RuntimeError):  # No thread can be had, so they load when they are needed.
-        thread.start()
-    try:
-        yield
-    finally:
-        is_over.set()
-        if thread.is_alive():
-            thread.join()
+    return meanwhile(TEMPLATES.get_template(f"{name}.wgsl.jinja") for name in _COMMON.split())
 
 
 def each(pattern: str, items: int | Iterable[object], separator: str = ", ") -> str:

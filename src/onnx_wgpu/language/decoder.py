@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from onnx_wgpu.core.dtypes import INT32
 from onnx_wgpu.language.cache import Cache, Snapshot
 from onnx_wgpu.language.keys import ContiguousKeys, Keys, PagedKeys
 from onnx_wgpu.language.rows import Row, Stacker
@@ -45,3 +46,16 @@ class Decoder:
             Snapshot(x.tokens, x.length + count, x.graph, holding, Row(states, row, rows))
             for row, (x, holding) in enumerate(zip(snapshots, holdings, strict=True))
         ]
+
+    def prepare(self, graph: int, rows: int, count: int, *, every: bool = False) -> Tensor | None:
+        """Starts to compile such a step, from any thread. Its logits have no contents."""
+        keys = self.cache.keys
+        if not (arguments := keys.placeholders()):
+            return None
+        ids = Tensor((rows, count), INT32, self.device, None)
+        states = [
+            Tensor((x.shape[0] * rows, *x.shape[1:]), x.dtype, self.device, None)
+            for x in keys.slots.states
+        ]
+        runner = self._runners[graph][every and count > 1]
+        return next(iter(runner.prepare([ids, *arguments, *states], (1,))), None)

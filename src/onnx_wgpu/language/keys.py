@@ -73,6 +73,10 @@ class Keys(ABC, Generic[Holding]):
     def added_bytes(self, holdings: Sequence[Holding]) -> Iterator[int]:
         """What each takes that those before it do not."""
 
+    def placeholders(self) -> list[Tensor]:
+        """Like any step's `arguments`, but without contents; or none if their sizes matter."""
+        return []
+
     def shrunk(self, holdings: Sequence[Holding]) -> tuple[Self, Sequence[Holding]]:
         """With less memory, where there are no holdings but these."""
         return self, holdings
@@ -140,6 +144,18 @@ class PagedKeys(Keys[Sequence[Array]]):
                 added += int(np.count_nonzero(own[places])) * each.maker.token_bytes
                 own[places] = False
             yield added
+
+    def placeholders(self) -> list[Tensor]:
+        size, kinds = _rounded(1), len(self._pools)
+        buffers = [
+            Tensor((1, x.heads, size, x.size), x.dtype, self.device, None)
+            for x in self.slots.caches
+        ]
+        return [
+            self._numbers([size] * kinds),
+            *[Tensor((size,), UINT32, self.device, None)] * kinds,
+            *buffers,
+        ]
 
     def shrunk(self, holdings: Sequence[Sequence[Array]]) -> tuple[Self, Sequence[Sequence[Array]]]:
         each = [own.shrunk([x[i] for x in holdings]) for i, own in enumerate(self._pools)]

@@ -19,6 +19,7 @@ from onnx_wgpu.kernels.matvec import MAX_VECTORS
 from onnx_wgpu.language.cache import Snapshot
 from onnx_wgpu.language.decoder import Decoder
 from onnx_wgpu.language.drafts import WIDTHS
+from onnx_wgpu.language.preparing import prepare
 from onnx_wgpu.language.request import Request
 from onnx_wgpu.language.rows import Row, padded_rows
 from onnx_wgpu.language.sampling import Draw, Samplers
@@ -80,7 +81,7 @@ class Rounds:
         #: Whether the last round that was begun had drafts.
         self.has_drafts = False
         self._queued: list[_Step] = []
-        self._pieces = 0
+        self._pieces, self._is_cold = 0, True
 
     def drop(self) -> None:
         self._queued = []
@@ -175,6 +176,11 @@ class Rounds:
         # Where two sequences have parted the next is likely to, and a state cannot be cut back.
         end = request.shared if before.length < request.shared else len(request.tokens)
         ids = self._ids([request.tokens[before.length : min(before.length + most, end)]])
+        if self._is_cold and request.longest > len(request.tokens) + 1:
+            # The step of the second token is traced while the shaders of the first compile.
+            self._is_cold, (draw,) = False, request.draws([])
+            for count in (ids.shape[1], 1):
+                prepare(self._decoder, self.samplers, draw, 1, count, every=False)
         logits, (after,) = self._decoder.run([before], ids)
         part = _Part(request, before, after, after.length == len(request.tokens))
         return _Step([part], logits, is_piece=before.length < request.prompt_length)
@@ -183,10 +189,10 @@ class Rounds:
         rows, requests = padded_rows(len(starts)), [start.request for start in starts]
         width, drafts = self._drafts(requests) if may_draft else (1, {})
         self.has_drafts |= width > 1
-        known = np.zeros((rows, width), np.int32)
-        for row, request in enumerate(requests):
-            known[row] = [request.tokens[-1], *drafts.get(request, [0] * (width - 1))]
-        source = [self._ids(known)]
+        source: list[Tensor] = []
+        if not all(start.token for start in starts):
+            known = [[x.tokens[-1], *drafts.get(x, [0] * (width - 1))] for x in requests]
+            source.append(self._ids(known + [[0] * width] * (rows - len(known))))
         last = [start.token or Row(source, row, rows) for row, start in enumerate(starts)]
         (ids,), befores = self._decoder.stacker.stack(last, rows), [x.snapshot for x in starts]
         logits, afters = self._decoder.run(befores, ids, every=True)

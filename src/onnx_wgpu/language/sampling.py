@@ -14,6 +14,7 @@ from onnx_wgpu.core.dtypes import UINT32, Array
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.shapes import ceil_div, ceil_pow2
 from onnx_wgpu.kernels.gather.planner import NOWHERE
+from onnx_wgpu.kernels.select import MOST_SELECTED
 from onnx_wgpu.language.picking import BANNED, CONTROLS, NUMBERS, SEEN, Recipe, pick_rows
 from onnx_wgpu.language.rows import Row, Stacker, padded_rows
 from onnx_wgpu.runtime.cache import BoundedCache
@@ -24,7 +25,8 @@ from onnx_wgpu.runtime.tensor import Tensor, from_host
 #: Below this the best token is taken, as a draw all but surely would.
 LEAST_TEMPERATURE = 1e-6
 #: Kinds of sampling that keep their plans.
-MAX_RECIPES = 16
+MAX_RECIPES = 64
+LEAST_CANDIDATES = 32
 #: From the key of one token to the next: 2^64 over the golden ratio.
 KEY_STEP = 0x9E3779B97F4A7C15
 #: Marks are padded to a power of two, from here, so that few sizes need plans.
@@ -104,6 +106,9 @@ class Draw(NamedTuple):
     #: The mask of a `Constraint`.
     allowed: Array | None = None
 
+    def recipe(self, width: int) -> Recipe:
+        return self.sampler.recipe(width, bool(self.banned), self.allowed is not None)
+
 
 class Samplers:
     """What the answers of a model share."""
@@ -118,8 +123,7 @@ class Samplers:
         alike: dict[Recipe, dict[int, Draw]] = {}
         for row, draw in enumerate(draws):
             if draw:
-                recipe = draw.sampler.recipe(width, bool(draw.banned), draw.allowed is not None)
-                alike.setdefault(recipe, {})[row] = draw
+                alike.setdefault(draw.recipe(width), {})[row] = draw
         if len(alike) == 1:
             ((recipe, own),) = alike.items()
             return self._pick_alike(recipe, logits, own)
@@ -131,7 +135,15 @@ class Samplers:
             picked |= {row: Row(tokens, number, rows) for number, row in enumerate(own)}
         return self._stacker.stack(list(map(picked.get, range(count))), count)[0]
 
+    def prepare(self, logits: Tensor, draw: Draw) -> None:
+        """Starts to compile such a pick. The logits need no contents."""
+        recipe = draw.recipe(logits.shape[1])
+        self._runner(recipe, logits.shape[1]).prepare(self._inputs(recipe, logits, {0: draw}))
+
     def _pick_alike(self, recipe: Recipe, logits: Tensor, draws: dict[int, Draw]) -> Tensor:
+        return self._runner(recipe, logits.shape[1])(self._inputs(recipe, logits, draws))[0]
+
+    def _inputs(self, recipe: Recipe, logits: Tensor, draws: dict[int, Draw]) -> list[Tensor]:
         (count, width), any_draw = logits.shape, next(iter(draws.values()))
         each = (draws.get(row, any_draw) for row in range(count))
         controls = np.array(
@@ -142,8 +154,7 @@ class Samplers:
             inputs.append(_marks(draws, width, recipe.penalizes))
         if recipe.masks:
             inputs.append(_masks(draws, count, width))
-        tensors = [from_host(x, UINT32, self._device) for x in inputs]
-        return self._runner(recipe, width)([logits, *tensors])[0]
+        return [logits, *(from_host(x, UINT32, self._device) for x in inputs)]
 
     def _runner(self, recipe: Recipe, width: int) -> Runner:
         runner = self._runners.get((recipe, width))
@@ -160,14 +171,22 @@ class Samplers:
 def _recipe(sampling: Sampling, width: int) -> Recipe:
     draws = sampling.temperature >= LEAST_TEMPERATURE and sampling.top_k != 1
     has_nucleus, has_min_p = draws and sampling.top_p < 1, draws and sampling.min_p > 0
-    candidates = sampling.top_k if draws and 0 < sampling.top_k < width else width * has_nucleus
+    trims, candidates = draws and 0 < sampling.top_k < width, width * has_nucleus
+    if trims:  # Each count has shaders of its own, so there are few.
+        rounded = max(ceil_pow2(sampling.top_k), LEAST_CANDIDATES)
+        candidates = min(rounded, width) if rounded <= MOST_SELECTED else width
     penalties = sampling.repetition_penalty, sampling.presence_penalty, sampling.frequency_penalty
     penalizes = penalties != (1, 0, 0)
-    return Recipe(penalizes, draws, candidates, has_nucleus, has_min_p=has_min_p, counts=penalizes)
+    return Recipe(
+        penalizes, draws, candidates, has_nucleus, trims, has_min_p=has_min_p, counts=penalizes
+    )
 
 
 def _controls(sampling: Sampling) -> tuple[float, ...]:
-    own = sampling.model_dump() | {"top_k": 0, "log_min_p": log(sampling.min_p or 1)}
+    own = sampling.model_dump() | {
+        "top_k": min(sampling.top_k, 1 << 31),
+        "log_min_p": log(sampling.min_p or 1),
+    }
     return tuple(own[name] for name in NUMBERS)
 
 

@@ -82,12 +82,17 @@ class Runner:
     ) -> list[Tensor]:
         """The outputs. The tensors at the positions `numbers` must be small and on the host: their
         elements become symbols. `log` gets each Plan that runs, with its inputs."""
-        run = _Run(self, tensors, numbers, log)
-        if not run.replay():
-            with self.lock:
-                if not run.replay():
-                    run.trace()
-        return run.results
+        return _Run(self, tensors, numbers, log).finish()
+
+    def prepare(self, tensors: Sequence[Tensor], numbers: Sequence[int] = ()) -> list[Tensor]:
+        """Traces and plans, and starts to compile, but runs nothing. So only the `numbers` need
+        contents, and the outputs have none. It gives no outputs if it has to stop at a read."""
+        try:
+            return _Rehearsal(self, tensors, numbers, None).finish()
+        except _NeedsContents:
+            return []
+        finally:
+            self.device.executor.pipelines.spare_time.end_use()
 
     def with_tuning(self, tuning: Tuning | None) -> Runner:
         """A runner of the same function that has traced nothing, and draws the same numbers."""
@@ -143,6 +148,13 @@ class _Run:
         self._has_axes = False
         self.stages_done = 0
         self.results: list[Tensor] = []
+
+    def finish(self) -> list[Tensor]:
+        if not self.replay():
+            with self._runner.lock:
+                if not self.replay():
+                    self.trace()
+        return self.results
 
     def replay(self) -> bool:
         """Go on while some stage admits the sizes. Returns whether that was to the end."""
@@ -263,6 +275,18 @@ class _Run:
         for tensor in outputs:
             news += tensor.element_type.onnx, len(tensor.shape), *tensor.shape
         return news
+
+
+class _NeedsContents(Exception):
+    pass
+
+
+class _Rehearsal(_Run):
+    def _execute(self, entry: _Entry) -> None:
+        if entry.bound.stage.then:
+            raise _NeedsContents
+        self._last, device = entry, self._runner.device
+        self.results = [Tensor(x.shape, x.dtype, device, None) for x in entry.bound.results]
 
 
 def _exactly(numbers: Sequence[Number]) -> list[object]:
