@@ -7,7 +7,8 @@ For each model, each contestant gets a new process with empty caches of shaders 
 first token counts from the start of loading. A speed is the mean over the tokens that follow the
 first, once that kind of generation has run. ONNX Runtime has one cache of full capacity for past
 and present, and picks its tokens on the host. llama.cpp picks none. Tokens are not compared: among
-the logits of noise, the least rounding picks another.
+the logits of noise, the least rounding picks another. Noise repeats itself, which would flatter
+drafts, so they are off but in one column, whose tokens are drawn and so cannot be foretold.
 
 The prompt's speed counts up to its first token. PyTorch gives only that, with float16 weights in a
 CUDA graph, for the folders that are named as `noise-decoders` names them.
@@ -30,15 +31,22 @@ from benchmarks.zoo.noise_sizes import SIZES
 from onnx_wgpu.bench.peers.ort_model import open_session
 from onnx_wgpu.bench.timing import median_milliseconds
 from onnx_wgpu.cli.output import say
+from onnx_wgpu.language.request import MOST_UNREAD
 
 COLUMNS = {
     "first_s": "First token, s",
     "prompt": "The prompt, tokens a second",
     "greedy": "Tokens a second",
     "sampled": "With top_k and top_p",
+    "drafting": "With those, and speculation",
+    "first_answer": "In the first answer",
     "deep": "After the deep prompt",
-    "gpu_mb": "GPU buffers at the end, MB",
+    "together_8": "8 at once, in all",
+    "together_32": "32 at once, in all",
+    "gpu_mb": "GPU buffers after the deep prompt, MB",
 }
+#: Steps of a whole batch that are not timed, in which its plan is made.
+SETTLING = 4
 
 
 def is_checkpoint(folder):
@@ -64,14 +72,25 @@ def speed(generate, length, count):
     return made / (time.perf_counter() - began)
 
 
+def speed_together(generate, length, count, answers):
+    """They take turns in one thread. Those that began first are some tokens ahead, so all may go
+    on for longer than they are timed."""
+    most = count + SETTLING + MOST_UNREAD + 3
+    each = [generate(prompt_of(length, first), most) for first in range(10, 10 + answers)]
+    times = [time.perf_counter() for _ in islice(zip(*each, strict=True), SETTLING + count + 1)]
+    return answers * count / (times[-1] - times[SETTLING])
+
+
 def ours(folder, bits):
     """Ways to generate, by their names."""
     model = ow.LanguageModel(folder, quantize=bits if is_checkpoint(folder) else None)
 
-    def choosing(**sampling):
-        return lambda prompt, count: model.generate(prompt, max_tokens=count, **sampling)
+    def choosing(speculate=False, **way):
+        return lambda ids, count: model.generate(ids, max_tokens=count, speculate=speculate, **way)
 
-    return {"greedy": choosing(temperature=0), "sampled": choosing(top_k=50, top_p=0.9, seed=0)}
+    drawn = {"top_k": 50, "top_p": 0.9, "seed": 0}
+    ways = choosing(temperature=0), choosing(**drawn), choosing(speculate=True, **drawn)
+    return dict(zip(["greedy", "sampled", "drafting"], ways, strict=True))
 
 
 def onnx_runtime(folder, peer, capacity):
@@ -115,8 +134,13 @@ def measure(contestant, folder, options):
         if contestant == "ours"
         else onnx_runtime(folder, contestant, capacity)
     )
-    next(ways["greedy"](prompt_of(options.prompt), 1))
-    row = {"first_s": time.perf_counter() - began}
+    tokens = ways["greedy"](prompt_of(options.prompt), options.tokens + 1)
+    next(tokens)
+    first = time.perf_counter()
+    row = {
+        "first_s": first - began,
+        "first_answer": len(list(tokens)) / (time.perf_counter() - first),
+    }
     row |= {name: speed(way, options.prompt, options.tokens) for name, way in ways.items()}
     row["prompt"] = prompt_speed(ways["greedy"], options.prompt)
     if options.deep:
@@ -124,6 +148,9 @@ def measure(contestant, folder, options):
     if contestant == "ours":
         device = ow.default_device()
         row["gpu_mb"] = device.executor.memory.allocated_bytes / 1e6
+        for count in options.together:
+            own = options.prompt, options.tokens, count
+            row[f"together_{count}"] = speed_together(ways["greedy"], *own)
         row |= {"adapter": device.name, "engine": device.engine}
     return row | {"host_bytes": contestants.peak_host_bytes()}
 
@@ -176,6 +203,7 @@ def main(arguments):
     parser.add_argument("--prompt", type=int, default=512, help="tokens in the prompt")
     parser.add_argument("--deep", type=int, default=4000, help="in the deep prompt; 0 for none")
     parser.add_argument("--tokens", type=int, default=64, help="tokens that are timed")
+    parser.add_argument("--together", type=int, nargs="*", choices=[8, 32], default=[8, 32])
     parser.add_argument("--quantize", type=int, choices=[8, 4], help="for checkpoints")
     parser.add_argument("--json", type=Path)
     options = parser.parse_args(arguments)

@@ -5,7 +5,7 @@
 
 A noise decoder has no tokenizer, so this writes one into its folder, with a word for each token.
 The clients have a process of their own. A rate is that of all answers together, from when the last
-has its first token until the first has its last, once the same requests have run.
+has its first token until the first has its last.
 """
 
 import json
@@ -20,8 +20,10 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import onnx_wgpu as ow
 from benchmarks.command import parser_for, save
+from benchmarks.decoders import speed_together
 from benchmarks.harness.processes import hold_cuda_context, new_process
 from onnx_wgpu.cli.output import say
+from onnx_wgpu.language.model import preparing
 from onnx_wgpu.server.access import Access
 from onnx_wgpu.server.listening import Server, listen
 
@@ -36,13 +38,6 @@ def write_tokenizer(folder):
         made.save(str(path))
     elif Tokenizer.from_file(str(path)).get_vocab() != made.get_vocab():
         raise SystemExit(f"{folder} has a tokenizer of its own, so it is no noise decoder")
-
-
-def alone(model, prompts, count):
-    """The answers take turns in one thread."""
-    answers = [model.generate(prompt, max_tokens=count, temperature=0) for prompt in prompts]
-    rounds = [time.perf_counter() for _ in zip(*answers, strict=True)]
-    return len(prompts) * (len(rounds) - 1) / (rounds[-1] - rounds[0])
 
 
 def arrivals(port, count, prompt):
@@ -76,7 +71,7 @@ def through_the_server(model, prompts, count):
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
-            return [clients.submit(streamed, port, prompts, count).result() for _ in range(2)][-1]
+            return clients.submit(streamed, port, prompts, count).result()
         finally:
             server.should_exit = True
             thread.join()
@@ -92,7 +87,12 @@ def measure(folder, options):
         [3 + first, *(3 + i % 100 for i in range(options.prompt - 1))]
         for first in range(options.clients)
     ]
-    row = {"alone": [alone(model, prompts, options.tokens) for _ in range(2)][-1]}
+    list(preparing(model, options.clients))
+
+    def generate(prompt, count):
+        return model.generate(prompt, max_tokens=count, temperature=0)
+
+    row = {"alone": speed_together(generate, options.prompt, options.tokens, options.clients)}
     return row | {"served": through_the_server(model, prompts, options.tokens)}
 
 

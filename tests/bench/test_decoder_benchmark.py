@@ -30,10 +30,13 @@ def test_a_layer_takes_seven_dispatches_and_tied_weights_are_stored_once(folder,
 
 
 @pytest.mark.parametrize(
-    ("contestant", "lacks"), [("ours", set()), ("ort-cpu", {"sampled", "gpu_mb"})]
+    ("contestant", "lacks"),
+    [("ours", set()), ("ort-cpu", {"sampled", "drafting", "gpu_mb", "together_8", "together_32"})],
 )
 def test_every_figure_is_measured(folder, contestant, lacks):
-    row = decoders.measure(contestant, folder, Namespace(prompt=1, deep=2, tokens=2, quantize=None))
+    row = decoders.measure(
+        contestant, folder, Namespace(prompt=1, deep=2, tokens=2, quantize=None, together=[8, 32])
+    )
     assert {name for name in decoders.COLUMNS if not row.get(name)} == lacks
 
 
@@ -57,5 +60,7 @@ def test_the_dispatches_of_a_token_with_experts_or_states(tmp_path, device, size
 
 def test_a_checkpoint_is_timed_as_it_is_quantized(tmp_path):
     noise_decoders.write_checkpoint(Sizes(2, 64, 2, 1, 32, 96, 200), tmp_path)
-    row = decoders.measure("ours", tmp_path, Namespace(prompt=1, deep=0, tokens=2, quantize=4))
+    row = decoders.measure(
+        "ours", tmp_path, Namespace(prompt=1, deep=0, tokens=2, quantize=4, together=[])
+    )
     assert row["greedy"] > 0

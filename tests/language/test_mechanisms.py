@@ -184,6 +184,10 @@ def test_a_body_that_an_exporter_adds_gives_way_to_the_kernel(tmp_path, opened):
 def test_the_builders_own_models_give_onnx_runtimes_tokens(name, monkeypatch):
     monkeypatch.setattr(rounds, "PIECE_TOKENS", 512)
     model = ow.LanguageModel(BUILT / name)
-    for case in json.loads((BUILT / name / "expected.json").read_text()):
+    cases, answers = json.loads((BUILT / name / "expected.json").read_text()), []
+    for case in cases:
         options = {"max_tokens": len(case["tokens"]), "temperature": 0, "repetition_penalty": 5}
         assert list(model.generate(case["prompt"], **options)) == case["tokens"]
+        answers.append(model.generate(case["prompt"], **options))
+    together = zip(*zip(*answers, strict=False), strict=True)
+    assert all(list(x) == case["tokens"][: len(x)] for x, case in zip(together, cases, strict=True))

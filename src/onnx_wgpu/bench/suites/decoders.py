@@ -24,6 +24,10 @@ def entries() -> Iterator[Entry]:
     yield quantized_product(1, 4096, 4096)
     yield quantized_product(1, 14336, 4096, dtype="float16", has_zeros=True)
     yield quantized_product(3, 2048, 8191, bits=8)
+    yield quantized_product(4, 4096, 14336, dtype="float16")
+    yield quantized_product(8, 4096, 14336, dtype="float16")
+    yield quantized_product(8, 14336, 4096, dtype="float16")
+    yield quantized_product(32, 4096, 14336, dtype="float16")
     yield quantized_product(127, 1024, 3071)
     for tokens in (1, 509):
         yield mixture(tokens, 32, 4, 1024, 512)

@@ -30,3 +30,5 @@ def _cases() -> Iterator[Entry]:
     )
     for level in (0, 4):
         yield quantized_product(512, 4096, 4096, dtype="float16", level=level)
+    for sizes in (16, 4096, 14336), (32, 4096, 14336), (32, 14336, 4096):
+        yield quantized_product(*sizes, dtype="float16", level=4)

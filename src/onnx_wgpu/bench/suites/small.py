@@ -116,6 +116,7 @@ def _products() -> Iterator[Entry]:
         yield entry("MatMul", label([m, k, n]), inputs, {"y": tensor([m, n])})
     yield quantized_product(1, 4352, 37)
     yield quantized_product(3, 96, 68, 8, "float16", has_zeros=True)
+    yield quantized_product(19, 288, 36, dtype="float16", level=4)
     for queries, keys in ((67, 67), (1, 300)):
         q, kv = tensor([1, 2, queries, 32]), tensor([1, 2, keys, 32])
         name, attrs = f"{queries}-by-{keys}", {"is_causal": int(queries > 1)}
