@@ -70,9 +70,10 @@ class Cache:
             common = _common_length(each, tokens)
             is_whole = each.logits is not None and common == each.length == len(tokens)
             common = min(common, len(tokens) - 1)
-            found, shared = each if is_whole else self.cut(each, common), max(shared, common)
-            if found and found.length > best.length:
-                best, source = found, each
+            shared = max(shared, common)
+            if is_whole or common > best.length:
+                found = each if is_whole else self.cut(each, common)
+                best, source = (found, each) if found else (best, source)
         if source:
             self._contents = _Contents(keys, [source, *(x for x in kept if x is not source)])
             best = best._replace(tokens=tokens, holding=keys.forked(best.holding, best.length))

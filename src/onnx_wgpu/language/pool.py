@@ -115,14 +115,16 @@ class Pool:
         return self.capacity + max(room, 0) // self.maker.token_bytes
 
     def _grow(self, capacity: int) -> None:
-        """One buffer at a time, so that there are never two copies of all. If that fails part of
+        """One buffer at a time, so that each may take the memory of the last. If that fails part of
         the way, the next sweep brings them to one size."""
-        sources = None
+        sources: list[Tensor] = []
         for i, buffer in enumerate(self.buffers):
             if buffer.shape[POSITIONS] != capacity:
                 sources = sources or [self.maker.sources(np.arange(self.capacity), capacity)]
                 self.buffers[i] = self.maker.moved(buffer, *sources)
         self.capacity = capacity
+        if sources and capacity * self.maker.token_bytes > PROBED_BYTES:
+            self.maker.device.executor.release_idle()  # Nothing will ask for the old sizes again.
 
 
 def _capacity_for(places: int) -> int:
