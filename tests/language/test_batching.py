@@ -1,8 +1,10 @@
 """Generations that share steps, and drafts, give the tokens of plain ones that run alone."""
 
+import sys
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import islice, zip_longest
 from unittest import mock
@@ -328,6 +330,40 @@ def test_ctrl_c_in_one_leaves_the_others_right(shared, alone, kind, survivors):
         list(struck)
     made = [[first, *rest] for first, rest in zip(firsts, in_turns(others), strict=True)]
     assert made == [alone(kind, prompt, 40, **WAYS[2]) for prompt in prompts[:2]]
+
+
+@contextmanager
+def interrupted_at_line(number):
+    """Of those that the package `language` runs."""
+    lines = iter(range(10**9))
+
+    def trace(frame, event, _):
+        if not frame.f_globals.get("__name__", "").startswith("onnx_wgpu.language"):
+            return None
+        if event == "line" and next(lines) == number:
+            raise KeyboardInterrupt
+        return trace
+
+    sys.settrace(trace)
+    try:
+        with suppress(KeyboardInterrupt):
+            yield
+    finally:
+        sys.settrace(None)
+
+
+@pytest.mark.parametrize("kind", ["experts", "states"])
+def test_ctrl_c_at_any_line_leaves_the_others_right(cramped, alone, kind):
+    model, way, prompts = cramped(kind), {"repetition_penalty": 0.3}, prompts_of([40, 50, 60])
+    wanted = [alone(kind, prompt, 10, **way) for prompt in prompts]
+    for number in range(0, 6000, 401):
+        *others, struck = (model.generate(x, max_tokens=10, **way) for x in prompts)
+        firsts = list(map(next, others))
+        with interrupted_at_line(number):
+            list(struck)
+        struck.close()
+        made = [[first, *rest] for first, rest in zip(firsts, in_turns(others), strict=True)]
+        assert made == wanted[:2], number
 
 
 def test_an_error_ends_only_the_answer_that_causes_it(shared, alone):

@@ -17,6 +17,8 @@ from onnx_wgpu.language.rounds import Rounds
 
 #: Further requests wait for one of these to end or to pause.
 MOST_RUNNING = 64
+#: A thread that waits looks again this often, since Ctrl-C may have cost it its call.
+LOOK_SECONDS = 1.0
 
 
 class Scheduler:
@@ -24,9 +26,9 @@ class Scheduler:
 
     def __init__(self, decoder: Decoder) -> None:
         self.decoder, self.rounds = decoder, Rounds(decoder)
-        self._turn = threading.Condition()
-        #: The thread that runs a round.
-        self._driver: int | None = None
+        #: Each is taken by a plain `with`, which Ctrl-C cannot tear.
+        self._running, self._lock = threading.Lock(), threading.RLock()
+        self._round_ended = threading.Condition(self._lock)
         #: Both in order of arrival. Any thread may add to the first.
         self._arrived: list[Request] = []
         self._requests: list[Request] = []
@@ -35,26 +37,21 @@ class Scheduler:
 
     def wait_for(self, request: Request) -> None:
         """Until it has a token that was not read, or is over."""
-        own = threading.get_ident()
         if request.is_awaited and not request.has_joined:
             self._arrived.append(request)
             request.has_joined = True
         while request.is_awaited:
+            with self._lock:
+                if request.is_awaited and self._running.locked():
+                    self._round_ended.wait(LOOK_SECONDS)
+                    continue
             try:
-                if self._take_turn(request, own):
-                    self._round()
+                with self._running:
+                    if request.is_awaited:
+                        self._round()
             finally:
-                with self._turn:
-                    if self._driver == own:
-                        self._driver = None
-                        self._turn.notify_all()
-
-    def _take_turn(self, request: Request, own: int) -> bool:
-        with self._turn:
-            self._turn.wait_for(lambda: self._driver in (None, own) or not request.is_awaited)
-            if request.is_awaited:
-                self._driver = own
-            return self._driver == own
+                with self._lock:
+                    self._round_ended.notify_all()
 
     def _round(self) -> None:
         self._retire()

@@ -39,9 +39,11 @@ TEAMS = (32, 4), (64, 4), (64, 2), (64, 1), (128, 1)
 #: Workgroup memory for each thread's sums: at most four products, and the squares.
 SUMS_BYTES = 5 * 4 * WORKGROUP_SIZE
 #: The same for the skinny form, by the depth of a step. Each workgroup stages all the vectors, so
-#: it takes as many rows as it can.
+#: it takes as many rows as it can. For 8 vectors, 14336 by 4096 takes 55 us with either of the
+#: first two; 4096 by 14336 takes 174 with the first, and 63 with the fourth.
 SKINNY_TEAMS = (256, 4), (256, 2), (512, 2), (1024, 2), (1024, 1)
-#: The vectors of a tile. It takes the first that holds them all, or else the last.
+#: The vectors of a tile. It takes the first that holds them all, or else the last. At 14336 by
+#: 4096 a tile of each takes 39 and 54 us, and on matrix units 48 and 64.
 SKINNY_VECTORS, UNITS_VECTORS = (4, 8), (16, 32)
 #: Subgroups that share the depth on matrix units.
 SHEETS = 8

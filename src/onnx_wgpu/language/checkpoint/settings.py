@@ -200,9 +200,9 @@ def _other_family(source: Source, family: str) -> str:
         command = f"python -m onnxruntime_genai.models.builder {'-m' if is_on_hub else '-i'} {name}"
         command += " -o FOLDER -e webgpu -p int4 --extra_options hf_token=false"
     elif family in _MOBIUS:
-        packages = "mobius-onnx torch transformers"
+        packages = "mobius-onnx torch transformers==5.14.1"  # With 5.27 it fails on Gemma 4.
         command = f"mobius build {'--model' if is_on_hub else '--config'} {name}"
-        command += " --runtime ort-genai FOLDER"
+        command += " --runtime ort-genai --ep cpu FOLDER"
     else:
         packages = "optimum-onnx"
         command = f"optimum-cli export onnx -m {name} --task text-generation-with-past FOLDER"
