@@ -25,6 +25,11 @@ def test_a_longer_match_comes_before_a_later_one():
     assert draft([*first, 1, *first[-4:], 2, *first[-5:]])[0] == 2
 
 
+def test_experts_need_a_longer_match():
+    assert draft([*range(20), *range(7)], Lookup(has_experts=True)) == []
+    assert draft([*range(20), *range(8)], Lookup(has_experts=True))[0] == 8
+
+
 def test_bytes_that_match_across_tokens_are_no_match():
     assert draft([256, 256, 256, 256, 256, 9, 1, 1, 1, 1]) == []
 

@@ -118,6 +118,12 @@ def test_each_row_of_a_step_has_its_own_way_to_pick(samplers):
     assert samplers.pick(ow.asarray(logits), [None, *draws]).numpy().ravel().tolist()[1:] == alone
 
 
+def test_a_token_that_was_seen_may_be_banned_too(samplers):
+    sampler = Sampler(Sampling(temperature=0, frequency_penalty=-2), [4])
+    draw = Draw(sampler, array("i", [4, 1, 1]), (), 2, frozenset([1, 4]))
+    assert int(samplers.pick(ow.asarray(LOGITS[None]), [draw])) == 7
+
+
 def test_other_numbers_compile_nothing(samplers):
     for x in (0.1, 0.5, 0.9):
         numbers = {

@@ -17,8 +17,10 @@ FIRST_MATCH, LEAST_MATCH, MOST_MATCH = 4, 3, 32
 class Lookup:
     """For one sequence. It depends on nothing but its tokens, so that a seed repeats exactly."""
 
-    def __init__(self) -> None:
-        self.match, self.width = FIRST_MATCH, SHORT
+    def __init__(self, *, has_experts: bool = False) -> None:
+        # Each position reads experts of its own, so a wrong draft costs more.
+        self._least = LEAST_MATCH << has_experts
+        self.match, self.width = FIRST_MATCH << has_experts, SHORT
 
     def draft(self, tokens: "array[int]") -> list[int]:
         """As many as the widest step takes, or none."""
@@ -34,7 +36,7 @@ class Lookup:
         if accepted == 0:
             self.match, self.width = min(2 * self.match, MOST_MATCH), SHORT
         elif accepted == drafted:
-            self.match, self.width = max(self.match // 2, LEAST_MATCH), LONG
+            self.match, self.width = max(self.match // 2, self._least), LONG
         elif accepted < SHORT - 1:
             self.width = SHORT
 

@@ -13,6 +13,7 @@ from onnx_wgpu.language.answer import Answer
 from onnx_wgpu.language.constraint import Constraints
 from onnx_wgpu.language.decoder import Decoder
 from onnx_wgpu.language.defaults import Defaults, read_defaults
+from onnx_wgpu.language.drafts import Lookup
 from onnx_wgpu.language.formats import TURN_ENDS, formats_for
 from onnx_wgpu.language.generation import Generation
 from onnx_wgpu.language.grammar import Outline
@@ -56,6 +57,7 @@ class LanguageModel:
     ) -> None:
         self._opened = opened = open_model(source, file, context, quantize, device)
         self._context, self._defaults = opened.context, read_defaults(opened.path)
+        self._has_experts = opened.has_experts
         self._device = device_or_default(device)
         self._scheduler = Scheduler(Decoder(opened.wirings, self._device))
         self._texts = Texts(opened.path)
@@ -183,8 +185,9 @@ class LanguageModel:
             raise InvalidArgumentError(f"speculate must be True or False, not {speculate!r}")
         ends, width = defaults.end_tokens, self._opened.vocabulary
         constraint = self._constraints.of(outline, ends, width) if outline else None
+        lookup = Lookup(has_experts=self._has_experts) if speculate else None
         request = Request(
-            prompt, most, Sampler(sampling, prompt), defaults, stops, constraint, speculate
+            prompt, most, Sampler(sampling, prompt), defaults, stops, constraint, lookup
         )
         return Generation(self._scheduler, request)
 

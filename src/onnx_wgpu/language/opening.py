@@ -26,6 +26,10 @@ class Opened(NamedTuple):
     context: int
     wirings: list[Wiring]
 
+    @property
+    def has_experts(self) -> bool:
+        return any(node.op in ("MoE", "QMoE") for node in self.wirings[0].graph.nodes)
+
 
 def open_model(
     source: str | os.PathLike[str],

@@ -15,8 +15,8 @@ from onnx_wgpu.operators.reductions.cumulative import running
 from onnx_wgpu.operators.reductions.normalization import softmax
 from onnx_wgpu.operators.reductions.reduce import arg_max, reduce_max, widened
 
-#: The marks of a token: it is in the sequence, or it may not be picked. Beyond that, a mark counts
-#: how often the answer has it.
+#: The marks of a token: it is in the sequence, or it may not be picked. Where a recipe counts, what
+#: a mark has beyond BANNED is how often the answer has the token.
 SEEN, BANNED = 1, 2
 #: An export has the first four.
 NUMBERS = (
@@ -86,7 +86,8 @@ def pick(
         lowered = scores - (counts * number("frequency_penalty") + number("presence_penalty"))
         scores = apply("where", counts < 1, scores, lowered)
     if recipe.bans:
-        scores = apply("where", (marks >= BANNED) & (marks <= BANNED), -inf, scores)
+        is_banned = (marks >= BANNED) & (marks <= BANNED) if recipe.counts else marks >= BANNED
+        scores = apply("where", is_banned, -inf, scores)
     if masks:
         words = masks.reshape([*masks.shape, 1])
         bits = apply("bitwise_and", apply("shift_right", words, coordinates([32], 0)), 1)

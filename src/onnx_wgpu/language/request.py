@@ -25,7 +25,7 @@ class Request:
         defaults: Defaults,
         stops: Collection[int],
         constraint: Constraint | None,
-        speculates: bool,
+        lookup: Lookup | None,
     ) -> None:
         self.tokens, self.prompt_length = array("i", prompt), len(prompt)
         #: Both count the prompt too.
@@ -33,7 +33,7 @@ class Request:
         self.ends = {*stops, *defaults.end_tokens}
         self._sampler, self._defaults, self._constraint = sampler, defaults, constraint
         # A mask for each position of a draft would have to be taken back.
-        self.lookup = Lookup() if speculates and not constraint else None
+        self.lookup = None if constraint else lookup
         #: How many tokens the constraint knows, and after how many it lets none follow.
         self._told, self._complete_at = len(prompt), -1
         self.has_joined = self.is_dropped = False
