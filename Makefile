@@ -17,7 +17,7 @@ test test-quick test-failures test-load: export GALLIVM_PERF ?= nopt
 # Its idle threads spin, on the cores that the other workers need.
 test test-quick: export OPENBLAS_NUM_THREADS ?= 1
 test: $(VENV)/.installed-dev vulkan
-	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 # The self-test takes one worker most of the time, so the others take over the rest.
 test-quick: $(VENV)/.installed-dev vulkan

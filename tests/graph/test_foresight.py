@@ -37,15 +37,13 @@ def test_nearby_sizes_need_no_shader_that_was_not_foreseen(device):
 
 
 def test_spare_work_rests_while_the_device_is_busy(monkeypatch):
-    rests, done = [], threading.Event()
-    monkeypatch.setattr(time, "sleep", rests.append)
+    rests = []  # Other devices' spare work may rest meanwhile, on its own thread.
+    monkeypatch.setattr(time, "sleep", lambda x: rests.append((x, threading.get_ident())))
     for last_use, rested in ((-math.inf, False), (math.inf, True)):
         spare = SpareTime()
         spare.last_use = last_use
-        spare.add(iter(done.set, None))
-        assert done.wait(60)
-        assert (IDLE_SECONDS in rests) == rested
-        done.clear()
+        spare._take_turn()
+        assert ((IDLE_SECONDS, threading.get_ident()) in rests) == rested
 
 
 def test_a_long_step_of_a_run_is_not_idle_time(device, monkeypatch):

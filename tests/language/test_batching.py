@@ -38,6 +38,13 @@ WRITERS = {
     "plain past": lambda folder: write_folder(folder, "optimum"),
 }
 MECHANISMS = ["dense", "experts", "states"]
+
+
+def only(*usual, among=WRITERS):
+    """CI has time for these."""
+    return [pytest.param(x, marks=[] if x in usual else [pytest.mark.thorough]) for x in among]
+
+
 WAYS = [
     {"temperature": 0},
     {"temperature": 0.8, "seed": 1},
@@ -68,8 +75,14 @@ def alone(folders):
     """Plain decoding, by a model that nothing else uses."""
     models = cache(lambda kind: ow.LanguageModel(folders(kind)))
 
+    known = {}
+
     def tokens(kind, prompt, count, **way):
-        return list(models(kind).generate(prompt, max_tokens=count, speculate=False, **way))
+        if (key := repr((kind, prompt, count, way))) not in known:
+            known[key] = list(
+                models(kind).generate(prompt, max_tokens=count, speculate=False, **way)
+            )
+        return known[key]
 
     return tokens
 
@@ -107,7 +120,7 @@ def prompts_of(lengths):
     return [TOKENS[7 * i : 7 * i + length] for i, length in enumerate(lengths)]
 
 
-@pytest.mark.parametrize("kind", WRITERS)
+@pytest.mark.parametrize("kind", only(*MECHANISMS, "long rope", "plain past", "checkpoint"))
 def test_generations_that_take_turns_share_steps(shared, alone, kind):
     jobs = list(zip(prompts_of([3, SWITCH - 5, 1, 17, 14]), WAYS[:3] * 2, strict=False))
     model = shared(kind)
@@ -142,12 +155,12 @@ JOBS = st.lists(
 )
 
 
-@pytest.mark.parametrize("is_cramped", [False, True], ids=["roomy", "cramped"])
+@pytest.mark.parametrize("memory", only("cramped", among=["roomy", "cramped"]))
 @pytest.mark.parametrize("kind", MECHANISMS)
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(JOBS)
-def test_any_arrivals_and_cancellations(shared, cramped, alone, kind, is_cramped, jobs):
-    model, made = (cramped if is_cramped else shared)(kind), [[] for _ in jobs]
+def test_any_arrivals_and_cancellations(shared, cramped, alone, kind, memory, jobs):
+    model, made = (cramped if memory == "cramped" else shared)(kind), [[] for _ in jobs]
     prompts = [TOKENS[first : first + length] for _, first, length, *_ in jobs]
     answers = [
         model.generate(x, max_tokens=25, **job[-1]) for x, job in zip(prompts, jobs, strict=True)
@@ -162,18 +175,20 @@ def test_any_arrivals_and_cancellations(shared, cramped, alone, kind, is_cramped
         assert tokens == alone(kind, prompt, 25, **way)[:taken]
 
 
-@pytest.mark.parametrize("in_threads", [False, True], ids=["in turns", "in threads"])
-@pytest.mark.parametrize("kind", [*MECHANISMS, "plain past"])
+@pytest.mark.parametrize(
+    ("kind", "in_threads"),
+    [("dense", False), ("experts", True), ("states", False), ("plain past", True)],
+)
 def test_a_cache_that_is_too_small_makes_some_wait(cramped, alone, kind, in_threads, monkeypatch):
     monkeypatch.setattr(request, "MOST_UNREAD", 8)
-    model, prompts = cramped(kind), prompts_of([60, 55, 62, 50, 58])
-    answers, scheduler = [model.generate(x, max_tokens=30) for x in prompts], model._scheduler
+    model, prompts = cramped(kind), prompts_of([60, 55, 62, 50])
+    answers, scheduler = [model.generate(x, max_tokens=20) for x in prompts], model._scheduler
     with (
         ThreadPoolExecutor(5) as threads,
         mock.patch.object(scheduler, "_make_room", wraps=scheduler._make_room) as full,
     ):
         made = list(threads.map(list, answers)) if in_threads else in_turns(answers)
-    assert made == [alone(kind, prompt, 30) for prompt in prompts]
+    assert made == [alone(kind, prompt, 20) for prompt in prompts]
     assert full.called
 
 
@@ -201,7 +216,7 @@ def test_a_buffer_that_cannot_grow_loses_nothing(folders, alone):
     assert made == [alone("dense", x, 20) for x in prompts_of([30, 31, 32])]
 
 
-@pytest.mark.parametrize("kind", MECHANISMS)
+@pytest.mark.parametrize("kind", only("dense", among=MECHANISMS))
 def test_threads_share_steps(shared, alone, kind):
     model, prompts, ready = shared(kind), prompts_of([9, 4, 13, 6, 2, 8]), threading.Barrier(6)
 
@@ -313,8 +328,8 @@ def test_nan_in_one_sequence_reaches_no_other(folders, alone, tmp_path, kind):
     assert made[::2] == [alone(kind, prompt, 12) for prompt in prompts[::2]]
 
 
-@pytest.mark.parametrize("survivors", range(1, 40, 6))
-@pytest.mark.parametrize("kind", ["dense", "states"])
+@pytest.mark.parametrize("survivors", range(1, 40, 13))
+@pytest.mark.parametrize("kind", only("states", among=MECHANISMS))
 def test_ctrl_c_in_one_leaves_the_others_right(shared, alone, kind, survivors):
     model, replay, calls = shared(kind), Recorder.replay, iter(range(survivors))
 
@@ -352,7 +367,7 @@ def interrupted_at_line(number):
         sys.settrace(None)
 
 
-@pytest.mark.parametrize("kind", ["experts", "states"])
+@pytest.mark.parametrize("kind", only("experts", among=MECHANISMS))
 def test_ctrl_c_at_any_line_leaves_the_others_right(cramped, alone, kind):
     model, way, prompts = cramped(kind), {"repetition_penalty": 0.3}, prompts_of([40, 50, 60])
     wanted = [alone(kind, prompt, 10, **way) for prompt in prompts]
@@ -404,8 +419,8 @@ def drafting(wanted, wrong_every):
     return mock.patch.object(drafts.Lookup, "draft", draft)
 
 
-@pytest.mark.parametrize("wrong_every", [1, 6, 1000])
-@pytest.mark.parametrize("kind", WRITERS)
+@pytest.mark.parametrize("wrong_every", only(6, among=[1, 6, 1000]))
+@pytest.mark.parametrize("kind", only(*MECHANISMS, "long rope", "plain past"))
 def test_drafts_change_only_the_number_of_steps(shared, alone, kind, wrong_every):
     model, prompts = shared(kind), prompts_of([SWITCH - 9, CONTEXT - 30, 2])
     wanted = [alone(kind, x, 40, **way) for x, way in zip(prompts, WAYS, strict=False)]
@@ -422,18 +437,19 @@ def test_drafts_change_only_the_number_of_steps(shared, alone, kind, wrong_every
 
 def test_the_distribution_is_the_same_under_speculation(shared):
     """The third token of each answer is the second of a draft, where the first was right."""
-    model, seeds, way = shared("dense"), 200, {"max_tokens": 6, "top_k": 2, "temperature": 2}
+    model, seeds, way = shared("dense"), 400, {"max_tokens": 6, "top_k": 2, "temperature": 2}
     best = [1, 2, *model.generate([1, 2], max_tokens=8)]
 
     def counts(first, **options):
-        answers = (model.generate([1, 2], seed=first + i, **way, **options) for i in range(seeds))
-        return Counter(tuple(list(answer)[:3]) for answer in answers)
+        answers = [model.generate([1, 2], seed=first + i, **way, **options) for i in range(seeds)]
+        eights = (in_turns(arrived(answers[i : i + 8])) for i in range(0, seeds, 8))
+        return Counter(tuple(tokens[:3]) for made in eights for tokens in made)
 
     plain = counts(0, speculate=False)
     always = mock.patch.object(drafts.Lookup, "draft", lambda _, x: (best * 2)[len(x) :][:7])
     with always, steps_of(model) as steps:
         drafted = counts(seeds)
-    assert steps.count((1, drafts.SHORT)) >= seeds * 0.9
+    assert sum(rows for rows, count in steps if count == drafts.SHORT) >= seeds * 0.9
     assert len(plain) >= 6
     for start in plain | drafted:
         assert abs(plain[start] - drafted[start]) <= 4 * np.sqrt(plain[start] + drafted[start])

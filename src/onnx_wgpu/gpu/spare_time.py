@@ -51,8 +51,9 @@ class SpareTime:
                 task = self._tasks.popleft()
                 if next(task, StopIteration) is not StopIteration:
                     self._tasks.append(task)
+            has_more = bool(self._tasks)  # Outside the lock, another thread may hold the only task.
         time.sleep(0)  # The threads that compile need the GIL between their calls.
-        return bool(self._tasks)
+        return has_more
 
     def _take_turn(self) -> None:
         """Each turn is a job of its own, so that an exit waits for no more than one."""
