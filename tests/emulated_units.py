@@ -67,12 +67,12 @@ def spelled_out(source):
     own = "index_of(at, own_row(), own_column() + j)"
     source = _LOAD.sub(lambda found: f"load_{found[1]}({_arguments(found[5], found[7])}", source)
     source = _STORE.sub(lambda found: f"store_result({_arguments(found[1], found[3])}", source)
-    source = re.sub(_TYPE, lambda found: "Row" if found[1] == "left" else "Held", source)
+    source = re.sub(_TYPE, lambda found: "LeftRow" if found[1] == "left" else "Held", source)
     source = source.replace("subgroupMatrixMultiplyAccumulate", "multiply_add")
     source = source.replace(" + lane;", " + lane; own_lane = thread % SUBGROUP_SIZE;", 1)
     return f"""{source}
 alias Held = array<{scalar}, {held}>;
-alias Row = array<{scalar}, {k}>;
+alias LeftRow = array<{scalar}, {k}>;
 struct Matrix {{ sheet: u32, first: u32, steps: vec2<u32> }}
 var<private> own_lane: u32;
 // A driver that knew a loop's count would unroll it, and take minutes to compile.
@@ -87,13 +87,13 @@ fn index_of(at: Matrix, row: u32, column: u32) -> u32 {{
 {_place("result_place", arrays[results], m, n, 32)}
 {_element("left", arrays[lefts], operand, scalar)}
 {_element("right", arrays[rights], operand, scalar)}
-fn load_left(by_rows: bool, sheet: u32, offset: u32, stride: u32) -> Row {{
+fn load_left(by_rows: bool, sheet: u32, offset: u32, stride: u32) -> LeftRow {{
   let at = left_place(by_rows, sheet, offset, stride);
-  var row = Row();
+  var row = LeftRow();
   {each_step} {{ row[i] = left_element(index_of(at, own_row(), i), sheet); }}
   return row;
 }}
-fn multiply_add(left: Row, right: Matrix, before: Held) -> Held {{
+fn multiply_add(left: LeftRow, right: Matrix, before: Held) -> Held {{
   var a = left;
   var sums = before;
   {each_step} {{

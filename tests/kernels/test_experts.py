@@ -55,7 +55,10 @@ def agree(device, op, inputs, attributes, **tunables):
 @pytest.mark.parametrize(("bits", "dtype"), [(4, "float16"), (8, "float32"), (0, "float16")])
 def test_each_form_of_weights(any_device, tokens, bits, dtype):
     attributes = GPT_OSS | ({"expert_weight_bits": bits, "block_size": 32} if bits else {})
-    assert TOKENS[tokens] in agree(any_device, *mixture(tokens, attributes, dtype), attributes)
+    # Dawn has 16 bindings, which must hold these tiles at 64 KiB each on the cramped device.
+    inner = 32 if tokens > 64 and any_device.executor.capabilities.binding_bytes < 1 << 20 else 96
+    problem = mixture(tokens, attributes, dtype, inner=inner)
+    assert TOKENS[tokens] in agree(any_device, *problem, attributes)
 
 
 @pytest.mark.parametrize("tokens", [2, 30])

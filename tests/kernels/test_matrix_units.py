@@ -253,6 +253,8 @@ def test_the_units_of_other_adapters(device, adapter):
     assert "attention-units" in check_attention(own, 37, 70, (64, 40))
     assert "attention-units" in rising_scores(own, (72, 40), 0.35)
     if adapter == "nvidia":
+        problem = nbits_problem(random_array((9, 288), "float16"), 37, 4, has_zeros=True)
+        assert check_nbits(own, *problem, held_to=2) == "matvec-units"
         assert check_integers(own, (67, 144), (144, 68), splits=1) == "matmul-units-64-bytes"
 
 
