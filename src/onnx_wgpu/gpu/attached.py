@@ -1,6 +1,5 @@
 """Values that last as long as the object that they belong to."""
 
-from collections.abc import Iterable
 from functools import partial
 from typing import Generic, TypeVar
 from weakref import ref
@@ -18,11 +17,6 @@ class Attached(Generic[Owner, Item]):
     def get(self, owner: Owner) -> Item | None:
         entry = self._entries.get(id(owner))
         return entry[0] if entry else None
-
-    def all(self, owners: Iterable[Owner]) -> list[Item]:
-        """Raises KeyError if one has nothing."""
-        entries = self._entries
-        return [entries[key][0] for key in map(id, owners)]
 
     def put(self, owner: Owner, item: Item) -> None:
         self._entries[id(owner)] = item, ref(owner, partial(self._entries.pop, id(owner)))

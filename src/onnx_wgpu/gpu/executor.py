@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import wraps
+from operator import attrgetter
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
@@ -32,6 +33,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _CLEAR_STATUS = np.zeros(4, np.uint8)
+_ALLOCATION = attrgetter("allocation")
 
 
 def exclusive(
@@ -82,6 +84,7 @@ class Executor:
         largest = capabilities.buffer_bytes
         self.memory = Memory(device, largest, self.queue.open_batch, self.recorder.forget)
         self._constants: Attached[Constant, Buffer] = Attached()
+        self._plan_constants: Attached[Plan, tuple[list[Buffer], list[Allocation]]] = Attached()
         self._results = ResultMemory()
         self._lock = threading.RLock()
         self._unusable = ""
@@ -113,17 +116,15 @@ class Executor:
         self, plan: Plan, inputs: Sequence[Buffer]
     ) -> tuple[list[Buffer], list[Allocation]]:
         """A plan's buffers but for the scratch, and the allocations of all of them."""
-        try:
-            buffers = [*inputs, *self._constants.all(plan.constants)]
-        except KeyError:
-            buffers = [*inputs, *map(self._constant, plan.constants)]
-        for nbytes in plan.result_bytes:
-            is_status = len(buffers) == plan.status
-            buffers.append(self.upload(_CLEAR_STATUS) if is_status else self._lease(nbytes))
-        allocations = [buffer.allocation for buffer in buffers]
+        constants, held = self._plan_constants.get(plan) or self._constants_of(plan)
+        results = [
+            self.upload(_CLEAR_STATUS) if number == plan.status else self._lease(nbytes)
+            for number, nbytes in enumerate(plan.result_bytes, len(inputs) + len(constants))
+        ]
+        allocations = [*map(_ALLOCATION, inputs), *held, *map(_ALLOCATION, results)]
         if plan.scratch_bytes:
             allocations += self._retrying(self.memory.scratch, plan.scratch_bytes)
-        return buffers, allocations
+        return [*inputs, *constants, *results], allocations
 
     @exclusive
     def upload(self, data: Bytes) -> Buffer:
@@ -231,6 +232,7 @@ class Executor:
         with self._lock:
             self.pipelines.close()
             self._constants.clear()
+            self._plan_constants.clear()
             with suppress(DeviceError):  # It is lost or closed already.
                 self.release_idle()
             self._unusable = "the device is closed"
@@ -254,8 +256,14 @@ class Executor:
         self.queue.recover(discard=self._is_running_shared)
         self.recorder.clear()
         self._constants.discard(MAILBOX)  # A split dispatch may have run only in part.
+        self._plan_constants.clear()
         self.memory.recover()
         self._was_interrupted = self._is_running_shared = False
+
+    def _constants_of(self, plan: Plan) -> tuple[list[Buffer], list[Allocation]]:
+        buffers = list(map(self._constant, plan.constants))
+        self._plan_constants.put(plan, found := (buffers, list(map(_ALLOCATION, buffers))))
+        return found
 
     def _constant(self, constant: Constant) -> Buffer:
         buffer = self._constants.get(constant)

@@ -29,6 +29,8 @@ from onnx_wgpu.gpu.workers import CORES, Workers
 #: A submit costs about as much as ten dispatches, and an idle GPU waits for the first.
 FIRST_BATCH_DISPATCHES = 12
 BATCH_DISPATCHES = 32
+#: Behind a read the GPU has work, or the host will have, so nothing is gained by starting early.
+MEANWHILE_BATCH_DISPATCHES = 1024
 #: The host waits for the GPU once it is this far ahead, which bounds the memory of pending work.
 MAX_PENDING_SUBMITS = 64
 MAX_PENDING_BYTES = 24 << 20
@@ -89,6 +91,7 @@ class Queue:
         self._spare_staging: list[native.Mapping] = []
         self._pending_submits = 0
         self._pending_bytes = 0
+        self._batch_dispatches = BATCH_DISPATCHES
 
     def open_batch(self) -> int | None:
         """The number of the batch that a write would overtake, if there is one."""
@@ -98,7 +101,7 @@ class Queue:
         start = 0
         while start < len(commands):
             waiting = self._batch.commands
-            limit = BATCH_DISPATCHES if self._pending_submits else FIRST_BATCH_DISPATCHES
+            limit = self._batch_dispatches if self._pending_submits else FIRST_BATCH_DISPATCHES
             piece = commands[start : start + max(limit - len(waiting), 0)]
             if self._batch.work + (work := sum(map(_WORK, piece))) > self.submit_work:
                 piece, limit = piece[: self.fitting(piece, self._batch.work)], 0
@@ -131,6 +134,7 @@ class Queue:
 
     def recover(self, *, discard: bool) -> None:
         """After an interrupt: a batch must run once, so its receipt says whether it still waits."""
+        self._batch_dispatches = BATCH_DISPATCHES
         if discard or self._batch.receipt:
             self._batch = Batch(self._batch.number + 1)
 
@@ -163,7 +167,10 @@ class Queue:
         empties the last."""
         staging, count = self._fetch(trips[0])
         if meanwhile:
+            self._batch_dispatches = MEANWHILE_BATCH_DISPATCHES
             meanwhile()
+            self._batch_dispatches = BATCH_DISPATCHES
+            self.flush()
         for pieces in trips:
             self._touch_while_busy(pieces, staging)
         for pieces, following in zip_longest(trips, trips[1:]):
