@@ -40,6 +40,7 @@ COLUMNS = {
     "sampled": "With top_k and top_p",
     "drafting": "With those, and speculation",
     "first_answer": "In the first answer",
+    "new_length_ms": "The slowest first token of 12 new prompt lengths, ms",
     "deep": "After the deep prompt",
     "together_8": "8 at once, in all",
     "together_32": "32 at once, in all",
@@ -47,6 +48,7 @@ COLUMNS = {
 }
 #: Steps of a whole batch that are not timed, in which its plan is made.
 SETTLING = 4
+PAUSE_SECONDS = 2
 
 
 def is_checkpoint(folder):
@@ -61,6 +63,17 @@ def prompt_speed(generate, length):
     """Each prompt begins with another token, so that no cache holds a part of it."""
     prompts = iter([prompt_of(length, first) for first in range(1, 6)])
     return 1e3 * length / median_milliseconds(lambda: list(generate(next(prompts), 1)), 0, least=5)
+
+
+def slowest_new_length(generate, longest):
+    """After a pause, as between the turns of a conversation."""
+    time.sleep(PAUSE_SECONDS)
+    times = []
+    for first, length in enumerate(np.geomspace(2, longest, 12, endpoint=False, dtype=int), 50):
+        began = time.perf_counter()
+        list(generate(prompt_of(length, first), 1))
+        times.append(time.perf_counter() - began)
+    return 1e3 * max(times)
 
 
 def speed(generate, length, count):
@@ -141,6 +154,7 @@ def measure(contestant, folder, options):
         "first_s": first - began,
         "first_answer": len(list(tokens)) / (time.perf_counter() - first),
     }
+    row["new_length_ms"] = slowest_new_length(ways["greedy"], options.prompt)
     row |= {name: speed(way, options.prompt, options.tokens) for name, way in ways.items()}
     row["prompt"] = prompt_speed(ways["greedy"], options.prompt)
     if options.deep:
@@ -183,7 +197,22 @@ def llama_cpp(folder, options):
             return {"error": result.stderr.strip().rpartition("\n")[2]}
         runs += json.loads(result.stdout)
     speeds = {name: run["avg_ts"] for name, run in zip(["prompt", *depths], runs, strict=True)}
+    speeds |= llama_cpp_together(folder, options) if options.together else {}
     return {"version": runs[0]["build_number"], "backends": runs[0]["backends"], **speeds}
+
+
+def llama_cpp_together(folder, options):
+    """Each count runs twice, since the first run compiles shaders."""
+    counts = ",".join(f"{count},{count}" for count in options.together)
+    context = max(options.together) * (options.prompt + 2 * options.tokens)
+    command = [options.llama_bench.with_name("llama-batched-bench"), "-m", folder / "model.gguf"]
+    command += ["-fa", "on", "-ngl", 99, "-c", context, "--output-format", "jsonl"]
+    command += ["-npp", options.prompt, "-ntg", options.tokens, "-npl", counts]
+    result = subprocess.run([*map(str, command)], capture_output=True, text=True)
+    if result.returncode != 0:
+        return {"error": result.stderr.strip().rpartition("\n")[2]}
+    runs = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
+    return {f"together_{run['pl']}": run["speed_tg"] for run in runs}
 
 
 def table(rows):
@@ -199,7 +228,7 @@ def main(arguments):
     parser.add_argument("folders", nargs="+", type=Path)
     names = ["ours", "ort-webgpu", "ort-cpu", "torch"]
     parser.add_argument("--contestants", nargs="+", choices=names, default=names[:2])
-    parser.add_argument("--llama-bench", type=Path, help="llama.cpp's program of that name")
+    parser.add_argument("--llama-bench", type=Path, help="with llama-batched-bench beside it")
     parser.add_argument("--prompt", type=int, default=512, help="tokens in the prompt")
     parser.add_argument("--deep", type=int, default=4000, help="in the deep prompt; 0 for none")
     parser.add_argument("--tokens", type=int, default=64, help="tokens that are timed")

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -500,3 +501,19 @@ def test_a_prepared_model_traces_nothing_more(folders, alone, device, kind, monk
     made = in_turns([model.generate(x, max_tokens=20 + len(x), **way) for x in prompts])
     assert made == [alone(kind, x, 20 + len(x), **way) for x in prompts]
     assert (traces_of(model), run.call_count) == (before, 0)
+
+
+def test_an_idle_model_prepares_other_lengths_and_drafts(folders, device, monkeypatch):
+    model, pipelines = ow.LanguageModel(folders("dense")), device.executor.pipelines
+    monkeypatch.setattr(pool, "FIRST_CAPACITY", 1024)
+    with monkeypatch.context() as patch:
+        patch.setattr(type(device.executor.adapter), "is_software", False)
+        patch.setattr(pipelines, "prepare", lambda *_, **__: None)
+        patch.setattr(pipelines.spare_time, "add", lambda _: None)
+        list(model.generate([5] * 40, max_tokens=2, speculate=False))
+        first, deadline = traces_of(model), time.monotonic() + 60
+        while model._scheduler.rounds._preparations.gi_frame and time.monotonic() < deadline:
+            time.sleep(0.01)
+    prepared = traces_of(model)
+    list(model.generate([6, 7] * 6, max_tokens=12, repetition_penalty=0.1))
+    assert first < prepared == traces_of(model)

@@ -26,6 +26,7 @@ class SpareTime:
     def __init__(self) -> None:
         self.last_use = time.monotonic()
         self._tasks: deque[Iterator[object]] = deque(maxlen=MAX_TASKS)
+        self._idle_tasks: dict[Iterator[object], None] = {}
         self._lock = threading.Lock()
 
     def add(self, task: Iterator[object]) -> None:
@@ -33,6 +34,13 @@ class SpareTime:
         self._tasks.append(task)
         if is_first:
             _background.offer(Job(self._take_turn))
+
+    def add_for_idle(self, task: Iterator[object]) -> None:
+        """Its steps may be long. So it is dropped if the device is used, and may be added again."""
+        is_first = not self._idle_tasks
+        self._idle_tasks[task] = None
+        if is_first:
+            _background.offer(Job(self._take_idle_turn))
 
     def begin_use(self) -> None:
         """Until `end_use`, however long that takes, the device is not idle."""
@@ -43,6 +51,7 @@ class SpareTime:
 
     def clear(self) -> None:
         self._tasks.clear()
+        self._idle_tasks.clear()
 
     def step(self) -> bool:
         """Returns whether there is more to do."""
@@ -54,6 +63,15 @@ class SpareTime:
             has_more = bool(self._tasks)  # Outside the lock, another thread may hold the only task.
         time.sleep(0)  # The threads that compile need the GIL between their calls.
         return has_more
+
+    def _take_idle_turn(self) -> None:
+        time.sleep(IDLE_SECONDS)
+        tasks, self._idle_tasks = self._idle_tasks, {}
+        is_idle = time.monotonic() - self.last_use >= IDLE_SECONDS
+        # An exit would have to wait for the step.
+        for task in list(tasks) if is_idle and threading.main_thread().is_alive() else ():
+            if next(task, StopIteration) is not StopIteration:
+                self.add_for_idle(task)
 
     def _take_turn(self) -> None:
         """Each turn is a job of its own, so that an exit waits for no more than one."""

@@ -19,7 +19,7 @@ from onnx_wgpu.kernels.matvec import MAX_VECTORS
 from onnx_wgpu.language.cache import Snapshot
 from onnx_wgpu.language.decoder import Decoder
 from onnx_wgpu.language.drafts import WIDTHS
-from onnx_wgpu.language.preparing import prepare
+from onnx_wgpu.language.preparing import prepare, prepare_all
 from onnx_wgpu.language.request import Request
 from onnx_wgpu.language.rows import Row, padded_rows
 from onnx_wgpu.language.sampling import Draw, Samplers
@@ -81,10 +81,16 @@ class Rounds:
         #: Whether the last round that was begun had drafts.
         self.has_drafts = False
         self._queued: list[_Step] = []
-        self._pieces, self._is_cold = 0, True
+        self._pieces = 0
+        #: The steps that later answers may need. None until the first has begun.
+        self._preparations: Iterator[None] | None = None
 
-    def drop(self) -> None:
-        self._queued = []
+    def rest(self) -> None:
+        """No request is left."""
+        self._queued, executor = [], self._decoder.device.executor
+        # On the CPU, compiling would take the cores that the kernels run on.
+        if self._preparations and not executor.adapter.is_software:
+            executor.pipelines.spare_time.add_for_idle(self._preparations)
 
     def has_queued(self, request: Request) -> bool:
         return any(part.request is request for step in self._queued for part in step.parts)
@@ -176,14 +182,21 @@ class Rounds:
         # Where two sequences have parted the next is likely to, and a state cannot be cut back.
         end = request.shared if before.length < request.shared else len(request.tokens)
         ids = self._ids([request.tokens[before.length : min(before.length + most, end)]])
-        if self._is_cold and request.longest > len(request.tokens) + 1:
-            # The step of the second token is traced while the shaders of the first compile.
-            self._is_cold, (draw,) = False, request.draws([])
-            for count in (ids.shape[1], 1):
-                prepare(self._decoder, self.samplers, draw, 1, count, every=False)
+        if not self._preparations and request.longest > len(request.tokens) + 1:
+            self._prepare_answer(request, ids.shape[1])
         logits, (after,) = self._decoder.run([before], ids)
         part = _Part(request, before, after, after.length == len(request.tokens))
         return _Step([part], logits, is_piece=before.length < request.prompt_length)
+
+    def _prepare_answer(self, request: Request, piece: int) -> None:
+        """The later steps of the first answer are traced while the shaders of the first compile."""
+        decoder, (draw,) = self._decoder, request.draws([])
+        self._preparations = prepare_all(decoder, self.samplers, draw, 1, PIECE_TOKENS)
+        for count in (piece, 1):
+            prepare(decoder, self.samplers, draw, 1, count, every=False)
+        if request.lookup and not decoder.device.executor.adapter.is_software:
+            for width in WIDTHS:
+                prepare(decoder, self.samplers, draw, 1, width, every=True)
 
     def _batch(self, starts: Sequence[_Start], may_draft: bool) -> _Step:
         rows, requests = padded_rows(len(starts)), [start.request for start in starts]

@@ -73,7 +73,7 @@ class Scheduler:
         del self._arrived[: len(arrived)]
         self._room += len(ended)
         if ended and not any(request.snapshot for request in self._requests):
-            self.rounds.drop()
+            self.rounds.rest()
             self._room = inf
             with suppress(OutOfMemory):
                 self.decoder.cache.shrink()
