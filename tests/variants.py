@@ -35,7 +35,7 @@ WITH_UNITS = Capabilities(
 #: The sweep's thousand cases repeat a few kernels.
 SAMPLES = {"sweep": 150}
 #: They need matrix units or dots of bytes, so neither naga's Metal nor a browser ever gets them.
-VULKAN_OR_DAWN = {"attention/units", "matvec/units", "matmul/quantize"}
+VULKAN_OR_DAWN = {"attention/units", "matvec/units", "matvec/dots", "matmul/quantize"}
 
 
 class Variants(Computation):

@@ -25,7 +25,7 @@ def test_a_layer_takes_seven_dispatches_and_tied_weights_are_stored_once(folder,
     variants = [dispatch.variant for dispatch in plan.dispatches]
     merges = [i for i, variant in enumerate(variants) if variant == "attention-merge"]
     assert merges[1] - merges[0] == 7
-    assert variants[merges[1] + 1 :] == ["matvec"] * 4
+    assert [each.removesuffix("-dots") for each in variants[merges[1] + 1 :]] == ["matvec"] * 4
     assert [data.size for data in plan.constants if data.shape[0] == 200] == [200 * 32, 200 * 2]
 
 

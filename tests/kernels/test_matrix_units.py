@@ -179,6 +179,12 @@ def test_a_few_vectors(cramped_device, device, m, k, n, layout):
     assert check_nbits(cramped_device, *problem, held_to=2).startswith("matvec")
 
 
+@pytest.mark.parametrize(("threads", "n"), [(1, 70), (98_304, 1000), (98_304, 9)])
+def test_a_few_vectors_on_every_grid(device, threads, n):
+    problem = nbits_problem(random_array((9, 608), "float16"), n, 4, has_zeros=True)
+    assert check_nbits(device, *problem, held_to=2, threads=threads) == "matvec-units"
+
+
 def test_a_few_vectors_through_a_gate(device):
     text = """<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>
         g (float16[19,288] x, uint8[38,9,16] a, uint8[38,9,16] b, float16[342] s, float16[19,38] c)

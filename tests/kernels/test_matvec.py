@@ -63,6 +63,52 @@ def test_long_rows_with_every_team(device, n, threads):
     assert check(device, "MatMulNBits", inputs, attributes, **options) == "matvec"
 
 
+@pytest.fixture
+def dots_device(device):
+    if not device.executor.capabilities.packed_dots:
+        pytest.skip("needs dot4I8Packed")
+    return device
+
+
+@pytest.mark.parametrize(
+    ("k", "n", "threads", "layout"),
+    [
+        (20, 3, 1, {}),
+        (580, 71, 1, {"zeros": "packed", "dtype": "float16"}),
+        (2880, 37, 1, {"zeros": "floats", "block_size": 128}),
+        (4096, 19, 1, {}),
+        (8292, 9, 1, {"zeros": "packed"}),
+        (16_900, 5, 98_304, {}),
+    ],
+)
+def test_packed_dots_keep_16_bits_of_each_piece(dots_device, k, n, threads, layout):
+    inputs, attributes = problem(1, k, n, **layout)
+    sizes = np.repeat(2.0 ** (np.arange(k) % 7 - 3), 32)[:k]
+    inputs[0] = (random_array((1, k), "float32") * sizes).astype(inputs[0].dtype)
+    wide = [x if x is None or x.dtype == np.uint8 else x.astype("f") for x in inputs]
+    node = {"domain": MICROSOFT, "threads": threads}
+    (y,), ran = run(dots_device, "MatMulNBits", inputs, attributes | {"accuracy_level": 4}, **node)
+    (exact,), _ = run(dots_device, "MatMulNBits", wide, attributes, **node)
+    assert ran == "matvec-dots"
+    # Integers of 8 bits would be off by a hundredth.
+    np.testing.assert_allclose(y, exact, np.finfo(y.dtype).eps, 1e-4 * np.sqrt(np.mean(exact**2)))
+
+
+@pytest.mark.parametrize("odd", [np.inf, -np.inf, np.nan, 3e38, 1e-30, 0])
+def test_packed_dots_have_the_range_of_float32(dots_device, odd):
+    (x, packed, scales, _), attributes = problem(1, 96, 24)
+    x[0] = np.sign(x) * (np.arange(96) // 32 == 1) * (odd if np.isfinite(odd) else 1)
+    x[0, 40], inputs = odd, [x, packed, scales / 64]
+    (y,), ran = run(
+        dots_device, "MatMulNBits", inputs, attributes | {"accuracy_level": 4}, domain=MICROSOFT
+    )
+    codes = np.stack([packed & 15, packed >> 4], -1).reshape(24, 3, 32) - 8.0
+    with np.errstate(invalid="ignore"):
+        exact = ((codes * inputs[2].reshape(24, 3, 1)).reshape(24, 96) * x).sum(1)
+    assert ran == "matvec-dots"
+    np.testing.assert_allclose(y[0], exact, rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("m", "n", "threads"),
     [(8, 260, 1), (9, 131, 2000), (4, 131, 2000), (32, 12, 1500), (3, 9, 9000)],
@@ -147,9 +193,11 @@ def test_a_team_stages_no_more_than_workgroup_memory_holds():
     assert (team_size(16 << 10), team_size(32 << 10)) == (64, 128)
 
 
+@pytest.mark.parametrize("level", [0, 4])
 @pytest.mark.parametrize("size", [1e20, 1e37, 1e-30])
-def test_a_fused_norm_has_the_range_of_float32(device, size):
+def test_a_fused_norm_has_the_range_of_float32(device, size, level):
     text = GATED.format(m=1, gain=580, other="unit", more="").replace("epsilon=0.5", "epsilon=0.0")
+    text = text.replace("K=580", f"K=580, accuracy_level={level}")
     session = ow.InferenceSession(onnx.parser.parse_model(text), device=device)
     feeds = {
         arg.name: random_array(arg.shape, "uint8" if "uint8" in arg.type else "float32", seed, 255)
@@ -157,5 +205,7 @@ def test_a_fused_norm_has_the_range_of_float32(device, size):
     }
     feeds["s"], feeds["t"] = feeds["s"] / 100, feeds["t"] / 100
     (usual,), (scaled,) = (session.run(None, feeds | {"x": feeds["x"] * n}) for n in (1, size))
-    np.testing.assert_allclose(scaled, usual, rtol=1e-4, atol=1e-5)
+    # At level 4 only one of the two is rounded to integers.
+    atol = 1e-4 * abs(usual).max() if level else 1e-5
+    np.testing.assert_allclose(scaled, usual, rtol=1e-4, atol=atol)
     assert session.stats()["dispatches"] == 2

@@ -78,18 +78,22 @@ def test_a_token_takes_seven_dispatches_a_layer(tmp_path, device):
         variants = [each.variant for each in run.call_args_list[-2].args[0].dispatches]
         second = variants.index("attention-merge") + 4
         attention = ["put-quads", "attention-streamed", "attention-merge"]
-        assert variants[second:] == ["matvec", *attention, *["matvec"] * 4]
+        kinds = [variant.removesuffix("-dots") for variant in variants[second:]]
+        assert kinds == ["matvec", *attention, *["matvec"] * 4]
 
 
 @pytest.mark.parametrize("bits", [4, 8])
 @pytest.mark.parametrize("name", ["qwen2", "phi3", "gemma3"])
-def test_weights_that_lie_on_the_codes_lose_nothing(tmp_path, name, bits):
+def test_weights_that_lie_on_the_codes_lose_nothing(tmp_path, baseline_device, name, bits):
+    """This device has no packed dots, which would round what the weights multiply."""
     tensors = tensors_of(name, np.float32)
     for x in (x for x in tensors.values() if x.ndim == 2):
         x[:] = np.clip((x * 16).round(), -7, 7) / 16
         x[:, 3::32] = np.random.default_rng(0).choice([-0.5, 0.5], x[:, 3::32].shape)
     write_checkpoint(tmp_path, name, tensors)
-    exact, quantized = (ow.LanguageModel(tmp_path, quantize=each) for each in (None, bits))
+    exact, quantized = (
+        ow.LanguageModel(tmp_path, quantize=each, device=baseline_device) for each in (None, bits)
+    )
     for length in (13, 14):
         assert error_of(*(logits_after(x, TOKENS[:length]) for x in (quantized, exact))) < NEAR
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from math import isqrt
 from typing import Literal, NamedTuple
 
 from onnx_wgpu.core.capabilities import MatrixUnit
@@ -32,7 +33,7 @@ from onnx_wgpu.kernels.matmul.matrices import (
 )
 from onnx_wgpu.kernels.operands import Operand, Sink, Storage
 
-MERGE_WORKGROUP_SIZE = 64
+MERGE_WORKGROUP_SIZE = 128
 #: What a query gives whose softmax is NaN: because all its keys are masked with -inf, or because a
 #: score is NaN or infinite.
 Undefined = Literal["nan", "zero if masked", "zero"]
@@ -128,8 +129,8 @@ class Attention(Call):
         kernel.bind("parts", parts, "vec4<f32>", 16, writable=False)
         self._write_result(kernel, inputs, y)
         kernel.parameters(splits=splits, **counts)
-        options = shared | {"at_once": MERGED_AT_ONCE}
-        groups = ceil_div(rows * sizes.value_quads, MERGE_WORKGROUP_SIZE)
+        options = shared | {"at_once": (at_once := isqrt(MERGED_AT_ONCE))}
+        groups = ceil_div(rows * sizes.value_quads, MERGE_WORKGROUP_SIZE // at_once)
         kernel.launch(groups, MERGE_WORKGROUP_SIZE, subgroups=False, **options)
 
     def _in_pieces(

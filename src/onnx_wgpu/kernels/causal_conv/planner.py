@@ -64,6 +64,7 @@ class CausalConv(Call):
             ceil_div(y_threads + state_quads, WORKGROUP_SIZE),
             WORKGROUP_SIZE,
             is_aligned=is_aligned,
+            has_one_token=always_equal(self.sequences.longest, 1),
             channels_last=self.channels_last,
             is_ragged=self.sequences.is_ragged,
         )

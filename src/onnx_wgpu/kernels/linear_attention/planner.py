@@ -16,6 +16,7 @@ from onnx_wgpu.core.dtypes import FLOAT32
 from onnx_wgpu.core.expr import node
 from onnx_wgpu.core.layout import Layout
 from onnx_wgpu.core.shapes import ceil_div, ceil_pow2, clamp
+from onnx_wgpu.core.symbolic import always_equal
 from onnx_wgpu.kernels.call import Call, Context, Reads
 from onnx_wgpu.kernels.concat import Concat
 from onnx_wgpu.kernels.kernel import Kernel
@@ -76,6 +77,8 @@ class LinearAttention(Call):
         parts = max(ceil_pow2(ceil_div(key_quads, MAX_QUADS)), LEAST_PARTS)
         quads = ceil_div(key_quads, parts)
         token_bytes = (3 if self.decays == "key" else 2) * parts * quads * 16
+        # A lone token would stage a chunk of which it uses one row.
+        most = 1 if always_equal(sequences.longest, 1) else MAX_CHUNK
         slabs = ceil_div(heads.value_size, WORKGROUP_SIZE // parts)
 
         names = ["q", "k", "v", "past", *["decay"] * bool(self.decays), *["rate"] * self.has_rates]
@@ -101,7 +104,7 @@ class LinearAttention(Call):
             parts=parts,
             quads=quads,
             slabs=slabs,
-            chunk=clamp(CHUNK_BYTES // token_bytes, 1, MAX_CHUNK),
+            chunk=clamp(CHUNK_BYTES // token_bytes, 1, most),
             decays=self.decays,
             has_rates=self.has_rates,
             keeps=len(outputs) > 2,

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from onnx_wgpu.core.dtypes import DType
+from onnx_wgpu.core.dtypes import FLOAT32, DType
 from onnx_wgpu.core.shapes import ceil_div
 
 #: These keep within llvmpipe's limit on loops.
-MAX_DEPTH, MAX_FLOAT_DEPTH = 1 << 18, 1 << 15
+MAX_DEPTH, MAX_FLOAT_DEPTH = 1 << 17, 1 << 15
 
 
 class Codes(NamedTuple):
@@ -16,16 +16,21 @@ class Codes(NamedTuple):
     depth: int
     bits: int
     block_size: int
-    #: How many zero points a row stores. With none, they are the middle code.
+    scales: DType = FLOAT32
+    #: Codes or floats, and how many of them a row stores. With none, they are the middle code.
+    zeros: DType | None = None
     zeros_per_row: int = 0
-    #: Whether the zero points are codes, and not floats.
-    has_whole_zeros: bool = True
     #: If given, the codes are the weights themselves, and have no scales.
     floats: DType | None = None
 
     @staticmethod
     def of_floats(rows: int, depth: int, dtype: DType) -> "Codes":
         return Codes(rows, depth, dtype.bits, 128 // dtype.bits, floats=dtype)
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The tensors that hold it."""
+        return ("codes", "scales", "zeros")[: 1 if self.floats else 3 if self.zeros else 2]
 
     @property
     def blocks(self) -> int:
@@ -47,5 +52,6 @@ class Codes(NamedTuple):
     def is_supported(self) -> bool:
         if self.floats:
             return self.depth % self.block_size == 0 and self.depth <= MAX_FLOAT_DEPTH
+        are_words = all(dtype.bits <= 32 for dtype in (self.scales, self.zeros) if dtype)
         is_aligned = self.block_size % self.piece_size == 0 and self.depth % 4 == 0
-        return self.bits in (4, 8) and is_aligned and self.depth <= MAX_DEPTH
+        return self.bits in (4, 8) and are_words and is_aligned and self.depth <= MAX_DEPTH

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple, Self
 
 from onnx_wgpu.core.dtypes import FLOAT32
@@ -13,7 +14,13 @@ from onnx_wgpu.kernels.call import Call, Context, Pair, Reads
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.matmul.matrices import bind_pieces, has_room_for_pieces, is_packed_for
 from onnx_wgpu.kernels.matvec.codes import Codes
-from onnx_wgpu.kernels.matvec.forms import Form, MatVecTunables, Problem, SkinnyTunables
+from onnx_wgpu.kernels.matvec.forms import (
+    DotsTunables,
+    Form,
+    MatVecTunables,
+    Problem,
+    SkinnyTunables,
+)
 from onnx_wgpu.kernels.operands import Operand, Sink
 from onnx_wgpu.kernels.units import unit_for_halves
 
@@ -47,6 +54,8 @@ class MatVec(Call):
     experts: Experts | None = None
     #: Whether the vectors are float16, and the weights may be rounded to it.
     halves: bool = False
+    #: Whether the vectors may be rounded to 16 bits of each piece's largest element.
+    integers: bool = False
 
     fuses_store = True
 
@@ -57,10 +66,14 @@ class MatVec(Call):
     def reads(self, index: int) -> Reads:
         if index < self.vector_inputs:
             return "stored" if self.halves else "often"
-        return "stored" if index == self.vector_inputs else "once"
+        matrix_inputs = (2 if self.finish else 1) * len(self.codes.parts)
+        return "stored" if index < self.vector_inputs + matrix_inputs else "once"
 
     def paired(self, other: Self, finish: Expr) -> Pair | None:
-        problems = ((call.vectors, call.codes, call.epsilon, call.halves) for call in (self, other))
+        problems = (
+            (call.vectors, call.codes, call.epsilon, call.halves, call.integers)
+            for call in (self, other)
+        )
         if other.finish or self.experts or other.experts or not always_equal(*problems):
             return None
         return Pair(replace(self, finish=finish), self.vector_inputs)
@@ -69,7 +82,7 @@ class MatVec(Call):
         codes, matrices = self.codes, 2 if self.finish else 1
         form = self._form(context, matrices, inputs, outputs[0])
         passes = ceil_div(self.vectors, form.vectors)
-        words = "matvec", form.name * (form.vectors > 1), "experts" * bool(self.experts)
+        words = "matvec", "experts" * bool(self.experts), form.name * (form.name != "matvec")
         kernel = Kernel(context, f"matvec/{form.name}", "-".join(filter(None, words)))
         if form.name == "units":
             bind_pieces(kernel, "x", inputs[0])
@@ -78,14 +91,10 @@ class MatVec(Call):
         if self.epsilon is not None:
             kernel.read("gain", inputs[1])
             kernel.parameters(epsilon=float(self.epsilon))
-        rest, element = iter(inputs[self.vector_inputs :]), f"vec{codes.piece_bytes // 4}<u32>"
-        for i in range(matrices):
-            storage = next(rest).loads[0].storage
-            kernel.bind(f"codes{i}", storage, element, codes.piece_bytes, writable=False)
-            if not codes.floats:
-                kernel.read(f"scales{i}", next(rest))
-            if codes.zeros_per_row:
-                kernel.read(f"zeros{i}", next(rest))
+        rest, piece = iter(inputs[self.vector_inputs :]), f"vec{codes.piece_bytes // 4}<u32>"
+        for i, part in product(range(matrices), codes.parts):
+            element = (piece, codes.piece_bytes) if part == "codes" else ("u32", 4)
+            kernel.bind(f"{part}{i}", next(rest).loads[0].storage, *element, writable=False)
         if self.experts:
             kernel.read("experts", next(rest), quads=False)
             kernel.parameters(repeats=self.experts.repeats)
@@ -102,7 +111,7 @@ class MatVec(Call):
         kernel.launch(
             ceil_div(codes.rows, form.rows) * passes,
             form.workgroup_size,
-            subgroups=form.name == "units",
+            subgroups=form.name in ("dots", "units"),
             **form.options,
             tile_rows=form.rows,
             tile_vectors=form.vectors,
@@ -115,8 +124,9 @@ class MatVec(Call):
             piece_quads=codes.piece_size // 4,
             piece_words=codes.piece_bytes // 4,
             block_pieces=codes.block_size // codes.piece_size,
-            has_zeros=codes.zeros_per_row > 0,
-            has_whole_zeros=codes.has_whole_zeros,
+            scales=codes.scales,
+            zeros=codes.zeros,
+            quantizes=form.name == "dots",
             normalizes=self.epsilon is not None,
             finish=self.finish,
             finish_types=(FLOAT32, FLOAT32, *(operand.dtype for operand in further)),
@@ -127,6 +137,8 @@ class MatVec(Call):
         problem = Problem(self.vectors, codes, matrices, capabilities)
         key = f"{codes.bits}/{size_class(codes.rows)}x{size_class(codes.depth)}"
         if self.experts or self.epsilon is not None or self.vectors == 1:
+            if self.integers and capabilities.packed_dots and codes.piece_size == 32:
+                return problem.on_dots(context.tuning.choose(f"matvec/dots/{key}", DotsTunables()))
             return problem.one_at_a_time(context.tuning.choose(f"matvec/{key}", MatVecTunables()))
         unit = unit_for_halves(capabilities) if self.halves else None
         if not (is_packed_for(inputs[0], unit) and has_room_for_pieces(capabilities, inputs, y)):

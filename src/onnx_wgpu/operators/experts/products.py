@@ -68,7 +68,7 @@ class Routes:
             stored = [weights] if isinstance(weights, Value) else weights.stored()
             experts = Experts(self._experts.size // x.shape[0], bool(biases))
             inputs = [*stored, self._experts, *filter(None, [biases])]
-            return times_vectors(x, layer.codes, inputs, experts)
+            return times_vectors(x, layer.codes, inputs, experts, integers=x.dtype is FLOAT16)
 
         picks, rows = self._tiles[2], layer.shape[1]
         b = weights if isinstance(weights, Value) else weights.dequantized().reshape(layer.shape)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import NamedTuple
 
-from onnx_wgpu.compiler.value import Map, Value, full, invoke
+from onnx_wgpu.compiler.value import Map, Value, full, invoke, repacked
 from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.layout import Layout
@@ -20,6 +20,9 @@ from onnx_wgpu.operators.registry import operator
 
 #: Matrices with no more results than this would leave most of a tile empty.
 TINY_RESULTS = 16
+#: A gate's or a router's weights are also kept transposed. As columns, so few would need a split of
+#: their depth: 2560 by 32 takes 8.4 us on an H100.
+FEW_COLUMNS = 128
 MakesCall = Callable[..., MatMul]
 
 
@@ -106,13 +109,19 @@ def product(a: Value, b: Value) -> Value:
 
 
 def _stored_rows(b: Value) -> Value | None:
-    """The weights that `[n, k]` is, or only widens, if they lie in that order."""
+    """The weights that `[n, k]` is, or only widens, if they lie in that order or are few."""
     base, strides, offset = b.strided()
     if base.dtype is FLOAT32 and isinstance(base.source, Map) and base.source.expr.op == "cast":
         base = base.source.args[0]
     is_weights = isinstance(base.source, Constant) and base.dtype in (FLOAT32, FLOAT16, BFLOAT16)
-    is_whole = always_equal((b.size, strides, offset), (base.size, (b.shape[1], 1), 0))
-    return base.reshape(pinned(b.shape)) if is_weights and is_whole and b.size != 0 else None
+    if not is_weights or b.size == 0 or not always_equal((b.size, offset), (base.size, 0)):
+        return None
+    n, k = b.shape
+    if always_equal(strides, (k, 1)):
+        return base.reshape(pinned(b.shape))
+    if always_equal(strides, (1, n)) and always_at_most(n, FEW_COLUMNS) and always_at_most(n, k):
+        return repacked(base.reshape(pinned((k, n))), "rows", lambda array: array.T.copy())
+    return None
 
 
 def times_vectors(
@@ -122,6 +131,7 @@ def times_vectors(
     experts: Experts | None = None,
     *,
     halves: bool = False,
+    integers: bool = False,
 ) -> Value:
     """Float32 `[vector, row]`. See `MatVec` for what a matrix is made of.
 
@@ -133,7 +143,8 @@ def times_vectors(
     is_alone = bool(experts) or always_equal(count, 1)
     if is_alone and (norm := as_rms_normalization(x)):
         vectors, epsilon = [norm.x, norm.gain], norm.epsilon
-    call = MatVec(count, codes, epsilon, experts=experts, halves=halves and not is_alone)
+    halves = halves and not is_alone
+    call = MatVec(count, codes, epsilon, None, experts, halves, integers)
     return invoke(call, [*vectors, *matrix], ((count, codes.rows), FLOAT32))[0]
 
 

@@ -60,7 +60,8 @@ def matmul_nbits(
     fits = not g_idx and weights.codes.is_supported and A.rank > 0 and A.shape[-1] == K
     if fits and 0 < A.size // K <= MAX_VECTORS:
         halves = A.dtype is FLOAT16 and accuracy_level in FLOAT16_LEVELS
-        y = times_vectors(A, weights.codes, weights.stored(), halves=halves)
+        integers = halves or accuracy_level == INT8_LEVEL
+        y = times_vectors(A, weights.codes, weights.stored(), halves=halves, integers=integers)
         y = y.reshape([*A.shape[:-1], N])
     else:
         y = _times_matrix(A, weights, accuracy_level)

@@ -34,9 +34,9 @@ class BlockWeights(NamedTuple):
         if zeros and (zeros.size % codes.rows != 0 or zeros.size // codes.rows < codes.blocks):
             raise InvalidArgumentError(f"zero_points must hold {codes.blocks} values for each row")
         if zeros:
-            each, are_whole = pinned(zeros.size) // codes.rows, zeros.dtype is RAW[codes.bits]
-            codes = codes._replace(zeros_per_row=each, has_whole_zeros=are_whole)
-        return BlockWeights(codes, packed, scales, zeros, g_idx)
+            each = pinned(zeros.size) // codes.rows
+            codes = codes._replace(zeros=zeros.dtype, zeros_per_row=each)
+        return BlockWeights(codes._replace(scales=scales.dtype), packed, scales, zeros, g_idx)
 
     @property
     def are_whole_blocks(self) -> bool:
@@ -48,14 +48,11 @@ class BlockWeights(NamedTuple):
     @property
     def are_bytes(self) -> bool:
         """Whether each code less its zero point fits in int8."""
-        return not self.zeros or (self.codes.has_whole_zeros and self.codes.bits < 8)
+        return not self.zeros or (self.zeros.dtype is RAW[self.codes.bits] and self.codes.bits < 8)
 
     def stored(self) -> list[Value]:
         """As `MatVec` takes them."""
-        zeros = self.zeros
-        if zeros and not self.codes.has_whole_zeros:
-            zeros = zeros.astype(FLOAT32)
-        return [self.packed, self.scales.astype(FLOAT32), *filter(None, [zeros])]
+        return [self.packed, self.scales, *filter(None, [self.zeros])]
 
     def multiplied(self, factors: Factors, operands: Operands, *, permits_bytes: bool) -> Value:
         """The factors' b is these weights, which are dequantized as the kernel loads them."""
