@@ -1,4 +1,5 @@
 from argparse import Namespace
+from itertools import islice
 from unittest import mock
 
 import numpy as np
@@ -64,3 +65,20 @@ def test_a_checkpoint_is_timed_as_it_is_quantized(tmp_path):
         "ours", tmp_path, Namespace(prompt=1, deep=0, tokens=2, quantize=4, together=[])
     )
     assert row["greedy"] > 0
+
+
+def test_a_linear_layer_takes_nine_dispatches_and_a_token_two_submits(tmp_path, device):
+    noise_decoders.write_folder(
+        Sizes(3, 64, 2, 1, 128, 96, 200, "qwen35", linear_heads=2), tmp_path
+    )
+    answer = ow.LanguageModel(tmp_path).generate([5], max_tokens=6, speculate=False)
+    list(islice(answer, 3))
+    executor = device.executor
+    with (
+        mock.patch.object(executor, "run", wraps=executor.run) as run,
+        mock.patch.object(executor.queue, "submit", wraps=executor.queue.submit) as submit,
+    ):
+        next(answer)
+    variants = [dispatch.variant for dispatch in run.call_args.args[0].dispatches]
+    scans = [i for i, variant in enumerate(variants) if variant == "linear-attention"]
+    assert (scans[2] - scans[1], submit.call_count) == (9, 2)

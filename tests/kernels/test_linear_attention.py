@@ -1,9 +1,10 @@
 """Linear attention and its gates, against the oracle and ONNX Runtime."""
 
 import numpy as np
+import onnx
 import pytest
 from against_runtime import assert_same, compare, compare_runs, theirs
-from guarded import check, random_array, run
+from guarded import check, guarded, random_array, run
 
 import onnx_wgpu as ow
 from onnx_wgpu.bench.oracle import expected
@@ -141,3 +142,33 @@ def test_what_does_not_fit_is_named(device, change, message):
     inputs, attributes = tokens(3)
     with pytest.raises(ow.InvalidArgumentError, match=message):
         run(device, "LinearAttention", inputs, attributes | change, domain=MICROSOFT)
+
+
+UNIT = """<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>
+    g (float16[2,{n},2,40] q, float16[2,{n},2,40] k, float16[2,{n},48] v, float[2,4,40,12] past,
+       float16[2,{n},4] beta) => (y, state) <int64[3] flat = {{0, 0, -1}}, float16 c = {{13312}}> {{
+        unit_q = LpNormalization<axis={axis}>(q)
+        unit_k = LpNormalization(k)
+        flat_q = Reshape(unit_q, flat)
+        scaled_q = Mul(flat_q, c)
+        flat_k = Reshape(unit_k, flat)
+        y, state = com.microsoft.LinearAttention
+            <q_num_heads=2, kv_num_heads=4, update_rule="delta">(scaled_q, flat_k, v, past, "", beta) }}"""
+
+
+@pytest.mark.parametrize(("n", "axis", "fuses"), [(1, -1, True), (3, -1, False), (1, 2, False)])
+def test_a_lone_token_is_normalized_in_the_kernel(device, n, axis, fuses):
+    model = onnx.parser.parse_model(UNIT.format(n=n, axis=axis))
+    fused, apart = (ow.InferenceSession(model, device=device, fuse=x) for x in (True, False))
+    feeds = {
+        arg.name: random_array(arg.shape, "float16" if "16" in arg.type else "float32", seed)
+        for seed, arg in enumerate(fused.get_inputs())
+    }
+    for x in (feeds["q"], feeds["k"]):
+        x[0] *= np.float16([[1e4], [1e-6]])
+    feeds["q"][1, :, 0] = feeds["k"][1, :, 1] = 0
+    with guarded(device):
+        actual = fused.run(None, feeds)
+    for got, wanted in zip(actual, apart.run(None, feeds), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=2e-3 * abs(wanted).max())
+    assert (fused.stats()["dispatches"] == 1) == fuses

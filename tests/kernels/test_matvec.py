@@ -120,14 +120,16 @@ def test_several_vectors_with_every_team(device, m, n, threads):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-@pytest.mark.parametrize("m", [1, 5, 18])
-def test_stored_rows_of_floats_and_an_infinite_one(device, m, dtype):
+@pytest.mark.parametrize(("m", "as_rows"), [(1, 1), (5, 1), (18, 1), (1, 0), (5, 0)])
+def test_stored_floats_and_an_infinite_one(device, m, as_rows, dtype):
     x, weights = abs(whole((m, 328), dtype, 0)) + 1, whole((36, 328), dtype, 1)
     weights[7, -1] = np.inf
     text = f"""<ir_version: 10, opset_import: ["": 23]>
-        g ({dtype.removesuffix("32")}[{m},328] x) => (y) {{ y = Gemm<transB=1>(x, w) }}"""
+        g ({dtype.removesuffix("32")}[{m},328] x) => (y) {{ y = Gemm<transB={as_rows}>(x, w) }}"""
     model = onnx.parser.parse_model(text)
-    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    model.graph.initializer.append(
+        onnx.numpy_helper.from_array(weights if as_rows else weights.T, "w")
+    )
     session, executor = ow.InferenceSession(model, device=device), device.executor
     with guarded(device), mock.patch.object(executor, "run", wraps=executor.run) as ran:
         (y,) = session.run(None, {"x": x})

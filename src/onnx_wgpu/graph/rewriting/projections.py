@@ -21,7 +21,9 @@ from onnx_wgpu.graph.nodes import Graph, Node
 from onnx_wgpu.graph.ordering import producers, use_counts
 
 _MULTI_HEAD = "com.microsoft.MultiHeadAttention"
-_SPLIT_HEADS = {"Reshape", "Attention", _MULTI_HEAD}
+_SPLIT_HEADS = {"Reshape", "Attention", _MULTI_HEAD, "com.microsoft.LinearAttentionGate"}
+#: A large model's weights are not on the host, but so few are quickly read.
+_FETCHED_BYTES = 1 << 20
 
 
 class _Projection(NamedTuple):
@@ -88,8 +90,10 @@ def _projections(graph: Graph) -> Iterator[_Projection]:
         if node.full_op != "MatMul" or (len(node.inputs), len(node.outputs)) != (2, 1):
             continue
         weights, result = graph.constants.get(node.inputs[1]), node.outputs[0]
-        # Shared weights would be stored twice, and those of a large model are not on the host.
-        if not weights or len(weights.shape) != 2 or shares[weights] != 1 or weights.store:
+        # Shared weights would be stored twice.
+        if not weights or len(weights.shape) != 2 or shares[weights] != 1:
+            continue
+        if weights.store and weights.nbytes > _FETCHED_BYTES:
             continue
         following = readers[result] if uses[result] == 1 else []
         bias = _bias(following[0], weights, graph.constants) if following else None

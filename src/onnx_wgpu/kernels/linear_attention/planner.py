@@ -65,6 +65,8 @@ class LinearAttention(Call):
     decays: Literal["head", "key"] | None
     has_rates: bool
     kept: int = 0
+    #: Whether q and k are first divided by their lengths. Where one is 0, it stays.
+    normalizes: bool = False
 
     fuses_store = True
 
@@ -92,13 +94,13 @@ class LinearAttention(Call):
         kernel.write("y", outputs[0], whole_quads=heads.value_size % 4 == 0)
         for name, sink in zip(("state", "trail"), outputs[1:], strict=False):
             kernel.bind(name, sink.storage, "f32", 4, writable=True)
-        kernel.parameters(heads=heads.outputs, query_heads=heads.queries, key_heads=heads.keys)
-        kernel.parameters(value_heads=heads.values, scale=float(self.scale), kept=self.kept)
-        kernel.parameters(span=SPAN)
+        kernel.parameters(scale=float(self.scale), kept=self.kept, span=SPAN)
         kernel.repeat(ceil_div(sequences.longest, SPAN))
         kernel.launch(
             sequences.batch * heads.outputs * slabs,
             WORKGROUP_SIZE,
+            heads=heads,
+            normalizes=self.normalizes,
             key_size=heads.key_size,
             value_size=heads.value_size,
             parts=parts,

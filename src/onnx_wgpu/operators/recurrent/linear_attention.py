@@ -4,12 +4,13 @@ from math import prod, sqrt
 from typing import NamedTuple
 
 from onnx_wgpu.compiler.value import Value, apply, coordinates, full, invoke
-from onnx_wgpu.core.dtypes import FLOAT32
+from onnx_wgpu.core.dtypes import FLOAT16, FLOAT32
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
-from onnx_wgpu.core.symbolic import pinned
+from onnx_wgpu.core.symbolic import always_equal, pinned
 from onnx_wgpu.kernels.linear_attention import MAX_KEY_SIZE, Heads, LinearAttention
 from onnx_wgpu.kernels.sequences import Sequences
 from onnx_wgpu.operators.recurrent.states import last_of_window
+from onnx_wgpu.operators.reductions.normalization import as_unit_norm
 from onnx_wgpu.operators.reductions.reduce import widened
 from onnx_wgpu.operators.registry import MICROSOFT, operator
 from onnx_wgpu.operators.schema import require_floats
@@ -156,16 +157,30 @@ def scanned(
         return [y, past, *(_shared(x, heads) for x in trail)]
     gates = [apply("exp", widened(decay))] if decay and decays else []
     gates += [beta] if beta and has_rates else []
+    scale, units = scale or 1 / sqrt(heads.key_size), _unit_inputs(q, k, sequences)
+    if units:
+        q, k, scale = *units[:2], scale * units[2]
     call = LinearAttention(
         sequences,
         heads,
-        scale or 1 / sqrt(heads.key_size),
+        scale,
         decays=("head" if gates[0].size == rows else "key") if decays else None,
         has_rates=has_rates,
         kept=kept or 0,
+        normalizes=bool(units),
     )
     y, *states = invoke(call, [q, k, v, past, *gates, *offsets], *((x, FLOAT32) for x in shapes))
     return [y, *(_shared(x, heads) for x in states)]
+
+
+def _unit_inputs(q: Value, k: Value, sequences: Sequences) -> tuple[Value, Value, float] | None:
+    """What q and k are the unit vectors of, and q's factor. A lone token saves two dispatches by
+    leaving that to the kernel, whose plain squares have the range for float16."""
+    query, key = as_unit_norm(q), as_unit_norm(k)
+    if not (query and key and key[1] == 1 and always_equal(sequences.longest, 1)):
+        return None
+    are_halves = all(x.dtype is FLOAT16 for x in (q, k, query[0], key[0]))
+    return (query[0], key[0], query[1]) if are_halves and 0 < abs(query[1]) <= 1 else None
 
 
 def _shared(states: Value, heads: Heads) -> Value:

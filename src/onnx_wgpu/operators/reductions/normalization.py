@@ -170,6 +170,27 @@ def as_rms_normalization(y: Value) -> RmsNormalization | None:
     return RmsNormalization(x, base.view(y.shape[-1:], [step], offset), call.epsilon)
 
 
+def as_unit_norm(y: Value) -> tuple[Value, float] | None:
+    """The `x` and the factor, if this is `factor * lp_normalization(x)` along its last axis."""
+    unit, factor = unreshaped(y), 1.0
+    if product := _operands(unit, "mul"):
+        number = product[1].strided()[0]
+        if not always_equal(number.size, 1) or number.host is None:
+            return None
+        unit, factor = unreshaped(product[0]), float(number.host.item())
+    (unit,) = _operands(unit, "cast") or (unit,)
+    if y.pinned or unit.pinned or not isinstance(unit.source, Result):
+        return None
+    call, (x, *_) = unit.source.invocation.call, unit.source.invocation.args
+    is_unit = isinstance(call, Normalize) and (call.transform, call.axes) == (
+        "unit_norm",
+        (x.rank - 1,),
+    )
+    return (
+        (x.reshape(y.shape), factor) if is_unit and always_equal(x.shape[-1], y.shape[-1]) else None
+    )
+
+
 def _operands(y: Value, op: str) -> tuple[Value, ...] | None:
     if y.pinned or not isinstance(y.source, Map):
         return None
