@@ -153,7 +153,8 @@ UNIT = """<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>
         scaled_q = Mul(flat_q, c)
         flat_k = Reshape(unit_k, flat)
         y, state = com.microsoft.LinearAttention
-            <q_num_heads=2, kv_num_heads=4, update_rule="delta">(scaled_q, flat_k, v, past, "", beta) }}"""
+            <q_num_heads=2, kv_num_heads=4, update_rule="delta">(
+            scaled_q, flat_k, v, past, "", beta) }}"""
 
 
 @pytest.mark.parametrize(("n", "axis", "fuses"), [(1, -1, True), (3, -1, False), (1, 2, False)])

@@ -7,6 +7,7 @@ It gives the logits as `[row, token]`, then the new states, and then the writes 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from onnx_wgpu.compiler.sharing import in_order
 from onnx_wgpu.compiler.value import Input, Value, constant, coordinates, from_sizes, full
 from onnx_wgpu.core.dtypes import FLOAT32, INT32, INT64
 from onnx_wgpu.core.errors import UnsupportedError
@@ -58,8 +59,9 @@ def paged_step(wiring: Wiring, every: bool, ids: Value, totals: Value, *rest: Va
     results, presents = _step(wiring, every, ids, extents[0], extents[-1], pasts)
     written = [present.buffer for present in presents if isinstance(present, Paged)]
     assert len(written) == len(slots.caches)
-    # If a stage has ended since, the write is done.
-    return [*results, *(buffer for buffer in written if not isinstance(buffer.source, Input))]
+    # A write is done anyway if the results need it, or if a stage has ended since.
+    needed = set(in_order(results))
+    return [*results, *(x for x in written if x not in needed and not isinstance(x.source, Input))]
 
 
 def _step(
