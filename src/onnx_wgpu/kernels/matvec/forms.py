@@ -105,14 +105,16 @@ class Problem(NamedTuple):
         if tunables.variant == "matvec":
             return self.one_at_a_time(tunables)
         capabilities, pieces = self.capabilities, self.codes.pieces
-        room = capabilities.workgroup_bytes // (SUMS_BYTES + DOTS_ROUNDS * EIGHT_BYTES)
-        # A long vector is shared by more rows: 4096 by 14336 takes 18.7 us for 19.2.
-        is_long = 4 * pieces > DOTS_ROUNDS * WORKGROUP_SIZE
-        is_wide = is_long and min(room, capabilities.workgroup_size) >= 2 * WORKGROUP_SIZE
-        size = WORKGROUP_SIZE * (1 + is_wide)
         # The last workgroups of a long walk would finish alone.
         teams = [team for team in DOTS_TEAMS if 6 * team[0] >= min(pieces, 256)]
-        form = self._in_teams("dots", teams, 1, tunables.threads // 2, size)
+        # A long vector is staged for twice the rows, unless that loads the GPU less evenly.
+        room = capabilities.workgroup_bytes // (SUMS_BYTES + DOTS_ROUNDS * EIGHT_BYTES)
+        is_long = 4 * pieces > DOTS_ROUNDS * WORKGROUP_SIZE
+        may_widen = is_long and min(room, capabilities.workgroup_size) >= 2 * WORKGROUP_SIZE
+        sizes = [*[2 * WORKGROUP_SIZE] * may_widen, WORKGROUP_SIZE]
+        forms = [self._in_teams("dots", teams, 1, tunables.threads // 2, size) for size in sizes]
+        form = min(forms, key=self._busiest)
+        size = form.workgroup_size
         rounds = min(ceil_div(4 * pieces, size), DOTS_ROUNDS)
         options = {"rounds": rounds, "has_chunks": 4 * pieces > rounds * size}
         return form._replace(options=form.options | options)
@@ -176,6 +178,11 @@ class Problem(NamedTuple):
             if ceil_div(self.codes.rows, rows) >= capabilities.hardware.scaled(wanted):
                 break
         return form
+
+    def _busiest(self, form: Form) -> int:
+        """The rows of the multiprocessor that gets the most."""
+        groups = ceil_div(self.codes.rows, form.rows) * self.vectors
+        return ceil_div(groups, self.capabilities.hardware.multiprocessors) * form.rows
 
     def _tile_vectors(self, counts: Sequence[int]) -> int:
         return next((count for count in counts[:-1] if self.vectors <= count), counts[-1])
