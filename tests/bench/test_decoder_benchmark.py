@@ -19,13 +19,13 @@ def folder(tmp_path_factory):
     return folder
 
 
-def test_a_layer_takes_seven_dispatches_and_tied_weights_are_stored_once(folder, device):
+def test_a_layer_takes_six_dispatches_and_tied_weights_are_stored_once(folder, device):
     with mock.patch.object(device.executor, "run", wraps=device.executor.run) as run:
         list(ow.LanguageModel(folder).generate([5], max_tokens=1))
     plan = run.call_args_list[-2].args[0]
     variants = [dispatch.variant for dispatch in plan.dispatches]
     merges = [i for i, variant in enumerate(variants) if variant == "attention-merge"]
-    assert merges[1] - merges[0] == 7
+    assert merges[1] - merges[0] == 6
     assert [each.removesuffix("-dots") for each in variants[merges[1] + 1 :]] == ["matvec"] * 4
     assert [data.size for data in plan.constants if data.shape[0] == 200] == [200 * 32, 200 * 2]
 

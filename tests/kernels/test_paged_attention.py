@@ -20,13 +20,15 @@ NODE = "GroupQueryAttention"
     ("variant", "count", "window"),
     [
         ("streamed", 1, -1),
+        ("streamed", 1, 50),
         ("streamed", 4, 50),
         ("resident", 9, 50),
         ("tiled", 9, -1),
         ("units", 40, -1),
     ],
 )
-def test_keys_in_any_order_among_nan(device, variant, count, window):
+def test_keys_in_any_order_among_nan(any_device, variant, count, window):
+    device = any_device
     attributes = {"num_heads": 4, "kv_num_heads": 2, "local_window_size": window}
     qkv, last = random_array((3, count, 8 * SIZE), "float16"), np.int32(STARTS) + count - 1
     pasts = [random_array((3, 2, TOTAL, SIZE), "float16", seed) for seed in (1, 2)]
@@ -59,6 +61,8 @@ def test_keys_in_any_order_among_nan(device, variant, count, window):
         traced = run_once(node, tensors, device, Tuning({EVERY_PROBLEM: {"variant": variant}}))
         np.testing.assert_array_equal(traced.outputs[0].numpy(), wanted)
     assert traced.runs[0][0].variant.partition("attention")[2] in plain
+    has_bindings = device.executor.capabilities.storage_buffers > 12
+    assert count > 1 or ("put" not in traced.runs[0][0].variant) == has_bindings
     for pool, present in zip(tensors[1:3], presents, strict=True):
         for row, own in enumerate(places):
             np.testing.assert_array_equal(pool.numpy()[0][:, own], present[row, :, : len(own)])

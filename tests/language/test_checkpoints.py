@@ -70,14 +70,14 @@ def test_a_tied_matrix_that_is_stored_twice_is_loaded_once(tmp_path, device):
     assert len(load.call_args.args[0]) == 1 + 2 * 5
 
 
-def test_a_token_takes_seven_dispatches_a_layer(tmp_path, device):
+def test_a_token_takes_six_dispatches_a_layer(tmp_path, device):
     for bits in (None, 4):
         model = ow.LanguageModel(write_checkpoint(tmp_path, "llama"), quantize=bits)
         with mock.patch.object(device.executor, "run", wraps=device.executor.run) as run:
             logits_after(model, [5])
         variants = [each.variant for each in run.call_args_list[-2].args[0].dispatches]
         second = variants.index("attention-merge") + 4
-        attention = ["put-quads", "attention-streamed", "attention-merge"]
+        attention = ["attention-streamed", "attention-merge"]
         kinds = [variant.removesuffix("-dots") for variant in variants[second:]]
         assert kinds == ["matvec", *attention, *["matvec"] * 4]
 

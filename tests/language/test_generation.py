@@ -56,9 +56,9 @@ def test_layers_share_their_positions(written, device):
         list(ow.LanguageModel(written("builder")[1]).generate(PROMPT, max_tokens=2))
     plan = run.call_args_list[-2].args[0]
     own = [each.variant for each in plan.dispatches if each.origin == "GroupQueryAttention"]
-    # The keys are rotated as they are stored, and the query as it is loaded.
+    # The new key and the query are rotated as they are loaded.
     second_layer = own[own.index("attention-merge") + 1 :]
-    assert second_layer == ["put-quads", "attention-streamed", "attention-merge"]
+    assert second_layer == ["attention-streamed", "attention-merge"]
 
 
 def test_the_next_step_starts_before_a_token_is_read(written):

@@ -35,6 +35,8 @@ from onnx_wgpu.kernels.operands import Leaf, Load, Operand, Position, Sink, Stor
 MAX_NODES = 48
 MAX_LEAVES = 16
 MAX_AXES = 24
+#: Those of all that one kernel loads and stores.
+MAX_KERNEL_AXES = 48
 #: A view adds its axes to every leaf. With up to this many, a map still has room for them.
 MAX_VIEWED_AXES = 48
 #: The longest expression worth evaluating each time a kernel rereads an element.
@@ -123,9 +125,11 @@ class Fusion:
             Sink.plain(Storage(dtype.nbytes(prod(shape))), dtype, prod(shape))
             for shape, dtype in invocation.results
         ]
-        if call.overwrites:
-            targets, args = args[: len(sinks)], args[len(sinks) :]
-            sinks = [Sink.plain(self._store(x).loads[0].storage, x.dtype, x.size) for x in targets]
+        if count := call.overwrites(len(sinks)):
+            targets, args = args[:count], args[count:]
+            sinks[-count:] = [
+                Sink.plain(self._store(x).loads[0].storage, x.dtype, x.size) for x in targets
+            ]
         written = {sink.storage for sink in sinks}
         for index, argument in enumerate(args):
             operand = self._operands[argument]
@@ -171,7 +175,9 @@ class Fusion:
         leaves = [leaf for part in parts for leaf in part.leaves]
         buffers = {(leaf.storage, leaf.dtype) for leaf in leaves if isinstance(leaf, Load)}
         bindings = sum(self._capabilities.windows(storage.nbytes) for storage, _ in buffers)
-        return bindings <= room and len(leaves) <= MAX_LEAVES and _axes(leaves) <= MAX_AXES
+        axes = [_axes(part.leaves) for part in parts]
+        are_few = max(axes, default=0) <= MAX_AXES and sum(axes) <= MAX_KERNEL_AXES
+        return bindings <= room and len(leaves) <= MAX_LEAVES and are_few
 
     def _count_reads(self) -> Counter[Storage]:
         loaded = (load.storage for step in self.steps for load in step.loads())

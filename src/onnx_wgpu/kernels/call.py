@@ -73,11 +73,13 @@ class Call(ABC):
     #: Whether elementwise work on the first output may be fused into its store. If so the planner
     #: writes each element of that output once, through `Kernel.write`, and never reads it.
     fuses_store: ClassVar[bool] = False
-    #: Whether its outputs are the buffers of its first arguments, of which it writes only a part.
-    #: The planner's inputs are the other arguments.
-    overwrites: ClassVar[bool] = False
     #: Bindings that one of its dispatches needs beyond the inputs and outputs.
     scratch_bindings: ClassVar[int] = 0
+
+    def overwrites(self, outputs: int) -> int:
+        """How many of its last outputs are the buffers of its first arguments, of which it writes
+        only a part. The planner's inputs are the other arguments."""
+        return 0
 
     def reads(self, index: int) -> Reads:
         return "once"

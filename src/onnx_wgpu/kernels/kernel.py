@@ -78,6 +78,12 @@ class Kernel:
             access.WriteAccess(name, sink.expr, leaves, sink.takes, buffer, whole_quads, exact)
         )
 
+    def update(self, name: str, sink: Sink) -> None:
+        """As `write` of whole quads, for a tensor that a later `read` takes too."""
+        self.write(name, sink, whole_quads=True)
+        self._buffers[-1] = buffer = self._buffers[-1]._replace(dtype=sink.dtype)
+        self._tensors[sink.storage, sink.dtype] = buffer
+
     def bind(
         self,
         name: str,

@@ -1,7 +1,7 @@
 """Plans attention: one dispatch in the form that `forms.py` chooses, and perhaps a merge."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isqrt
 from typing import Literal, NamedTuple
 
@@ -59,6 +59,10 @@ class Attention(Call):
     - a table of places, uint32: for each of the batch where its own begin in the table, and from
       there the row of K and V that holds each key;
     - the sinks, a score for each head.
+
+    If it `appends`, K and V are stored, and come first as what it overwrites. After Q then follow
+    a new key and a new value as `[batch, head, size]`, which it writes where the one query stands.
+    That takes a table, and heads of one size in whole quads.
     """
 
     sizes: Sizes
@@ -72,11 +76,15 @@ class Attention(Call):
     undefined: Undefined = "zero if masked"
     #: Whether Q, K and V are float16, or may be rounded to it.
     halves: bool = False
+    appends: bool = False
 
     fuses_store = True
 
+    def overwrites(self, outputs: int) -> int:
+        return 2 * self.appends
+
     def reads(self, index: int) -> Reads:
-        if index == 0 and always_at_most(self.sizes.queries, FEW_QUERIES):
+        if index < (3 if self.appends else 1) and always_at_most(self.sizes.queries, FEW_QUERIES):
             return "once"
         return "often" if index < len(self.rows) else "once"
 
@@ -85,11 +93,15 @@ class Attention(Call):
         classes = map(size_class, (sizes.layers, sizes.queries, sizes.keys, sizes.key_size))
         problem = "attention/" + "halves/" * self.halves + "x".join(map(str, classes))
         tunables = context.tuning.choose(problem, AttentionTunables())
+        appended = list(zip(inputs[1:3], outputs[1:], strict=False))
+        if appended:
+            tunables = replace(tunables, variant="streamed")
+            inputs = [inputs[0], *(cache.read_back() for _, cache in appended), *inputs[3:]]
         form = choose_form(sizes, tunables, context.capabilities, halves=self.halves)
         if isinstance(form, Resident):
             self._launch_resident(context, form, inputs, outputs[0])
         else:
-            self._launch_splits(context, form, inputs, outputs[0])
+            self._launch_splits(context, form, inputs, outputs[0], appended)
 
     def _launch_resident(
         self, context: Context, form: Resident, inputs: Sequence[Operand], y: Sink
@@ -103,7 +115,12 @@ class Attention(Call):
         kernel.launch(self.sizes.layers * tiles, WORKGROUP_SIZE, subgroups=False, **options)
 
     def _launch_splits(
-        self, context: Context, form: Split, inputs: Sequence[Operand], y: Sink
+        self,
+        context: Context,
+        form: Split,
+        inputs: Sequence[Operand],
+        y: Sink,
+        appended: Sequence[tuple[Operand, Sink]],
     ) -> None:
         sizes, splits = self.sizes, form.splits
         counts = {"key_heads": sizes.key_heads, "sharing": sizes.sharing, "rows": sizes.rows}
@@ -112,6 +129,9 @@ class Attention(Call):
 
         kernel = Kernel(context, f"attention/{form.name}", f"attention-{form.name}")
         in_pieces = self._in_pieces(context, form, inputs, y)
+        for name, (new, cache) in zip("kv", appended, strict=False):
+            kernel.read(f"new_{name}", new)
+            kernel.update(f"cached_{name}", cache)
         self._read_heads(kernel, inputs, in_pieces)
         if form.merges:
             kernel.bind("parts", parts, "vec4<f32>", 16, writable=True)
@@ -120,6 +140,7 @@ class Attention(Call):
         kernel.parameters(tiles=form.tiles, splits=splits, **counts)
         shared = self._options(inputs, on_units=form.name == "units")
         options = shared | form.options | {"finishes": not form.merges, "in_pieces": in_pieces}
+        options["appends"] = self.appends
         groups = sizes.key_heads * form.tiles * splits * form.slabs
         kernel.launch(groups, form.workgroup_size, subgroups=form.name == "units", **options)
         if not form.merges:

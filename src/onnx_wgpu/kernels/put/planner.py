@@ -22,7 +22,8 @@ class Put(Call):
 
     width: int
 
-    overwrites = True
+    def overwrites(self, outputs: int) -> int:
+        return outputs
 
     def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
         rows, positions, target = inputs[0], inputs[-1], outputs[0]

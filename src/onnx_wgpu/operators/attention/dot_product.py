@@ -1,5 +1,6 @@
 """What every operator that means attention shares. Tensors are `[batch, head, position, size]`."""
 
+from collections.abc import Sequence
 from math import inf, sqrt
 from typing import NamedTuple
 
@@ -105,11 +106,20 @@ def attend(q: Value, k: Value, v: Value, scoring: Scoring) -> Value:
     widest = MAX_HEAD_SIZE if has_cache else MAX_HELD_SIZE
     sizes_fit = all(0 < n <= widest for n in (q.shape[3], v.shape[3]))
     if sizes_fit and q.shape[1] > 0 and 0 < k.shape[2] <= MAX_KEYS:
-        return _in_one_kernel(q, k, v, scoring)
+        return _in_one_kernel(q, k, v, scoring)[0]
     return attend_in_steps(q, k, v, scoring)[0]
 
 
-def _in_one_kernel(q: Value, k: Value, v: Value, scoring: Scoring) -> Value:
+def append_and_attend(
+    q: Value, k: Value, v: Value, scoring: Scoring, news: Sequence[Value]
+) -> list[Value]:
+    """The result, and the buffers of `k` and `v`. See `Attention.appends` for when it may."""
+    return _in_one_kernel(q, k, v, scoring, news)
+
+
+def _in_one_kernel(
+    q: Value, k: Value, v: Value, scoring: Scoring, news: Sequence[Value] = ()
+) -> list[Value]:
     batch, heads, queries, size = q.shape
     sharing = heads // k.shape[1]
     inputs, rows = [], []
@@ -138,10 +148,14 @@ def _in_one_kernel(q: Value, k: Value, v: Value, scoring: Scoring) -> Value:
         has_sinks=bool(scoring.sinks),
         undefined=scoring.undefined,
         halves=all(map(may_be_half, (q, k, v))),
+        appends=bool(news),
     )
+    caches = inputs[1:3] if news else []
+    inputs = [*caches, inputs[0], *(news or inputs[1:3]), *inputs[3:]]
     # Models merge the heads next, which in this order moves nothing.
-    (y,) = invoke(call, inputs, ((batch, queries, heads, v.shape[3]), FLOAT32))
-    return y.permute([0, 2, 1, 3])
+    result = (batch, queries, heads, v.shape[3]), FLOAT32
+    y, *written = invoke(call, inputs, result, *((x.shape, x.dtype) for x in caches))
+    return [y.permute([0, 2, 1, 3]), *written]
 
 
 def attend_in_steps(q: Value, k: Value, v: Value, scoring: Scoring) -> tuple[Value, list[Value]]:

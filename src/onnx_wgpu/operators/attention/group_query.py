@@ -10,16 +10,18 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from onnx_wgpu.compiler.tracer import computed_once
+from onnx_wgpu.compiler.tracer import computed_once, tracer
 from onnx_wgpu.compiler.value import Value, apply, coordinates, full, invoke
 from onnx_wgpu.core.dtypes import FLOAT32, INT32, UINT32
 from onnx_wgpu.core.errors import InvalidArgumentError
-from onnx_wgpu.core.symbolic import Text, pinned
+from onnx_wgpu.core.symbolic import Text, always_equal, pinned
+from onnx_wgpu.kernels.attention.forms import MAX_HEAD_SIZE, MAX_KEYS
 from onnx_wgpu.kernels.concat import Concat
 from onnx_wgpu.kernels.gather.planner import NOWHERE
 from onnx_wgpu.operators.attention.dot_product import (
     Scoring,
     Window,
+    append_and_attend,
     attend,
     merged_heads,
     scores_shape,
@@ -32,6 +34,10 @@ from onnx_wgpu.operators.reductions.normalization import rms_normalization
 from onnx_wgpu.operators.reductions.reduce import widened
 from onnx_wgpu.operators.registry import MICROSOFT, operator
 from onnx_wgpu.operators.schema import refuse, require_floats
+
+#: Beside the caches': the query, key and value, two tables of angles, a bias, the bounds, the
+#: places, the sinks and the result.
+OTHER_BINDINGS = 10
 
 
 class _Spans(NamedTuple):
@@ -150,11 +156,13 @@ def _group_query_attention(
     if sliding_window_cache and past_key:
         slide = _Slide.of(spans, past_key.shape[2], local_window_size, borrows)
         spans = slide.within(spans, new)
-    table = None
+    table, news = None, list[Value]()
     if isinstance(past_key, Paged) and isinstance(past_value, Paged):
-        paged = (
-            [past_key, past_value] if borrows else _written([past_key, past_value], (k, v), spans)
-        )
+        paged = [past_key, past_value]
+        if not borrows:
+            _check_pool(paged, (k, v))
+            news = [k, v] if _attention_may_append(paged, k, spans) else []
+            paged = paged if news else _written(paged, (k, v), spans)
         (k, v), table = (x.seen_as(batch, spans.total) for x in paged), past_key.table
     elif borrows and past_key and past_value:
         k, v = _borrowed(past_key, k, spans), _borrowed(past_value, v, spans)
@@ -170,7 +178,11 @@ def _group_query_attention(
         ),
         _sinks(head_sink, smooth_softmax == 1, num_heads),
     )
-    y = attend(q, k.narrow(2, 0, spans.total), v.narrow(2, 0, spans.total), scoring)
+    if table and news:
+        y, *written = append_and_attend(q, k, v, scoring, news)
+        paged = [Paged(x.reshape(paged[0].shape), table) for x in written]
+    else:
+        y = attend(q, k.narrow(2, 0, spans.total), v.narrow(2, 0, spans.total), scoring)
     presents = [slide.kept(x, spans) if slide and not borrows else x for x in (k, v)]
     return [merged_heads(y).astype(query.dtype), *(paged if table else presents)]
 
@@ -240,10 +252,24 @@ def _borrowed(past: Value, empty: Value, spans: _Spans) -> Value:
     return past
 
 
-def _written(pasts: Sequence[Paged], news: Sequence[Value], spans: _Spans) -> list[Paged]:
-    key, (_, heads, count, size) = pasts[0], news[0].shape
+def _check_pool(pasts: Sequence[Paged], news: Sequence[Value]) -> None:
+    _, heads, _, size = news[0].shape
     if any((x.shape[1], x.shape[3]) != (heads, size) for x in (*pasts, *news)):
         raise InvalidArgumentError(f"the past must be [batch, {heads}, position, {size}]")
+
+
+def _attention_may_append(pasts: Sequence[Paged], new: Value, spans: _Spans) -> bool:
+    """That saves a dispatch. It takes more bindings than WebGPU's default limits give."""
+    running, (_, _, count, size) = tracer.get(), new.shape
+    if not running or not always_equal(count, 1) or size % 4 or size > MAX_HEAD_SIZE:
+        return False
+    capabilities = running.target.capabilities
+    windows = sum(capabilities.windows(x.dtype.nbytes(x.size)) for x in pasts)
+    return spans.total <= MAX_KEYS and windows + OTHER_BINDINGS <= capabilities.data_bindings
+
+
+def _written(pasts: Sequence[Paged], news: Sequence[Value], spans: _Spans) -> list[Paged]:
+    key, (_, heads, count, _) = pasts[0], news[0].shape
     # Every layer's keys and values go to the same rows.
     rows = computed_once(("rows", key.table, heads), key.rows(spans.start, count))
     return [Paged(x, key.table) for x in put([past.buffer for past in pasts], news, rows)]
