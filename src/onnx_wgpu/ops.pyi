@@ -770,7 +770,7 @@ def matmul_nbits(
 
     `g_idx` names the block of each position along K, if they are not in order. Sums are
     float32. With many rows, an `accuracy_level` of 2 or more lets matrix units round W to a float16
-    A's type, and 4 lets A be quantized to 8 bits where there are none.
+    A's type, and 4 lets A be quantized to 8 bits where there are none, or one row to 16.
     """
 
 def max(*data: TensorLike) -> Tensor:

@@ -1,6 +1,7 @@
 """The pattern suite's cases for matrix units and for dots of bytes. `--match narrow` picks them."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from onnx_wgpu.bench.suites.decoders import quantized_product
 from onnx_wgpu.bench.suites.writing import Entry, entry, label, tensor
@@ -30,5 +31,5 @@ def _cases() -> Iterator[Entry]:
     )
     for level in (0, 4):
         yield quantized_product(512, 4096, 4096, dtype="float16", level=level)
-    for sizes in (16, 4096, 14336), (32, 4096, 14336), (32, 14336, 4096):
-        yield quantized_product(*sizes, dtype="float16", level=4)
+    for vectors, sizes in product((1, 8, 32), [(4096, 14336), (14336, 4096)]):
+        yield quantized_product(vectors, *sizes, dtype="float16", level=4)

@@ -136,6 +136,7 @@ def _narrow_products() -> Iterator[Entry]:
         yield entry("Conv", f"float16-k{side}", inputs, {"y": y}, {"pads": pads})
     yield quantized_product(67, 96, 36, dtype="float16")
     yield quantized_product(67, 96, 36, level=4)
+    yield quantized_product(1, 4384, 37, has_zeros=True, level=4)
     q = tensor([1, 2, 67, 40], "float16")
     yield entry("Attention", "float16", {"q": q, "k": q, "v": q}, {"y": q}, {"is_causal": 1})
 

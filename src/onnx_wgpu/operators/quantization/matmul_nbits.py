@@ -37,7 +37,7 @@ def matmul_nbits(
 
     `g_idx` names the block of each position along K, if they are not in order. Sums are
     float32. With many rows, an `accuracy_level` of 2 or more lets matrix units round W to a float16
-    A's type, and 4 lets A be quantized to 8 bits where there are none.
+    A's type, and 4 lets A be quantized to 8 bits where there are none, or one row to 16.
     """
     if bits not in (2, 4, 8):
         raise UnsupportedError("bits other than 2, 4 and 8 are not supported")
@@ -60,7 +60,7 @@ def matmul_nbits(
     fits = not g_idx and weights.codes.is_supported and A.rank > 0 and A.shape[-1] == K
     if fits and 0 < A.size // K <= MAX_VECTORS:
         halves = A.dtype is FLOAT16 and accuracy_level in FLOAT16_LEVELS
-        integers = halves or accuracy_level == INT8_LEVEL
+        integers = accuracy_level == INT8_LEVEL
         y = times_vectors(A, weights.codes, weights.stored(), halves=halves, integers=integers)
         y = y.reshape([*A.shape[:-1], N])
     else:
