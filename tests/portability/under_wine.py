@@ -28,6 +28,7 @@ TESTS = [
     # Kernels.
     "models/test_stock_models.py::test_float32_matches_onnx_runtime[minilm]",
     "kernels/test_compiler_traps.py",
+    "kernels/test_paged_attention.py::test_keys_in_any_order_among_nan[device-streamed-1-50]",
     "bench/test_self_test.py::test_it_passes_and_says_where",
     "test_onnx_nodes.py",
     "test_edge_cases.py",
