@@ -82,11 +82,10 @@ test-metal: $(VENV)/.installed-dev npm g++
 test-subgroups: $(VENV)/.installed-dev lavapipe
 	$(ON_LAVAPIPE) $(BIN)/pytest -qs tests/portability/test_subgroups.py
 
-# Outside the environment, so that no other test meets Dawn.
+# A software adapter gets wgpu unless Dawn is asked for. Its units are slow, and so need asking too.
 test-dawn: $(VENV)/.installed-dev lavapipe
-	$(BIN)/pip install --quiet --upgrade --no-deps --target build/dawn $$(grep -o 'wgpudawn==[^"]*' pyproject.toml)
-	$(ON_LAVAPIPE) PYTHONPATH=build/dawn:$$PYTHONPATH ONNX_WGPU_ENGINE=dawn $(BIN)/pytest -n auto --maxprocesses 4 \
-	  tests/kernels tests/gpu tests/graph/test_precision.py tests/test_onnx_nodes.py tests/test_edge_cases.py $(ARGS)
+	$(ON_LAVAPIPE) ONNX_WGPU_ENGINE=dawn ONNX_WGPU_MATRIX_UNITS=1 $(BIN)/pytest -n auto --maxprocesses 4 \
+	  tests/bench/test_self_test.py tests/kernels tests/gpu tests/graph/test_precision.py tests/test_onnx_nodes.py tests/test_edge_cases.py $(ARGS)
 
 lavapipe: vulkan
 	@sh scripts/ensure-lavapipe.sh >/dev/null

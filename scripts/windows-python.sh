@@ -36,7 +36,9 @@ flock "$lock"
 requirements=$("$python" -c "
 import sys, tomllib
 project = tomllib.load(open(sys.argv[1], 'rb'))['project']
-print(*project['dependencies'], 'hypothesis', 'matplotlib', 'onnxruntime', 'pytest', 'pytest-xdist', sep='\n')
+# Without Dawn, as on a platform for which it has no wheel.
+needed = [each for each in project['dependencies'] if not each.startswith('wgpudawn')]
+print(*needed, 'hypothesis', 'matplotlib', 'onnxruntime', 'pytest', 'pytest-xdist', sep='\n')
 " "$root/pyproject.toml")
 {
   type -P wine xvfb-run xauth x86_64-w64-mingw32-gcc-win32 >/dev/null ||

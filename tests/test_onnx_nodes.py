@@ -1,6 +1,7 @@
 """Each of ONNX's node tests passes at its own tolerance, or is listed as refused or disputed."""
 
 import re
+from copy import copy
 
 import numpy as np
 import onnx
@@ -26,10 +27,12 @@ from onnx_wgpu import backend
 IS_ONNX_1_23 = onnx.__version__.startswith("1.23.")
 UNPOOL = "test_maxunpool_export_with_output_shape"
 CORNERS = [f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")]
-#: Tests whose expected data onnx 1.24 corrected. Each has a test of its own below.
+#: Their expected data is whatever the installed ml_dtypes makes of an undefined cast.
 NARROWINGS = [name for name in node_tests() if re.search(r"FLOAT(16)?_to_U?INT[24]", name)]
-OUTDATED = {*NARROWINGS, UNPOOL, *CORNERS} if IS_ONNX_1_23 else set()
-SET_APART = OUTDATED | DISPUTED
+#: Tests whose expected data onnx 1.24 corrected.
+OUTDATED = {UNPOOL, *CORNERS} if IS_ONNX_1_23 else set()
+#: Each has a test of its own below.
+SET_APART = {*NARROWINGS, *OUTDATED, *DISPUTED}
 
 
 @pytest.mark.parametrize("name", sorted(node_tests().keys() - SET_APART))
@@ -79,14 +82,16 @@ def test_a_padded_average_does_not_count_the_overhang_of_ceil_mode(device):
     assert_close(got, want, case.rtol, case.atol)
 
 
+@pytest.mark.parametrize("change", [copy, with_open_sizes])
 @pytest.mark.parametrize("name", NARROWINGS)
-def test_a_float_outside_a_sub_byte_integer_gives_zero(name, device):
-    """The standard leaves it undefined. The data of onnx 1.23 wraps, and later data has 0."""
+def test_a_float_outside_a_sub_byte_integer_gives_zero(name, change, device):
+    """The standard leaves it undefined. ml_dtypes 0.6 wraps, and 0.7 gives 0."""
     case = node_tests()[name]
     ((inputs, (want,)),) = case.data_sets
     want = as_array(want)
     fits = want.astype(np.float32) == np.trunc(as_array(inputs[0]))
-    (got,) = backend.run_model(case.model, inputs, device)
+    (got,) = backend.run_model(change(case.model), inputs, device)
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
     np.testing.assert_array_equal(got.astype(np.int8), np.where(fits, want.astype(np.int8), 0))
 
 

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 import onnx_wgpu as ow
+from onnx_wgpu.core.capabilities import MatrixUnit
 from onnx_wgpu.gpu import adapters, engines
 from onnx_wgpu.gpu.adapters import AdapterInfo
 from onnx_wgpu.runtime import device as device_module
+from onnx_wgpu.runtime.verdicts import Verdict, Verdicts
 
 
 def card(name, place, backend="Vulkan", kind="DiscreteGPU"):
@@ -43,7 +45,7 @@ def machine(monkeypatch):
 
     for name in engines.ENGINES:
         monkeypatch.setitem(engines.ENGINES, name, engine(name))
-    for name in ("ONNX_WGPU_ADAPTER", "ONNX_WGPU_ENGINE"):
+    for name in ("ONNX_WGPU_ADAPTER", "ONNX_WGPU_ENGINE", "ONNX_WGPU_MATRIX_UNITS"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(adapters, "describe", lambda adapter: adapter)
     monkeypatch.setattr(adapters, "_open", lambda adapter, *_: adapter)
@@ -54,8 +56,9 @@ def machine(monkeypatch):
     return state
 
 
-def with_units(cards):
-    return [replace(each, features=(engines.MATRIX_FEATURE,)) for each in cards]
+def with_units(cards, **changes):
+    units = (MatrixUnit("f16", 16, 16, 16, 32),)
+    return [replace(each, matrix_units=units, **changes) for each in cards]
 
 
 def test_an_index_is_a_place_in_the_list(machine, monkeypatch):
@@ -135,4 +138,49 @@ def test_an_engine_whose_device_does_not_work_is_passed_over(machine, monkeypatc
 
     machine.wgpu, machine.dawn = TWINS, with_units(TWINS)
     monkeypatch.setattr(device_module, "capabilities_of", capabilities_of)
-    assert machine.choose() == ("wgpu", "first")
+    with pytest.warns(UserWarning, match="trying wgpu.*cannot be used"):
+        assert machine.choose() == ("wgpu", "first")
+
+
+@pytest.mark.parametrize(
+    ("vendor", "architecture", "engine"),
+    [
+        ("amd", "rdna-2", "wgpu"),
+        ("amd", "gcn-5", "wgpu"),
+        ("amd", "rdna-3", "dawn"),
+        ("intel", "gen-12hp", "wgpu"),
+        ("intel", "xe-lpg", "wgpu"),
+        ("intel", "xe-2hpg", "dawn"),
+        ("nvidia", "", "dawn"),
+    ],
+)
+def test_units_with_known_faults_are_left_out(machine, monkeypatch, vendor, architecture, engine):
+    machine.wgpu = [OTHER]
+    machine.dawn = with_units([OTHER], vendor=vendor, architecture=architecture)
+    assert machine.choose()[0] == engine
+    for setting, forced in ("0", "wgpu"), ("1", "dawn"):
+        monkeypatch.setenv("ONNX_WGPU_MATRIX_UNITS", setting)
+        assert machine.choose()[0] == forced
+    monkeypatch.setenv("ONNX_WGPU_MATRIX_UNITS", "yes")
+    with pytest.raises(ow.InvalidArgumentError, match="must be 0 or 1, not 'yes'"):
+        machine.choose()
+
+
+def test_a_verdict_holds_until_the_driver_changes(machine, monkeypatch, tmp_path):
+    monkeypatch.setenv("ONNX_WGPU_CACHE_DIR", str(tmp_path))
+    machine.wgpu, machine.dawn = [OTHER], with_units([OTHER])
+    Verdicts(machine.dawn[0]).add("product", Verdict("gives wrong results", ("f16",)))
+    assert machine.choose()[0] == "wgpu"
+    machine.dawn = with_units([OTHER], driver="newer")
+    assert machine.choose()[0] == "dawn"
+
+
+@pytest.mark.parametrize("damage", ["", "[]", '{"finding": 1}', '{"finding": "", "rejected": 3}'])
+def test_a_damaged_verdict_is_none(monkeypatch, tmp_path, damage):
+    monkeypatch.setenv("ONNX_WGPU_CACHE_DIR", str(tmp_path))
+    monkeypatch.delenv("ONNX_WGPU_MATRIX_UNITS", raising=False)
+    (adapter,) = with_units([OTHER])
+    Verdicts(adapter).add("product", Verdict("is right"))
+    assert not Verdicts(adapter).lacks("product")
+    next(tmp_path.rglob("product.json")).write_text(damage)
+    assert Verdicts(adapter).lacks("product")

@@ -1,5 +1,6 @@
 """Which engine a device gets, and what keeps the two apart."""
 
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -10,12 +11,13 @@ from typer.testing import CliRunner
 
 import onnx_wgpu as ow
 from onnx_wgpu.cli import app
+from onnx_wgpu.core.capabilities import MatrixUnit
 from onnx_wgpu.gpu import adapters, engines, queue
 from onnx_wgpu.gpu.adapters import AdapterInfo, capabilities_of
 from onnx_wgpu.gpu.matrix_units import LISTED_BY_WGPU
 
 GPU = AdapterInfo("Radeon", "", "Vulkan", "DiscreteGPU", (), {})
-WITH_UNITS = replace(GPU, features=(engines.MATRIX_FEATURE,))
+WITH_UNITS = replace(GPU, matrix_units=(MatrixUnit("f16", 16, 16, 16, 32),))
 
 
 def has_dawn():
@@ -40,6 +42,7 @@ needs_dawn = pytest.mark.skipif(not has_dawn(), reason="needs Dawn, and an adapt
         ([GPU], [GPU], "wgpu", "dawn"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:trying wgpu")
 def test_the_default_engine(monkeypatch, of_wgpu, of_dawn, broken, chosen):
     offered = {"wgpu": of_wgpu, "dawn": of_dawn}
 
@@ -64,7 +67,7 @@ def test_an_engine_that_is_missing_or_unknown_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "wgpudawn.backends.dawn", None)
     monkeypatch.setitem(engines.ENGINES, "dawn", engines._dawn.__wrapped__)
     monkeypatch.setenv("ONNX_WGPU_ENGINE", "dawn")
-    with pytest.raises(ow.DeviceError, match="needs the extra 'dawn'"):
+    with pytest.raises(ow.DeviceError, match="needs the package wgpudawn"):
         ow.Device()
     assert ow.Device(engine="wgpu").engine == "wgpu"
     for wrong in ("vulkan", 3):
@@ -131,11 +134,25 @@ def test_uploads_through_kept_buffers(device, monkeypatch):
     ("features", "words"),
     [((LISTED_BY_WGPU,), "on the matrix units of Radeon"), ((), "sees none on these adapters")],
 )
-def test_devices_says_what_the_extra_would_add(monkeypatch, device, features, words):
+def test_devices_says_what_dawn_would_add(monkeypatch, device, features, words):
     def listed(engine):
         if engine == "dawn":
-            raise ow.DeviceError("the engine dawn needs the extra 'dawn'")
+            raise ow.DeviceError("the engine dawn needs the package wgpudawn")
         return [replace(GPU, features=features, limits=adapters.BASELINE_LIMITS)]
 
     monkeypatch.setattr(adapters, "list_adapters", listed)
     assert words in " ".join(CliRunner().invoke(app, ["devices"]).output.split())
+
+
+def test_dawn_prints_nothing_and_hides_nothing_else():
+    program = """if True:
+        import ctypes, os
+        from onnx_wgpu.gpu import adapters, engines, quiet
+        adapters.list_adapters("dawn")
+        libc = ctypes.CDLL(None)
+        with quiet.holding_back(engines._DAWNS_WARNINGS):
+            libc.fputs(b"Warning: a\\n - b\\n\\nkept\\n", ctypes.c_void_p.in_dll(libc, "stderr"))
+            os.write(2, b"at once, ")
+        libc.fputs(b"Warning: later", ctypes.c_void_p.in_dll(libc, "stderr"))"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
+    assert (ended.stdout, ended.stderr) == (b"", b"at once, kept\nWarning: later")

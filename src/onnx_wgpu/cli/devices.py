@@ -43,9 +43,9 @@ def _what_dawn_adds(adapters: Sequence["AdapterInfo"]) -> str:
 
     names = [a.name for a in adapters if LISTED_BY_WGPU in a.features]
     if not names:
-        return "That extra runs products on matrix units, but wgpu sees none on these adapters."
+        return "Dawn runs products on matrix units, but wgpu sees none on these adapters."
     return (
-        f"That extra would run float16 and 8-bit products, and attention, on the matrix units of "
+        f"Dawn would run float16 and 8-bit products, and attention, on the matrix units of "
         f"{', '.join(names)}: pip install 'onnx-wgpu[dawn]'"
     )
 
@@ -64,6 +64,7 @@ def _describe_default() -> None:
 
 def _describe(index: int, adapter: "AdapterInfo") -> None:
     from onnx_wgpu.gpu.adapters import BASELINE_LIMITS
+    from onnx_wgpu.runtime.verdicts import Verdicts
 
     say(f"{index}: {adapter.label}")
     say(f"  engine: {adapter.engine}")
@@ -75,6 +76,8 @@ def _describe(index: int, adapter: "AdapterInfo") -> None:
     for unit in adapter.matrix_units:
         shape = f"{unit.m}x{unit.n}x{unit.k}"
         say(f"  matrix units: {unit.operand} at {shape}, in subgroups of {unit.subgroup_size}")
+    for line in Verdicts(adapter).summary() if adapter.matrix_units else ():
+        say(f"    {line}")
     say("  limits:")
     for name in BASELINE_LIMITS:
         say(f"    {name}: {adapter.limits[name]:,}")

@@ -1,5 +1,6 @@
 """Where files go, and writing them so that a reader, a crash or Ctrl-C never meets half of one."""
 
+import hashlib
 import os
 import shutil
 import sys
@@ -17,6 +18,11 @@ PAUSES = (0.001, 0.01, 0.03, 0.1, 0.3, 1.0) if sys.platform == "win32" else ()
 
 def cache_folder() -> Path:
     return Path(os.environ.get("ONNX_WGPU_CACHE_DIR") or platformdirs.user_cache_dir("onnx-wgpu"))
+
+
+def name_for(identity: str) -> str:
+    """For a file or a folder that belongs to it."""
+    return hashlib.sha256(identity.encode()).hexdigest()[:16]
 
 
 def is_among(path: Path, others: Iterable[Path]) -> bool:

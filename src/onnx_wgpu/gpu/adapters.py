@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from glob import glob
+from operator import attrgetter
 from typing import Any
 
 from onnx_wgpu.core.capabilities import Capabilities, MatrixUnit
@@ -57,10 +58,8 @@ class AdapterInfo:
     matrix_units: tuple[MatrixUnit, ...] = ()
     #: The vendor's number for the product, or 0.
     device_id: int = 0
-
-    @property
-    def has_matrix_units(self) -> bool:
-        return MATRIX_FEATURE in self.features
+    #: Dawn's name for it, such as "rdna-3".
+    architecture: str = ""
 
     @property
     def is_software(self) -> bool:
@@ -100,6 +99,7 @@ def describe(adapter: Any) -> AdapterInfo:
         vendor=_VENDORS.get(info["vendor_id"]) or info["device"].partition(" ")[0].lower(),
         matrix_units=_matrix_units(adapter, adapter.features),
         device_id=info["device_id"],
+        architecture=info["architecture"],
     )
 
 
@@ -132,11 +132,16 @@ def _preference(adapter: Any) -> tuple[bool, bool, int]:
 
 
 def open_device(
-    wanted: Wanted, engine: str | None, *, baseline: bool, attach: Callable[[Any], object] = id
+    wanted: Wanted,
+    engine: str | None,
+    *,
+    baseline: bool,
+    attach: Callable[[Any], object] = id,
+    units_of: Callable[[AdapterInfo], Collection[MatrixUnit]] = attrgetter("matrix_units"),
 ) -> Any:
     """A device on the wanted adapter, which `attach` has accepted.
 
-    With no engine given it is Dawn where that has matrix units on a real GPU, and otherwise wgpu.
+    With no engine given it is Dawn on a real GPU that has matrix units to use, and otherwise wgpu.
     An engine that fails is then passed over.
     """
 
@@ -150,8 +155,11 @@ def open_device(
         return opened(_best_adapter(wanted, engine))
     with suppress(DeviceError):
         info = describe(adapter := _best_of_dawn(wanted))
-        if info.has_matrix_units and not info.is_software:
-            return opened(adapter)
+        if units_of(info) and not info.is_software:
+            try:
+                return opened(adapter)
+            except DeviceError as error:
+                warnings.warn(f"trying wgpu, which has no matrix units: {error}", stacklevel=1)
     try:
         return opened(_best_adapter(wanted, "wgpu"))
     except DeviceError:

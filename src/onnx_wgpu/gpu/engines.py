@@ -22,9 +22,12 @@ from typing import Any, NamedTuple
 from onnx_wgpu.core.errors import DeviceError
 from onnx_wgpu.gpu.c_types import parse_types_quickly
 from onnx_wgpu.gpu.failures import in_forked_children
+from onnx_wgpu.gpu.quiet import holding_back
 
 MATRIX_FEATURE = "chromium-experimental-subgroup-matrix"
 _MAX_ADAPTERS = 1024
+#: Of limits that it lowers and drivers that it passes over. Further lines are indented.
+_DAWNS_WARNINGS = rb"(?m)^Warning: .*\n(?:[ \r].*\n|\n)*"
 #: wgpu's instance, if we have made it without OpenGL.
 _without_opengl: set[Any] = set()
 
@@ -113,9 +116,7 @@ def _dawn() -> Engine:
     try:
         from wgpudawn.backends.dawn import _api, _helpers, extras, gpu
     except (ImportError, OSError) as error:
-        raise DeviceError(
-            f"the engine dawn needs the extra 'dawn' of onnx-wgpu ({error})"
-        ) from None
+        raise DeviceError(f"the engine dawn needs the package wgpudawn ({error})") from None
     # Matrix units need the first three. Our shaders write workgroup memory before they read it.
     toggles = "allow_unsafe_apis vulkan_enable_f16_on_nvidia use_vulkan_memory_model"
     toggles += " disable_workgroup_init"
@@ -133,7 +134,8 @@ def _dawn() -> Engine:
 
     def adapters(*, opengl: bool = False) -> list[Any]:
         """wgpudawn's own list has only the first of identical GPUs."""
-        found = gpu._enumerate_all_adapters()
+        with holding_back(_DAWNS_WARNINGS):
+            found = gpu._enumerate_all_adapters()
         backends = _helpers.dawn_instance_extras["backends"] or _api._backend_order
         return [a for backend in backends for a in found if a.info["backend_type"] == backend]
 

@@ -1,6 +1,7 @@
 """Subgroup matrices, an experimental feature of Dawn: what an adapter lists, and what a shader that
 uses them must declare."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -13,6 +14,26 @@ _SIZE_CONTROL = "subgroup-size-control"
 FEATURES = frozenset({MATRIX_FEATURE, "shader-f16", _SIZE_CONTROL})
 #: Sums of 16 bits are too coarse. Unsigned bytes are shifted, so that they can meet signed ones.
 _SUMS = {"f16": "f32", "f32": "f32", "i8": "i32"}
+OPERANDS = tuple(_SUMS)
+_LEFT_OPERAND = re.compile(r"subgroup_matrix_left<(\w+)")
+#: By vendor: how Dawn's names for such architectures begin, and why their units are left out.
+#: llama.cpp leaves out the same.
+_LEFT_OUT = {
+    "amd": (("gcn-", "rdna-1", "rdna-2"), "AMD's driver lists them on GPUs that have none"),
+    "intel": (("gen-", "xe-lpg"), "they slow down Intel's GPUs before Xe2"),
+}
+
+
+def known_fault(vendor: str, architecture: str) -> str | None:
+    """Why the units that such an adapter lists are not even tried."""
+    architectures, fault = _LEFT_OUT.get(vendor, ((), None))
+    return fault if architecture.startswith(architectures) else None
+
+
+def operand_in(source: str) -> str | None:
+    """What the units that a shader uses multiply."""
+    found = _LEFT_OPERAND.search(source)
+    return found[1] if found else None
 
 
 def usable_units(

@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import re
 import threading
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-from onnx_wgpu.core.capabilities import Capabilities
+from onnx_wgpu.core.capabilities import Capabilities, MatrixUnit
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.hardware import Hardware
-from onnx_wgpu.gpu.adapters import Wanted, capabilities_of, describe, open_device
+from onnx_wgpu.gpu.adapters import AdapterInfo, Wanted, capabilities_of, describe, open_device
 from onnx_wgpu.gpu.executor import Executor
 from onnx_wgpu.gpu.failures import refuse_after_fork
 from onnx_wgpu.gpu.workers import Job, Workers
@@ -20,6 +21,7 @@ from onnx_wgpu.kernels.templates import loading_ahead
 from onnx_wgpu.runtime import tuning_store
 from onnx_wgpu.runtime.cache import BoundedCache
 from onnx_wgpu.runtime.keys import Keys
+from onnx_wgpu.runtime.verdicts import Verdicts
 
 MAX_PROGRAMS = 1024
 
@@ -30,7 +32,7 @@ class Device:
     `adapter` is an index or part of a name, as `onnx-wgpu devices` lists them; by default that is
     `ONNX_WGPU_ADAPTER`, or else the best GPU. With `baseline` (by default `ONNX_WGPU_BASELINE=1`)
     it uses no optional feature and keeps to WebGPU's default limits. `engine` is "wgpu" or "dawn";
-    by default that is `ONNX_WGPU_ENGINE`, or else Dawn if it is installed and finds matrix units.
+    by default that is `ONNX_WGPU_ENGINE`, or else Dawn where that has matrix units to use.
     """
 
     def __init__(
@@ -51,8 +53,11 @@ class Device:
         def attach(device: Any) -> None:
             self._attach(device, capabilities_of(device))
 
+        def units_of(info: AdapterInfo) -> Sequence[MatrixUnit]:
+            return Verdicts(info).allowed(info.matrix_units)
+
         with loading_ahead():
-            open_device(wanted, engine, baseline=baseline, attach=attach)
+            open_device(wanted, engine, baseline=baseline, attach=attach, units_of=units_of)
 
     @classmethod
     def from_wgpu(cls, device: Any) -> Device:
@@ -85,7 +90,10 @@ class Device:
         measured = measured or tuning_store.load_hardware(self.identity)
         self._is_measured = measured is not None
         hardware = measured or capabilities.hardware
-        self.executor = Executor(device, replace(capabilities, hardware=hardware))
+        self.verdicts = Verdicts(adapter)
+        units = self.verdicts.allowed(capabilities.matrix_units)
+        capabilities = replace(capabilities, hardware=hardware, matrix_units=units)
+        self.executor = Executor(device, capabilities)
         #: The runners of `ow.ops`.
         self.programs: BoundedCache[object, Any] = BoundedCache(MAX_PROGRAMS)
         #: What they draw random numbers with.

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -40,6 +41,7 @@ from onnx_wgpu.runtime.keys import Keys
 from onnx_wgpu.runtime.loops import repeat
 from onnx_wgpu.runtime.stats import Stats
 from onnx_wgpu.runtime.tensor import Check, Tensor, inherited_checks, plain_numbers, to_numpy
+from onnx_wgpu.runtime.unit_check import units_are_sound
 
 #: Bound stages are kept up to this many dispatches in all, or those of the longest run. Each stage
 #: counts a few more.
@@ -94,6 +96,12 @@ class Runner:
         finally:
             self.device.executor.pipelines.spare_time.end_use()
 
+    def start_over(self) -> None:
+        """Forget all that was planned for capabilities that the device no longer has."""
+        self.bound.clear()
+        self.target = replace(self.target, capabilities=self.device.executor.capabilities)
+        self.program = Program()
+
     def with_tuning(self, tuning: Tuning | None) -> Runner:
         """A runner of the same function that has traced nothing, and draws the same numbers."""
         is_exact, keys = self.target.is_exact, self.keys.restarted()
@@ -133,9 +141,15 @@ class _Run:
         log: list[Timed] | None,
     ) -> None:
         self._runner, self._inputs, self._numbers, self._log = runner, tensors, numbers, log
+        self._drawn: dict[Key, Tensor] = {}
+        self._logged = len(log or ())
+        self._begin()
+
+    def _begin(self) -> None:
+        tensors, numbers = self._inputs, self._numbers
+        self._program = self._runner.program
         self._registers = list(tensors)
         self._checks = inherited_checks(tensors)
-        self._drawn: dict[Key, Tensor] = {}
         self._last: _Entry | None = None
         news = [n for i in numbers for n in tensors[i].numbers()]
         self._key: object = (
@@ -150,10 +164,16 @@ class _Run:
         self.results: list[Tensor] = []
 
     def finish(self) -> list[Tensor]:
-        if not self.replay():
-            with self._runner.lock:
-                if not self.replay():
-                    self.trace()
+        try:
+            if not self.replay():
+                with self._runner.lock:
+                    if not self.replay():
+                        self.trace()
+        except _StartOver:
+            if self._log:
+                del self._log[self._logged :]
+            self._begin()
+            return self.finish()
         return self.results
 
     def replay(self) -> bool:
@@ -194,6 +214,8 @@ class _Run:
             self.symbols[:0] = [size for tensor in self._inputs for size in tensor.shape]
             self._has_axes = True
         with self._runner.lock:
+            if self._program is not self._runner.program:
+                raise _StartOver
             stage = next((s for s in self._candidates() if s.admits(self.symbols)), None)
             return self._bind(stage) if stage else None
 
@@ -205,14 +227,18 @@ class _Run:
 
     def _bind(self, stage: Stage) -> _Entry:
         runner, alternatives = self._runner, stage.schedule.alternatives
-        pipelines = runner.device.executor.pipelines
+        pipelines, stats = runner.device.executor.pipelines, runner.stats
         pipelines.spare_time.begin_use()
         bound = stage.bind(self.symbols, pipelines.prepare)
         foresight = runner.foresight if stage.schedule.alternatives != alternatives else None
         if foresight and (search := foresight.search(stage.schedule, self.symbols)):
             pipelines.spare_time.add(search)
         dispatches = bound.plan.dispatches if bound.plan else ()
-        runner.stats.shaders.update([dispatch.shader.source for dispatch in dispatches])
+        shaders = {each.shader for each in dispatches if each.shader.source not in stats.shaders}
+        if not units_are_sound(runner.device, shaders):
+            runner.start_over()
+            raise _StartOver
+        stats.shaders.update([shader.source for shader in shaders])
         weight = len(dispatches) + STAGE_WEIGHT
         entry = _Entry(bound, weight + (self._last.weight if self._last else 0))
         runner.bound.reserve(entry.weight)
@@ -275,6 +301,10 @@ class _Run:
         for tensor in outputs:
             news += tensor.element_type.onnx, len(tensor.shape), *tensor.shape
         return news
+
+
+class _StartOver(Exception):
+    """The run's Program has been dropped."""
 
 
 class _NeedsContents(Exception):

@@ -3,13 +3,12 @@
 Each problem class has its own file, replaced atomically, so processes tuning at once need no lock.
 """
 
-import hashlib
 import json
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
-from onnx_wgpu.core.files import cache_folder, write_atomically
+from onnx_wgpu.core.files import cache_folder, name_for, write_atomically
 from onnx_wgpu.core.hardware import Hardware
 from onnx_wgpu.core.tuning import Setting
 
@@ -32,7 +31,7 @@ _VARIANTS: dict[Setting, dict[str, Setting]] = {
 
 
 def folder(adapter_identity: str) -> Path:
-    return cache_folder() / "tuning" / _digest(adapter_identity.encode())
+    return cache_folder() / "tuning" / name_for(adapter_identity)
 
 
 def load(adapter_identity: str) -> dict[str, dict[str, Setting]]:
@@ -53,7 +52,7 @@ def load(adapter_identity: str) -> dict[str, dict[str, Setting]]:
 
 def save(adapter_identity: str, problem: str, settings: Mapping[str, Setting]) -> bool:
     """Stores a winner; empty settings restore the default. Only warns if the folder refuses."""
-    path = folder(adapter_identity) / f"{_digest(problem.encode())}.json"
+    path = folder(adapter_identity) / f"{name_for(problem)}.json"
     entry = {
         "format": FORMAT,
         "adapter": adapter_identity,
@@ -141,7 +140,3 @@ def _from_format_1(problem: str, settings: dict[str, Setting]) -> dict[str, Sett
     names = {"loads": "loads", "workgroup_size": "workgroup_size", items: "items"}
     kept = {names[name]: value for name, value in settings.items() if name in names}
     return _VARIANTS.get(settings.get("variant", ""), {}) | kept
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]

@@ -1,0 +1,64 @@
+"""The problems on which matrix units must match the plain kernels: one for each kernel on them.
+
+Sizes are no multiples of a tile, so that the edges count too.
+"""
+
+from functools import partial
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from onnx_wgpu.compiler.value import Value
+from onnx_wgpu.core.dtypes import Array
+from onnx_wgpu.core.shapes import Shape
+from onnx_wgpu.operators.attention.standard import attention
+from onnx_wgpu.operators.convolution.conv import conv
+from onnx_wgpu.operators.linalg.matmul import matmul
+from onnx_wgpu.operators.quantization.integer_products import matmul_integer
+from onnx_wgpu.operators.quantization.matmul_nbits import matmul_nbits
+from onnx_wgpu.runtime.unit_check import TRIALS, Trial
+
+#: Apple's units take float16 operands as float32.
+_FLOATS = "f16", "f32"
+
+
+def _noise(shape: Shape, seed: int, most: int, dtype: DTypeLike = np.float16) -> Array:
+    """Whole numbers up to `most` on both sides, which floats divide by it. The period is prime."""
+    counts = np.arange(65_521, dtype=np.int64) + (seed << 16)
+    numbers = counts**2 % 1_000_003 * counts % 1_000_003 % (2 * most + 1) - most
+    return np.resize((numbers / most if dtype is np.float16 else numbers).astype(dtype), shape)
+
+
+def _factors(dtype: DTypeLike, most: tuple[int, int], is_small: bool) -> list[Array]:
+    """Every sum is exact in 32 bits, whatever its order, so the two results are alike."""
+    rows, side = (136, 264) if is_small else (2040, 1008)
+    return [_noise((rows, side), 1, most[0], dtype), _noise((side, side), 2, most[1], dtype)]
+
+
+def _heads(_: bool) -> list[Array]:
+    return [_noise((1, 2, 77, 64), seed, 64) * 2 for seed in range(3)]
+
+
+def _images(_: bool) -> list[Array]:
+    return [_noise((1, 32, 19, 21), 1, 1024), _noise((72, 32, 3, 3), 2, 4)]
+
+
+def _codes(_: bool) -> list[Array]:
+    codes = _noise((264, 16, 16), 2, 127, np.int8).view(np.uint8)
+    return [_noise((13, 512), 1, 1024), codes, _noise((264, 16), 3, 4)]
+
+
+def _attend(query: Value, key: Value, value: Value) -> Value:
+    return attention(query, key, value, is_causal=True)[0]
+
+
+_few_vectors = partial(matmul_nbits, K=512, N=264, block_size=32, accuracy_level=2)
+_halves, _bytes = partial(_factors, np.float16, (1024, 4)), partial(_factors, np.int8, (127, 127))
+
+TRIALS += [
+    Trial("float16 product", "", _FLOATS, matmul, _halves, is_timed=True),
+    Trial("8-bit product", "", ("i8",), matmul_integer, _bytes, is_timed=True),
+    Trial("convolution", "conv/", _FLOATS, conv, _images),
+    Trial("attention", "attention/", _FLOATS, _attend, _heads),
+    Trial("4-bit product", "matvec/", _FLOATS, _few_vectors, _codes),
+]
