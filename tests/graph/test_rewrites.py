@@ -7,6 +7,7 @@ import pytest
 from small_models import noise, parse, plans
 
 import onnx_wgpu as ow
+from onnx_wgpu.graph.session import graph_of
 
 NUMBERS = {
     "zero": 0.0,
@@ -45,7 +46,7 @@ def compare(body, feeds, outputs="y", **weights):
 
 
 def operators(session):
-    return [node.op for node in session._graph.nodes]
+    return [node.op for node in graph_of(session).nodes]
 
 
 @pytest.mark.parametrize(

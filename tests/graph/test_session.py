@@ -9,6 +9,7 @@ import pytest
 from small_models import noise, parse, plans
 
 import onnx_wgpu as ow
+from onnx_wgpu.graph.session import graph_of
 
 W = noise(4, 40)
 
@@ -160,7 +161,7 @@ def test_the_host_computes_what_the_gpu_would(op, dtype):
     operands["b"] = np.array([2, -2, -7, 100, -1, 3], dtype)
     model = parse(f"g({dtype}[6] a, {dtype}[6] b) => (y) {{ y = {op}(a, b) }}", **operands)
     session = ow.InferenceSession(model)
-    assert not session._graph.nodes
+    assert not graph_of(session).nodes
     np.testing.assert_array_equal(session.run(None, {})[0], session.run(None, operands)[0])
 
 
@@ -168,7 +169,7 @@ def test_float_division_is_correctly_rounded_on_the_host_and_on_the_gpu():
     a, b = noise(2, 4096)
     model = parse("g(float[4096] a, float[4096] b) => (y) { y = Div(a, b) }", a=a, b=b)
     session = ow.InferenceSession(model)
-    assert not session._graph.nodes
+    assert not graph_of(session).nodes
     for feeds in ({}, {"a": a, "b": b}):
         np.testing.assert_array_equal(session.run(None, feeds)[0], a / b)
 

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 
 import onnx_wgpu as ow
 from onnx_wgpu.graph.loading import load_proto, placement
-from onnx_wgpu.graph.session.inference import load_model
+from onnx_wgpu.graph.session.opened import load_model
 
 RNG = np.random.default_rng(0)
 WEIGHTS = {

@@ -3,14 +3,13 @@
 import hashlib
 import marshal
 import sys
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import jinja2
 from jinja2.bccache import Bucket
 
-from onnx_wgpu.core.background import meanwhile
 from onnx_wgpu.core.files import cache_folder, write_atomically
 
 _DIGEST_BYTES = 32
@@ -58,9 +57,9 @@ TEMPLATES = jinja2.Environment(
 )
 
 
-def loading_ahead() -> AbstractContextManager[None]:
-    """Loads common templates for as long as the block lasts, which should wait outside Python."""
-    return meanwhile(TEMPLATES.get_template(f"{name}.wgsl.jinja") for name in _COMMON.split())
+def common_templates() -> Iterator[object]:
+    """Loads them, one at a time."""
+    return (TEMPLATES.get_template(f"{name}.wgsl.jinja") for name in _COMMON.split())
 
 
 def each(pattern: str, items: int | Iterable[object], separator: str = ", ") -> str:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
+from onnx_wgpu.core.background import meanwhile
 from onnx_wgpu.core.capabilities import Capabilities, MatrixUnit
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.hardware import Hardware
@@ -17,7 +19,6 @@ from onnx_wgpu.gpu.adapters import AdapterInfo, Wanted, capabilities_of, describ
 from onnx_wgpu.gpu.executor import Executor
 from onnx_wgpu.gpu.failures import refuse_after_fork
 from onnx_wgpu.gpu.workers import Job, Workers
-from onnx_wgpu.kernels.templates import loading_ahead
 from onnx_wgpu.runtime import tuning_store
 from onnx_wgpu.runtime.cache import BoundedCache
 from onnx_wgpu.runtime.keys import Keys
@@ -42,6 +43,12 @@ class Device:
         baseline: bool | None = None,
         engine: str | None = None,
     ) -> None:
+        with _loading_templates():
+            self._open(adapter, baseline, engine)
+
+    def _open(
+        self, adapter: object = None, baseline: bool | None = None, engine: str | None = None
+    ) -> None:
         refuse_after_fork()
         wanted = _wanted(adapter)
         if baseline is None:
@@ -56,8 +63,7 @@ class Device:
         def units_of(info: AdapterInfo) -> Sequence[MatrixUnit]:
             return Verdicts(info).allowed(info.matrix_units)
 
-        with loading_ahead():
-            open_device(wanted, engine, baseline=baseline, attach=attach, units_of=units_of)
+        open_device(wanted, engine, baseline=baseline, attach=attach, units_of=units_of)
 
     @classmethod
     def from_wgpu(cls, device: Any) -> Device:
@@ -130,6 +136,17 @@ class Device:
         self.programs.clear()
 
 
+def _loading_templates() -> AbstractContextManager[None]:
+    """For as long as the block lasts, which waits for the driver."""
+
+    def steps() -> Iterator[object]:
+        from onnx_wgpu.kernels.templates import common_templates
+
+        yield from common_templates()
+
+    return meanwhile(steps())
+
+
 def _wanted(adapter: object) -> Wanted:
     """Text of one or two digits is an index. More are a model's number, such as "4090"."""
     if isinstance(adapter, str | None):
@@ -147,19 +164,27 @@ _opener = Workers(1)
 
 def default_device() -> Device:
     """The device that is used where none is given. It opens on first use, and again if closed."""
+    if device := _default:
+        return device
+    refuse_after_fork()
+    with _loading_templates():
+        return _open_default()
+
+
+def _open_default() -> Device:
     global _default
-    if _default is None:
-        refuse_after_fork()
-        with _default_lock:
-            _default = _default or Device()
-    return _default
+    with _default_lock:
+        if (device := _default) is None:
+            (device := Device.__new__(Device))._open()
+            _default = device
+        return device
 
 
 def open_default_device_early() -> None:
     """Let it open on another thread. If that fails, `default_device` tries again and raises."""
     if _default is None:
         refuse_after_fork()
-        _opener.offer(Job(default_device))
+        _opener.offer(Job(_open_default))
 
 
 def device_or_default(device: object) -> Device:

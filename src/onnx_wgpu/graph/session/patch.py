@@ -98,7 +98,7 @@ def _session_constructor(original: Callable[..., None]) -> Callable[..., None]:
             else:
                 if patch.fallback:
                     self._reopen = partial(_reopen, original, arguments, for_their_optimizer)
-                patch._announce(f"{name} runs on {self._device.name}")
+                patch._announce(f"{name} runs on {self._opened.device.name}")
                 return
             self.__class__ = own
         original(self, *arguments, **for_their_optimizer)

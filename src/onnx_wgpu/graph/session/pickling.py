@@ -1,6 +1,5 @@
 """A session's state as plain data, so that a pickle outlives the modules that wrote it."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, NamedTuple
@@ -9,18 +8,11 @@ import numpy as np
 
 from onnx_wgpu.core.dtypes import as_dtype
 from onnx_wgpu.core.pickles import check_version, from_plain, to_plain
-from onnx_wgpu.graph import nodes
 from onnx_wgpu.graph.loading import Model
 from onnx_wgpu.graph.nodes import Declared, Graph, Node, Reference, constant_of
 from onnx_wgpu.graph.signature import ModelMetadata, NodeArg
 
 VERSION = 1
-
-#: Modules that unversioned pickles name, and that have moved since. Such pickles also name
-#: `graph.session.InferenceSession`, which brings this table in, then `graph.loading.Model`,
-#: `graph.signature.NodeArg`, `core.plan.Constant` and `core.dtypes.as_dtype`.
-_MOVED = {"onnx_wgpu.ops.nodes": nodes}
-sys.modules.update(_MOVED)
 
 
 class SessionState(NamedTuple):
