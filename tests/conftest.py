@@ -13,6 +13,8 @@ import onnx_wgpu as ow
 # No test may see, or leave, a user's stored tunings.
 _CACHE = tempfile.TemporaryDirectory()
 os.environ["ONNX_WGPU_CACHE_DIR"] = _CACHE.name
+# Nor may one session spare another its trace, since tests count traces and patch planners.
+os.environ["ONNX_WGPU_PROGRAMS_MB"] = "0"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 

@@ -138,16 +138,17 @@ class Stage:
 
 class Program:
     def __init__(self) -> None:
-        self._roots: dict[Hashable, list[Stage]] = {}
+        self.roots: dict[Hashable, list[Stage]] = {}
         self._stages = self._longest = 0
 
     def first_stages(self, kinds: Hashable) -> list[Stage]:
         """For inputs of these ranks and types."""
-        return self._roots.setdefault(kinds, [])
+        return self.roots.setdefault(kinds, [])
 
     def add(self, rivals: list[Stage], stage: Stage, depth: int) -> None:
-        """Put a stage among its rivals, which follow `depth` stages. No two admit one size."""
+        """Put a stage among its rivals, which follow `depth` stages. The first to admit a size
+        gets it: there is only one, unless some were restored."""
         rivals[:] = [stage, *rivals[: MAX_RIVALS - 1]]
         self._stages, self._longest = self._stages + 1, max(self._longest, depth + 1)
         if self._stages > max(MAX_STAGES, MAX_RUNS * self._longest):
-            self._roots, self._stages = {}, 0
+            self.roots, self._stages = {}, 0

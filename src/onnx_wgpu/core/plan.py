@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from onnx_wgpu.core.dtypes import UINT32, Array, Bytes, DType, unpack
+from onnx_wgpu.core.dtypes import UINT32, Array, Bytes, DType, pack, unpack
 from onnx_wgpu.core.shapes import Shape, round_up
 
 #: Kernels load and store four elements at a time, and four of the widest take this much.
@@ -33,6 +33,8 @@ class Constant:
     """Data that a plan reads. A device uploads it once, however many plans share it."""
 
     __match_args__ = ("array", "dtype")
+    #: Whether the host has asked for `array`. If not, no trace depends on the contents.
+    is_inspected = False
 
     def __init__(self, array: Array, dtype: DType) -> None:
         self.shape: Shape = array.shape
@@ -63,12 +65,20 @@ class Constant:
     @property
     def array(self) -> Array:
         """Stored data is read anew each time, so ask only for contents that are needed."""
+        self.is_inspected = True
+        return self._contents()
+
+    def packed(self) -> Bytes:
+        """Only to be moved: nothing may be decided from it."""
+        return pack(self._contents(), self.dtype)
+
+    def _contents(self) -> Array:
         if self.store is None:
             return self._array
         return unpack(self.store.read(), self.dtype, self.size).reshape(self.shape)
 
     def move_to_host(self) -> None:
-        self._array, self.store = self.array, None
+        self._array, self.store = self._contents(), None
 
     @property
     def is_symbolic(self) -> bool:

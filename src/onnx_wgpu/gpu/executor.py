@@ -14,7 +14,7 @@ import numpy as np
 import wgpu
 
 from onnx_wgpu.core.capabilities import Capabilities
-from onnx_wgpu.core.dtypes import Bytes, pack
+from onnx_wgpu.core.dtypes import Bytes
 from onnx_wgpu.core.errors import DeviceError, InvalidArgumentError
 from onnx_wgpu.core.plan import MAILBOX, Constant, Plan, padded
 from onnx_wgpu.core.shapes import round_up
@@ -267,7 +267,7 @@ class Executor:
 
     def _constant(self, constant: Constant) -> Buffer:
         buffer = self._constants.get(constant)
-        return buffer or self.upload_constant(constant, [pack(constant.array, constant.dtype)])
+        return buffer or self.upload_constant(constant, [constant.packed()])
 
     def _lease(self, nbytes: int) -> Buffer:
         return self._retrying(self.memory.lease, nbytes)

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Callable, Hashable
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, NamedTuple
 
 from onnx_wgpu.core.dtypes import DType
 from onnx_wgpu.core.plan import Shader
 from onnx_wgpu.kernels import access, scalar
 from onnx_wgpu.kernels.aliases import without_aliases
 from onnx_wgpu.kernels.legend import legend
-from onnx_wgpu.kernels.templates import TEMPLATES
+
+if TYPE_CHECKING:
+    from jinja2 import Template
 
 
 class Interface(NamedTuple):
@@ -39,15 +41,21 @@ def _remembered(macro: Callable[[Hashable], str], description: Hashable) -> str:
     return macro(description)
 
 
-TEMPLATES.globals.update(
-    wgsl_type=scalar.wgsl_type,
-    quad_type=quad_type,
-    function=scalar.function,
-    guess=scalar.guess,
-    literal=scalar.literal,
-    remembered=_remembered,
-    LANES=range(4),
-)
+@cache
+def _shader_template() -> "Template":
+    from onnx_wgpu.kernels.templates import TEMPLATES  # A stored Program needs no Jinja.
+
+    TEMPLATES.globals.update(
+        wgsl_type=scalar.wgsl_type,
+        quad_type=quad_type,
+        function=scalar.function,
+        guess=scalar.guess,
+        literal=scalar.literal,
+        remembered=_remembered,
+        LANES=range(4),
+    )
+    return TEMPLATES.get_template("shader.wgsl.jinja")
+
 
 # A top-level function with the comment above it: on one line, or closed by a brace in column 0.
 _FUNCTION = re.compile(
@@ -66,7 +74,7 @@ def render(
     options: tuple[tuple[str, Hashable], ...],
 ) -> tuple[Shader, tuple[str, ...]]:
     """The shader, and the names of the parameters that it uses, in the order it takes them."""
-    source = TEMPLATES.get_template("shader.wgsl.jinja").render(
+    source = _shader_template().render(
         body=f"{template}.wgsl.jinja",
         interface=interface,
         subgroups=interface.subgroups,

@@ -166,5 +166,10 @@ def all_operators() -> Iterator[Operator]:
     return (version for versions in _OPERATORS.values() for version in versions)
 
 
+def are_all_built_in() -> bool:
+    """Only then does a digest of this package stand for what the operators mean."""
+    return all(op.function.__module__.startswith("onnx_wgpu.") for op in all_operators())
+
+
 def public_operators() -> Iterator[Operator]:
     return (op for op in all_operators() if not op.function.__name__.startswith("_"))

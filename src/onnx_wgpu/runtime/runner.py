@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -28,10 +29,12 @@ from onnx_wgpu.compiler.program import (
     Repeat,
     Stage,
 )
+from onnx_wgpu.compiler.snapshots import Unplanned, succeed
 from onnx_wgpu.compiler.tracer import Given, trace
 from onnx_wgpu.compiler.value import Key
 from onnx_wgpu.core.dtypes import UINT64
 from onnx_wgpu.core.errors import InvalidArgumentError
+from onnx_wgpu.core.garbage import uncollected
 from onnx_wgpu.core.symbolic.formulas import Number
 from onnx_wgpu.core.tuning import Tuning
 from onnx_wgpu.gpu.timer import Run as Timed
@@ -39,6 +42,7 @@ from onnx_wgpu.runtime.cache import BoundedCache
 from onnx_wgpu.runtime.device import Device
 from onnx_wgpu.runtime.keys import Keys
 from onnx_wgpu.runtime.loops import repeat
+from onnx_wgpu.runtime.program_store import entry_for
 from onnx_wgpu.runtime.stats import Stats
 from onnx_wgpu.runtime.tensor import Check, Tensor, inherited_checks, plain_numbers, to_numpy
 from onnx_wgpu.runtime.unit_check import units_are_sound
@@ -62,22 +66,25 @@ class Runner:
         tuning: Tuning | None = None,
         stats: Stats | None = None,
         keys: Keys | None = None,
+        is_stored: bool = False,
     ) -> None:
-        """By default every axis varies, and steps are planned with the stored tunings."""
+        """By default every axis varies, and steps are planned with the stored tunings. With
+        `is_stored` the Program outlasts the process, so the function must run only our code."""
         self.function, self.device, self.declared = function, device, declared
         self.target = Target(
             device.executor.capabilities, tuning or Tuning(device.tunings), is_exact
         )
         self.stats, self.keys = stats or Stats(), keys or Keys()
-        self.program = Program()
+        self._is_stored = is_stored
         #: Guards the Program. A replay needs no lock.
         self.lock = threading.RLock()
         self.bound: BoundedCache[object, _Entry] = BoundedCache(KEPT_DISPATCHES)
         # On the CPU, compiling in the background would take the cores that the kernels run on.
         is_worthwhile = not (is_exact or tuning or device.executor.adapter.is_software)
-        foresee = partial(device.executor.pipelines.prepare, urgent=False)
-        self.foresight = Foresight(foresee) if is_worthwhile else None
+        self._foresee = partial(device.executor.pipelines.prepare, urgent=False)
+        self.foresight = Foresight(self._foresee) if is_worthwhile else None
         self._loops: WeakKeyDictionary[Stage, tuple[Runner, Runner]] = WeakKeyDictionary()
+        self._restore()
 
     def __call__(
         self, tensors: Sequence[Tensor], numbers: Sequence[int] = (), log: list[Timed] | None = None
@@ -100,7 +107,14 @@ class Runner:
         """Forget all that was planned for capabilities that the device no longer has."""
         self.bound.clear()
         self.target = replace(self.target, capabilities=self.device.executor.capabilities)
-        self.program = Program()
+        self._restore()
+
+    def _restore(self) -> None:
+        own = self.function, self.declared, self.target
+        self.entry = entry_for(*own) if self._is_stored else None
+        self.program, shaders = (self.entry and self.entry.load()) or (Program(), [])
+        if shaders and self.foresight:
+            self.device.executor.pipelines.spare_time.add(map(self._foresee, shaders))
 
     def with_tuning(self, tuning: Tuning | None) -> Runner:
         """A runner of the same function that has traced nothing, and draws the same numbers."""
@@ -142,7 +156,7 @@ class _Run:
     ) -> None:
         self._runner, self._inputs, self._numbers, self._log = runner, tensors, numbers, log
         self._drawn: dict[Key, Tensor] = {}
-        self._logged = len(log or ())
+        self._logged, self._has_planned = len(log or ()), False
         self._begin()
 
     def _begin(self) -> None:
@@ -174,6 +188,10 @@ class _Run:
                 del self._log[self._logged :]
             self._begin()
             return self.finish()
+        if self._has_planned and (entry := self._runner.entry):
+            with self._runner.lock:
+                if entry is self._runner.entry:
+                    entry.save(self._program)
         return self.results
 
     def replay(self) -> bool:
@@ -189,14 +207,20 @@ class _Run:
         runner, inputs = self._runner, self._inputs
         runner.stats.traces += 1
         runner.device.executor.pipelines.spare_time.begin_use()
-        if rivals := self._candidates():
+        if any(stage.admits(self.symbols) for stage in self._candidates()):
+            runner.stats.reasons.append("the stored Program was planned for other sizes")
+        elif rivals := self._candidates():
             runner.stats.reasons.append(max(stage.objection(self.symbols) for stage in rivals)[1])
         given = [Given(x.shape, x.element_type, i in self._numbers) for i, x in enumerate(inputs)]
         declared = runner.declared or [Argument()] * len(inputs)
-        trace(runner.function, declared, given, runner.target, self)
+        uncollected(partial(trace, runner.function, declared, given, runner.target, self))
 
     def advance(self, stage: Stage) -> None:
-        self._runner.program.add(self._candidates(), stage, self.stages_done)
+        rivals, self._has_planned = self._candidates(), True
+        for restored in (each for each in rivals if each.admits(self.symbols)):
+            succeed(restored, stage)
+            self._runner.bound.clear()
+        self._program.add(rivals, stage, self.stages_done)
         self._execute(self._bind(stage))
 
     def _candidates(self) -> list[Stage]:
@@ -206,7 +230,7 @@ class _Run:
             (x.shape if i in self._numbers else len(x.shape), x.element_type)
             for i, x in enumerate(self._inputs)
         )
-        return self._runner.program.first_stages(tuple(kinds))
+        return self._program.first_stages(tuple(kinds))
 
     def _find(self) -> _Entry | None:
         if not self._has_axes:
@@ -216,8 +240,11 @@ class _Run:
         with self._runner.lock:
             if self._program is not self._runner.program:
                 raise _StartOver
-            stage = next((s for s in self._candidates() if s.admits(self.symbols)), None)
-            return self._bind(stage) if stage else None
+            for stage in self._candidates():
+                if stage.admits(self.symbols):
+                    with suppress(Unplanned):
+                        return self._bind(stage)
+            return None
 
     def _check_devices(self) -> None:
         if any(tensor.device is not self._runner.device for tensor in self._inputs):
@@ -230,7 +257,9 @@ class _Run:
         pipelines, stats = runner.device.executor.pipelines, runner.stats
         pipelines.spare_time.begin_use()
         bound = stage.bind(self.symbols, pipelines.prepare)
-        foresight = runner.foresight if stage.schedule.alternatives != alternatives else None
+        has_planned = stage.schedule.alternatives != alternatives
+        self._has_planned |= has_planned
+        foresight = runner.foresight if has_planned else None
         if foresight and (search := foresight.search(stage.schedule, self.symbols)):
             pipelines.spare_time.add(search)
         dispatches = bound.plan.dispatches if bound.plan else ()

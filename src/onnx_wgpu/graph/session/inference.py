@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
+from onnx_wgpu.core.garbage import uncollected
 from onnx_wgpu.graph.session import options
 from onnx_wgpu.runtime.device import Device, open_default_device_early
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from onnx_wgpu.graph.loading import ModelSource
     from onnx_wgpu.graph.nodes import Graph
     from onnx_wgpu.graph.session.binding import IOBinding
+    from onnx_wgpu.graph.session.opened import OpenedModel
     from onnx_wgpu.graph.signature import ModelMetadata, NodeArg
     from onnx_wgpu.runtime.runner import Runner
     from onnx_wgpu.runtime.tensor import Tensor
@@ -55,9 +57,9 @@ class InferenceSession:
         options.check_providers(providers, provider_options)
         if device is None:
             open_default_device_early()
-        from onnx_wgpu.graph.session.opened import OpenedModel
-
-        self._opened = OpenedModel.load(model, sess_options, device, fuse, precision)
+        self._opened = uncollected(
+            lambda: _opened_model().load(model, sess_options, device, fuse, precision)
+        )
         self._model_path = os.fspath(model) if isinstance(model, str | os.PathLike) else None
         self._sess_options = sess_options
 
@@ -66,9 +68,7 @@ class InferenceSession:
         return self._opened.state()
 
     def __setstate__(self, state: Any) -> None:
-        from onnx_wgpu.graph.session.opened import OpenedModel
-
-        self._opened = OpenedModel.from_state(state)
+        self._opened = _opened_model().from_state(state)
 
     def get_inputs(self) -> list[NodeArg]:
         """The `name`, `type` and `shape` of each input that must be fed."""
@@ -164,6 +164,12 @@ def refuse_sequences(session: InferenceSession) -> None:
 def trace_reasons(session: InferenceSession) -> list[str]:
     """For each of the last traces, the node that an earlier trace did not serve, and why."""
     return list(session._opened.stats.reasons)
+
+
+def _opened_model() -> type[OpenedModel]:
+    from onnx_wgpu.graph.session.opened import OpenedModel
+
+    return OpenedModel
 
 
 def _copies(arguments: Iterable[NodeArg]) -> list[NodeArg]:

@@ -19,6 +19,7 @@ from onnx_wgpu.graph.session.pickling import SessionState, read_state, write_sta
 from onnx_wgpu.graph.signature import NodeArg, check_names, listed
 from onnx_wgpu.graph.support import refuse_unknown_operators
 from onnx_wgpu.operators.linalg.precision import check_precision
+from onnx_wgpu.operators.registry import are_all_built_in
 from onnx_wgpu.runtime.cache import BoundedCache
 from onnx_wgpu.runtime.device import Device, default_device
 from onnx_wgpu.runtime.keys import Keys
@@ -136,7 +137,8 @@ class OpenedModel:
     ) -> Runner:
         scope = Scope(fuse=self._fuse, precision=self._precision)
         function = partial(_apply, scope, self._graph_for(tuple(inputs), outputs))
-        runner = partial(Runner, device=self.device, stats=self.stats, keys=self._keys)
+        stats, keys, is_stored = self.stats, self._keys, are_all_built_in()
+        runner = partial(Runner, device=self.device, stats=stats, keys=keys, is_stored=is_stored)
         if outline is not None:
             return runner(flattening.on_tensors(function, outline))
         known = [Argument(a.name, None if a.rank is None else a.shape) for a in inputs.values()]

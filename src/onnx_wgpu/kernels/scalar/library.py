@@ -6,7 +6,6 @@ from functools import cache, lru_cache
 from importlib.resources import files
 
 from onnx_wgpu.core import dtypes
-from onnx_wgpu.kernels.templates import TEMPLATES
 
 _COMMENT = re.compile(r"//.*")
 # A name that is neither a member access nor being declared as a member or parameter.
@@ -41,6 +40,8 @@ _SMALL_FLOATS = (
 @cache
 def declarations() -> dict[str, str]:
     """The source of every function, constant and struct of the library, by name."""
+    from onnx_wgpu.kernels.templates import TEMPLATES  # A stored Program needs no Jinja.
+
     found = {}
     for file in sorted(files(__package__).iterdir(), key=lambda file: file.name):
         if ".wgsl" not in file.name:

@@ -1,0 +1,21 @@
+"""Pauses Python's collector of cycles."""
+
+import gc
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def uncollected(work: Callable[[], T]) -> T:
+    """For work that makes many objects and keeps most. Looking them over takes a sixth of a trace.
+
+    This is no context manager, because Ctrl-C can end a Python `__exit__` before its first line.
+    """
+    if not gc.isenabled():
+        return work()
+    try:
+        gc.disable()
+        return work()
+    finally:
+        gc.enable()
