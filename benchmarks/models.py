@@ -7,7 +7,8 @@
 For each row, each contestant gets a new process with empty caches of shaders and templates. It
 times the first result, the same size again, and each new size once. A second process, which finds
 those caches filled, times the first result. That counts from the start of loading: after the
-imports, and before the device is opened. Only one process works at a time.
+imports, and before the device is opened. Two further processes, the first with empty caches again,
+time the first result with the imports. Only one process works at a time.
 
 Outputs are checked at every size against ONNX Runtime's CPU provider, and the exit code is 1 if
 ours fail or are wrong. PyTorch runs the same architectures with random weights, so is not checked.
@@ -24,7 +25,13 @@ import onnx
 from benchmarks.command import parser_for, save
 from benchmarks.harness import contestants, details, torch_models
 from benchmarks.harness.contestants import REFERENCE, TOLERANCE
-from benchmarks.harness.processes import attempt, hold_cuda_context, new_process, started
+from benchmarks.harness.processes import (
+    attempt,
+    cold_starts,
+    hold_cuda_context,
+    new_process,
+    started,
+)
 from benchmarks.inputs.workloads import HALF, STEADY, STOCK, Workload
 from benchmarks.tables import report
 from onnx_wgpu.bench.feeds import complete_feeds
@@ -78,6 +85,9 @@ def measure_row(model, workload, options):
                 if name == "ours":
                     row |= attempt(row, process, details.on_the_gpu, model, workload) or {}
             process.shutdown()
+    for name in filter(timings.__contains__, names):
+        starts = cold_starts(name, model, workload, options.threads, 1 + options.second)
+        rows[name] |= zip(("cold_s", "second_cold_s"), starts, strict=False)
     if options.check and REFERENCE in timings:
         for name in timings.keys() - {REFERENCE}:
             rows[name] |= verdict(workload, timings[name], timings[REFERENCE])

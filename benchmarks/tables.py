@@ -11,6 +11,8 @@ from onnx_wgpu.cli.output import figure, say, table
 MEASURES = [
     ("first_s", "first result, s", 1),
     ("second_first_s", "in a second process, s", 1),
+    ("cold_s", "first result with imports, s", 1),
+    ("second_cold_s", "with imports, in a second process, s", 1),
     ("ms", "same size, ms", 1),
     ("unseen_ms", "new sizes, mean ms", 1),
     ("unseen_worst_ms", "new sizes, worst ms", 1),

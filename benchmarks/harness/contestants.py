@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import onnx_wgpu as ow
 from onnx_wgpu.bench.peers.ort_model import open_session
 from onnx_wgpu.bench.timing import first_result, time_session
+from onnx_wgpu.gpu.engines import ENGINES
 
 #: The contestant whose outputs the others are checked against.
 REFERENCE = "ort-cpu"
@@ -22,8 +24,11 @@ def start(contestant, caches):
     """Loads the contestant's code, native libraries too, but opens no device. Gives its version."""
     os.environ.update(dict.fromkeys(CACHES, str(caches)))
     if contestant == "ours":
-        for module in ("onnx_wgpu.graph.session", "onnx_wgpu.ops", "wgpu.backends.wgpu_native"):
+        for module in ("onnx_wgpu.graph.session.opened", "onnx_wgpu.kernels.templates"):
             import_module(module)
+        for engine in ENGINES.values():
+            with suppress(ow.DeviceError):
+                engine()
         return None
     from onnx_wgpu.bench.peers import ort
 

@@ -2,10 +2,18 @@
 
 import ctypes
 import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
-from benchmarks.harness import contestants
+import numpy as np
+
+from benchmarks.harness import cold_start, contestants
 
 
 def new_process():
@@ -18,6 +26,16 @@ def attempt(row, process, function, *arguments):
     except (Exception, SystemExit) as error:
         row["error"] = f"{function.__name__}: {type(error).__name__}: {str(error)[:300]}"
         return None
+
+
+def cold_starts(name, model, workload, threads, count):
+    """The seconds to the first result, with imports, of some processes that share their caches."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(feeds := Path(folder, "feeds.npz"), **workload.feeds())
+        command = [sys.executable, "-m", cold_start.__name__, name, model, str(threads), feeds]
+        caches = dict.fromkeys(contestants.CACHES, folder)
+        run = partial(subprocess.run, env=os.environ | caches, stdout=subprocess.PIPE, check=True)
+        return [float(run(command).stdout.split()[-1]) for _ in range(count)]
 
 
 def hold_cuda_context():

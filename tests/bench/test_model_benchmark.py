@@ -23,7 +23,8 @@ def test_one_model_is_timed_in_two_processes_and_checked(tmp_path):
     subprocess.run([*command, "--json", results], check=True, cwd=ROOT)
     ours = json.loads(results.read_text())["workloads"]["m"]["ours"]
     assert ours["is_right"]
-    assert all(ours[key] > 0 for key in ("first_s", "second_first_s", "ms", "gpu_ms"))
+    firsts = "first_s", "second_first_s", "cold_s", "second_cold_s"
+    assert all(ours[key] > 0 for key in (*firsts, "ms", "gpu_ms"))
 
 
 @pytest.mark.parametrize("command", COMMANDS)
