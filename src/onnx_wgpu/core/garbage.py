@@ -16,6 +16,8 @@ def uncollected(work: Callable[[], T]) -> T:
         return work()
     try:
         gc.disable()
-        return work()
+        result = work()
+        gc.collect(1)  # Or they would be looked over twice on their way to the oldest generation.
+        return result
     finally:
         gc.enable()
