@@ -19,7 +19,7 @@ from small_models import noise, parse
 import onnx_wgpu as ow
 from onnx_wgpu.graph.session import graph_of, runner_for, trace_reasons
 from onnx_wgpu.operators import registry
-from onnx_wgpu.runtime import fingerprints, program_store
+from onnx_wgpu.runtime import code_digest, program_store
 
 #: The host repacks `w`, and bakes `gain` in. `m` goes to the GPU unseen.
 NETWORK = """g (float[1, 24, n, 8] x) => (float[1, 32, n, 600] y, float[1, 32, n, 8] c) {
@@ -52,7 +52,7 @@ def folder(monkeypatch, tmp_path):
     monkeypatch.setenv("ONNX_WGPU_CACHE_DIR", str(tmp_path))
     monkeypatch.delenv(program_store.SETTING)
     # Neither a file that is saved while the tests run matters, nor operators that others declare.
-    monkeypatch.setattr(fingerprints, "IMPORTED_AT", np.inf)
+    monkeypatch.setattr(code_digest, "IMPORTED_AT", np.inf)
     for key in [key for key, x in registry._OPERATORS.items() if not is_ours(x[0])]:
         monkeypatch.delitem(registry._OPERATORS, key)
     program_store._running_code.cache_clear()
@@ -134,14 +134,26 @@ def test_sizes_that_it_lacks_cost_one_trace_and_then_join_it():
     assert [traces(model, each) for each in feeds] == [0, 0, 0]
 
 
+def test_each_step_keeps_its_own_alternatives():
+    model = parse("""g (float[n, 64] a, float[m, 64] b) => (float[1, 1] y, float[1, 1] z) {
+        y = ReduceSum(a)
+        z = ReduceMax(b)
+    }""")
+    few, many = noise(4, 64), noise(9000, 64)
+    pairs = [(few, few), (many, many), (few, many), (many, few)]
+    assert [traces(model, {"a": a, "b": b}) for a, b in pairs] == [1, 1, 0, 0]
+
+
 def test_after_such_a_trace_repacked_weights_are_held_once():
     traces(network())
     session = ow.InferenceSession(network())
-    for height in (5, 900):
-        session.run(None, {"x": noise(1, 24, height, 8)})
+    session.run(None, X)
+    (((stage,)),) = runner_for(session, X)[0].program.roots.values()
+    restored = [weakref.ref(x) for x in stage.schedule.constants]
+    del stage
+    session.run(None, {"x": noise(1, 24, 900, 8)})
     assert trace_reasons(session) == ["the stored Program was planned for other sizes"]
-    ((new, old),) = runner_for(session, X)[0].program.roots.values()
-    assert set(new.schedule.constants) == set(old.schedule.constants)
+    assert {each() for each in restored} == {None, graph_of(session).constants["m"]}
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_GRAPHS", "4"))))
@@ -249,15 +261,15 @@ def test_nothing_is_stored_beside_an_operator_from_elsewhere(folder, monkeypatch
 
 def test_any_change_to_the_package_counts(monkeypatch, tmp_path):
     (package := tmp_path / "package" / "kernels").mkdir(parents=True)
-    monkeypatch.setattr(fingerprints, "_PACKAGE", package.parent)
+    monkeypatch.setattr(code_digest, "_PACKAGE", package.parent)
     digests = set()
     for text in "ab":
         (package / "map.wgsl.jinja").write_text(text)
-        digests.add(fingerprints.code_digest())
+        digests.add(code_digest.code_digest())
     monkeypatch.setattr(onnx, "__version__", "0")
-    assert len({*digests, fingerprints.code_digest(), None}) == 4
-    monkeypatch.setattr(fingerprints, "IMPORTED_AT", time.time() - 60)
-    assert fingerprints.code_digest() is None
+    assert len({*digests, code_digest.code_digest(), None}) == 4
+    monkeypatch.setattr(code_digest, "IMPORTED_AT", time.time() - 60)
+    assert code_digest.code_digest() is None
 
 
 def test_it_is_written_soon_and_keeps_no_weights_alive(folder, monkeypatch):

@@ -70,6 +70,8 @@ class Choice:
     step: Step
     #: The step's buffers, in the order that numbers them.
     storages: list[Storage]
+    #: As `likeness` gives it.
+    key: object
     alternatives: list[Alternative] = field(default_factory=list)
 
     def find(self, values: Sequence[Any]) -> Alternative | None:

@@ -146,8 +146,7 @@ class Program:
         return self.roots.setdefault(kinds, [])
 
     def add(self, rivals: list[Stage], stage: Stage, depth: int) -> None:
-        """Put a stage among its rivals, which follow `depth` stages. The first to admit a size
-        gets it: there is only one, unless some were restored."""
+        """Put a stage among its rivals, which follow `depth` stages. No two admit one size."""
         rivals[:] = [stage, *rivals[: MAX_RIVALS - 1]]
         self._stages, self._longest = self._stages + 1, max(self._longest, depth + 1)
         if self._stages > max(MAX_STAGES, MAX_RUNS * self._longest):

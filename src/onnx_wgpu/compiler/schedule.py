@@ -61,7 +61,8 @@ class Schedule:
         steps = []
         for step in fusion.steps:
             key, storages = likeness(step)
-            steps.append((shared.setdefault(key, Choice(step, storages)), storages, step.origin))
+            choice = shared.setdefault(key, Choice(step, storages, key))
+            steps.append((choice, storages, step.origin))
         self.choices = list(shared.values())
 
         used = {*fusion.outputs, *(storage for _, storages, _ in steps for storage in storages)}

@@ -1,6 +1,7 @@
 """A Program as JSON and arrays, for another process.
 
-What comes back has the alternatives that had been planned, but no steps from which to plan more.
+What comes back has the alternatives that had been planned, but no steps from which to plan more:
+for that it is traced again, and the new stage takes those alternatives over.
 Only the types that are named here are written or read, so nothing in the text is code.
 """
 
@@ -12,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnx_wgpu.compiler.choices import Alternative, Choice, Message, Recipe, Target
+from onnx_wgpu.compiler.fingerprints import Fingerprint, NotPlain
 from onnx_wgpu.compiler.program import Alias, Output, Program, Read, Repeat, Result, Stage
-from onnx_wgpu.compiler.schedule import Placed, Schedule, Table
+from onnx_wgpu.compiler.schedule import MAX_ADDED_RECORDS, Placed, Schedule, Table
 from onnx_wgpu.compiler.value import Key
-from onnx_wgpu.core.dtypes import Array, DType, as_dtype, pack
+from onnx_wgpu.core.dtypes import Array, DType, as_dtype
 from onnx_wgpu.core.pickles import from_plain, to_plain
 from onnx_wgpu.core.plan import Constant, Shader
 from onnx_wgpu.core.symbolic.facts import Facts
@@ -23,7 +25,7 @@ from onnx_wgpu.core.symbolic.formulas import Formulas
 from onnx_wgpu.core.symbolic.guards import Guard, Witness
 
 #: All are read at each start, so only the latest are kept.
-MAX_RIVALS, MAX_STAGES = 12, 256
+MAX_RIVALS, MAX_STAGES = 8, 256
 #: Smaller arrays are written into the text.
 INLINE_BYTES = 4096
 #: Of a Schedule: what only planning needs, and what is not plain data.
@@ -34,20 +36,18 @@ class Unplanned(Exception):
     """A restored stage admits the sizes, but one of its steps has no alternative for them."""
 
 
-class NotPlain(Exception):
-    """Something is of a type that cannot be written down."""
+class _Digest(NamedTuple):
+    """Of a Choice's key, or None if that is not plain."""
+
+    text: str | None
 
 
 class _Restored(Choice):
-    def __init__(self, alternatives: list[Alternative]) -> None:
-        self.alternatives = alternatives
+    def __init__(self, key: _Digest, alternatives: list[Alternative]) -> None:
+        self.key, self.alternatives = key, alternatives
 
     def plan(self, target: Target, witness: Witness) -> Alternative:
         raise Unplanned
-
-
-class _Copy(Constant):
-    """Of one that an earlier process has made."""
 
 
 class _Own(NamedTuple):
@@ -66,6 +66,7 @@ class _Stage(NamedTuple):
     #: The number of a list of rivals.
     following: int
     formulas: list[Any]
+    keys: list[Any]
     choices: list[list[Alternative]]
     #: Each has the number of its Choice in place of that.
     steps: list[Any]
@@ -85,7 +86,7 @@ _RECORDS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *(Alias, Alternative, Guard, Key, Message, Output, Placed, Read, Recipe, Result, Table),
-        *(Snapshot, _Own, _Stage),
+        *(Snapshot, _Digest, _Own, _Stage),
     )
 }
 _SCALARS = {int, float, str, bool, type(None)}
@@ -119,19 +120,19 @@ def restored(snapshot: Snapshot, weights: Sequence[Constant], target: Target) ->
 
     def constant(data: int | _Own | Table) -> Constant | Table:
         if isinstance(data, _Own):
-            return made.setdefault((id(data.array), data.dtype), _Copy(*data))
+            return made.setdefault((id(data.array), data.dtype), Constant(*data))
         return weights[data] if isinstance(data, int) else data
 
     for rivals, stages in zip(lists, snapshot.rivals, strict=True):
         for own in stages:
             schedule = Schedule.__new__(Schedule)
             vars(schedule).update(own.rest, _target=target, _facts=Facts())
-            schedule.formulas = _formulas(own.formulas)
-            choices: list[Choice] = [_Restored(each) for each in own.choices]
+            schedule.formulas = Formulas.of(own.formulas)
+            choices: list[Choice] = list(map(_Restored, own.keys, own.choices))
             schedule.choices = choices
             schedule.steps = [step._replace(choice=choices[step.choice]) for step in own.steps]
             schedule.constants = list(map(constant, own.constants))
-            conditions, following = _formulas(own.conditions), lists[own.following]
+            conditions, following = Formulas.of(own.conditions), lists[own.following]
             rivals.append(
                 Stage(conditions, own.guards, schedule, own.results, own.then, own.names, following)
             )
@@ -146,14 +147,31 @@ def shaders_in(snapshot: Snapshot) -> list[Shader]:
     return [*dict.fromkeys(r.shader for choice in choices for each in choice for r in each.recipes)]
 
 
+def formulas_after(old: Stage | None) -> Formulas:
+    """For the stage that is to succeed one. Its alternatives then keep their slots."""
+    return Formulas.of(old.schedule.formulas.records if old and _can_bequeath(old) else ())
+
+
 def succeed(old: Stage, new: Stage) -> None:
-    """A trace has made `new` for sizes that `old` admits, but has no alternatives for."""
-    new.following = old.following
-    # Both have the same repacked weights, which the GPU should not hold twice.
-    pairs = zip(old.schedule.constants, new.schedule.constants, strict=False)
-    for position, (a, b) in enumerate(pairs):
-        if isinstance(a, _Copy) and isinstance(b, Constant) and _are_same(a, b):
-            old.schedule.constants[position] = b
+    """A trace has made `new`, with `formulas_after(old)`, for sizes that `old` admits too.
+
+    Under the same guards the facts are the same, so steps that are alike can share alternatives
+    as those of one stage do.
+    """
+    if (old.guards, old.conditions.records) != (new.guards, new.conditions.records):
+        return
+    new.following, fingerprint = old.following, Fingerprint()
+    if _can_bequeath(old):
+        known = {_digest(each.key, fingerprint): each for each in old.schedule.choices}
+        known.pop(_Digest(None), None)
+        for choice in new.schedule.choices:
+            if earlier := known.get(_digest(choice.key, fingerprint)):
+                choice.alternatives = list(earlier.alternatives)
+
+
+def _can_bequeath(stage: Stage) -> bool:
+    """Or the formulas could grow from process to process."""
+    return len(stage.schedule.formulas.records) < MAX_ADDED_RECORDS
 
 
 def to_text(snapshot: Snapshot, put: Callable[[Array], str]) -> str:
@@ -161,6 +179,7 @@ def to_text(snapshot: Snapshot, put: Callable[[Array], str]) -> str:
     #: What is shared is written once, as a line. Later lines name it by its number.
     lines: list[str] = []
     numbers: dict[object, int] = {}
+    fingerprint = Fingerprint()
 
     def shared(key: object, fields: Callable[[], object]) -> object:
         if key not in numbers:
@@ -178,6 +197,8 @@ def to_text(snapshot: Snapshot, put: Callable[[Array], str]) -> str:
         kind = type(item)
         if kind in _SCALARS:
             return item
+        if kind is _Stage:
+            item = item._replace(keys=[_digest(key, fingerprint) for key in item.keys])
         if kind in (list, tuple, set) or _RECORDS.get(kind.__name__) is kind:
             items = [x if type(x) in _SCALARS else plain(x) for x in item]
             return items if kind is list else {kind.__name__: items}
@@ -229,6 +250,7 @@ def _taken(stage: Stage, following: int, weights: Mapping[Constant, int]) -> _St
         list(stage.names),
         following,
         list(schedule.formulas.records),
+        [choice.key for choice in schedule.choices],
         [list(choice.alternatives) for choice in schedule.choices],
         [step._replace(choice=numbers[step.choice]) for step in schedule.steps],
         list(map(constant, schedule.constants)),
@@ -236,13 +258,8 @@ def _taken(stage: Stage, following: int, weights: Mapping[Constant, int]) -> _St
     )
 
 
-def _formulas(records: list[Any]) -> Formulas:
-    """They can be evaluated, and that is all that a restored stage does."""
-    formulas = Formulas()
-    formulas.records = records
-    return formulas
-
-
-def _are_same(a: Constant, b: Constant) -> bool:
-    is_alike = (a.shape, a.dtype) == (b.shape, b.dtype)
-    return is_alike and np.array_equal(pack(a.array, a.dtype), pack(b.array, b.dtype))
+def _digest(key: object, fingerprint: Fingerprint) -> _Digest:
+    try:
+        return key if isinstance(key, _Digest) else _Digest(fingerprint.of(key))
+    except NotPlain:
+        return _Digest(None)

@@ -73,10 +73,14 @@ def trace(
     target: Target,
     run: Run,
     seen: Witness | None = None,
+    formulas: Callable[[], Formulas] = Formulas,
 ) -> None:
-    """Finish a run for which the Program lacks a stage. If it fails, `seen` has the guards why."""
+    """Finish a run for which the Program lacks a stage. If it fails, `seen` has the guards why.
+
+    `formulas` gives those that the next stage's own are added to.
+    """
     seen = seen or Witness(Facts(), run.symbols, learns=True)
-    Context().run(seen.watch, Tracer(seen, target, run).call, function, declared, given)
+    Context().run(seen.watch, Tracer(seen, target, run, formulas).call, function, declared, given)
 
 
 def rehearse(function: Callable[[], T], answer: Callable[[Value], Array]) -> T:
@@ -125,8 +129,10 @@ def in_use(values: Iterable[Value | None]) -> Iterator[None]:
 
 
 class Tracer:
-    def __init__(self, witness: Witness, target: Target, run: Run) -> None:
-        self._witness, self.target, self._run = witness, target, run
+    def __init__(
+        self, witness: Witness, target: Target, run: Run, formulas: Callable[[], Formulas]
+    ) -> None:
+        self._witness, self.target, self._run, self._formulas = witness, target, run, formulas
         self._symbols = Symbols(witness)
         self._cuts = self._feeds = self._registers = 0
         self.key_numbers = count()
@@ -229,13 +235,15 @@ class Tracer:
             return
         # Fusion and the planners get the facts as they are now, and add none for later stages.
         seen = Witness(self._witness.facts.copy(), self._run.symbols)
-        schedule, results = seen.watch(_scheduled, values, self.target)
+        schedule, results = seen.watch(_scheduled, values, self.target, self._formulas())
         guards += seen.take_guards(conditions)
         self._run.advance(Stage(conditions, guards, schedule, results, then, self._symbols.names))
 
 
-def _scheduled(values: Sequence[Value], target: Target) -> tuple[Schedule, tuple[Result, ...]]:
-    formulas, results = Formulas(), []
+def _scheduled(
+    values: Sequence[Value], target: Target, formulas: Formulas
+) -> tuple[Schedule, tuple[Result, ...]]:
+    results = []
     computed: list[Value] = []
     for value in values:
         own = unreshaped(value).source

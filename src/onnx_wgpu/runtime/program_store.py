@@ -23,8 +23,9 @@ import numpy as np
 
 from onnx_wgpu.compiler import snapshots
 from onnx_wgpu.compiler.choices import Target
+from onnx_wgpu.compiler.fingerprints import Fingerprint, NotPlain, digest_of
 from onnx_wgpu.compiler.program import Argument, Function, Program
-from onnx_wgpu.compiler.snapshots import NotPlain, Snapshot
+from onnx_wgpu.compiler.snapshots import Snapshot
 from onnx_wgpu.core.dtypes import Array
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.files import cache_folder, write_atomically
@@ -33,7 +34,7 @@ from onnx_wgpu.core.plan import Shader
 from onnx_wgpu.core.tuning import Tuning
 from onnx_wgpu.gpu.failures import in_forked_children
 from onnx_wgpu.gpu.workers import CORES, Job, Workers
-from onnx_wgpu.runtime.fingerprints import Fingerprint, code_digest, digest_of
+from onnx_wgpu.runtime.code_digest import code_digest
 
 T = TypeVar("T")
 Item = TypeVar("Item")

@@ -29,7 +29,7 @@ from onnx_wgpu.compiler.program import (
     Repeat,
     Stage,
 )
-from onnx_wgpu.compiler.snapshots import Unplanned, succeed
+from onnx_wgpu.compiler.snapshots import Unplanned, formulas_after, succeed
 from onnx_wgpu.compiler.tracer import Given, trace
 from onnx_wgpu.compiler.value import Key
 from onnx_wgpu.core.dtypes import UINT64
@@ -207,19 +207,21 @@ class _Run:
         runner, inputs = self._runner, self._inputs
         runner.stats.traces += 1
         runner.device.executor.pipelines.spare_time.begin_use()
-        if any(stage.admits(self.symbols) for stage in self._candidates()):
+        if self._admitting():
             runner.stats.reasons.append("the stored Program was planned for other sizes")
         elif rivals := self._candidates():
             runner.stats.reasons.append(max(stage.objection(self.symbols) for stage in rivals)[1])
         given = [Given(x.shape, x.element_type, i in self._numbers) for i, x in enumerate(inputs)]
         declared = runner.declared or [Argument()] * len(inputs)
-        uncollected(partial(trace, runner.function, declared, given, runner.target, self))
+        traced = partial(trace, runner.function, declared, given, runner.target, self)
+        uncollected(lambda: traced(formulas=lambda: formulas_after(self._admitting())))
 
     def advance(self, stage: Stage) -> None:
         rivals, self._has_planned = self._candidates(), True
-        for restored in (each for each in rivals if each.admits(self.symbols)):
+        if restored := self._admitting():
             succeed(restored, stage)
-            self._runner.bound.clear()
+            self._runner.bound.clear()  # Its Plans hold copies of repacked weights.
+            rivals.remove(restored)
         self._program.add(rivals, stage, self.stages_done)
         self._execute(self._bind(stage))
 
@@ -240,11 +242,13 @@ class _Run:
         with self._runner.lock:
             if self._program is not self._runner.program:
                 raise _StartOver
-            for stage in self._candidates():
-                if stage.admits(self.symbols):
-                    with suppress(Unplanned):
-                        return self._bind(stage)
+            with suppress(Unplanned):
+                if stage := self._admitting():
+                    return self._bind(stage)
             return None
+
+    def _admitting(self) -> Stage | None:
+        return next((stage for stage in self._candidates() if stage.admits(self.symbols)), None)
 
     def _check_devices(self) -> None:
         if any(tensor.device is not self._runner.device for tensor in self._inputs):

@@ -54,6 +54,15 @@ class Formulas:
         self.records: list[tuple[str, Any, int]] = []
         self._slots: dict[object, int] = {}
 
+    @staticmethod
+    def of(records: Iterable[tuple[str, Any, int]]) -> "Formulas":
+        """The records of another, in the same slots."""
+        formulas = Formulas()
+        formulas.records = list(records)
+        for slot, (op, a, b) in enumerate(formulas.records):
+            formulas._slots[repr(a) if op == "number" else (op, a, b)] = slot
+        return formulas
+
     def first(self, count: int) -> "Formulas":
         other = Formulas()
         other.records = self.records[:count]
