@@ -25,6 +25,7 @@ from onnx_wgpu.language.pool import SPARE, Buffers, Pool
 from onnx_wgpu.language.slots import CacheSlot, Slots
 from onnx_wgpu.language.step import contiguous_step, paged_step
 from onnx_wgpu.language.wiring import Wiring
+from onnx_wgpu.operators.registry import are_all_built_in
 from onnx_wgpu.runtime.device import Device
 from onnx_wgpu.runtime.runner import Runner
 from onnx_wgpu.runtime.tensor import Tensor, from_host
@@ -112,7 +113,8 @@ class PagedKeys(Keys[Sequence[Array]]):
         )
         leading = [batch] * wiring.batches
         declared += [Argument(x.past, (*leading, *x.shape[len(leading) :])) for x in slots.states]
-        return Runner(partial(paged_step, wiring, every), self.device, declared)
+        step = partial(paged_step, wiring, every)
+        return Runner(step, self.device, declared, is_stored=are_all_built_in())
 
     def arguments(
         self, holdings: Sequence[Sequence[Array]], starts: Sequence[int], count: int, rows: int
@@ -190,7 +192,8 @@ class ContiguousKeys(Keys[_Own]):
         declared = [Argument("ids", (1, "tokens")), Argument("start", ())]
         declared += self._declared(self.slots.caches, "capacity")
         declared += [Argument(x.past, x.shape) for x in self.slots.states]
-        return Runner(partial(contiguous_step, wiring, every), self.device, declared)
+        step = partial(contiguous_step, wiring, every)
+        return Runner(step, self.device, declared, is_stored=are_all_built_in())
 
     def arguments(
         self, holdings: Sequence[_Own], starts: Sequence[int], count: int, rows: int
