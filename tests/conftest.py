@@ -9,6 +9,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import onnx_wgpu as ow
+from onnx_wgpu.operators import registry
+from onnx_wgpu.runtime import code_digest, program_store
 
 # No test may see, or leave, a user's stored tunings.
 _CACHE = tempfile.TemporaryDirectory()
@@ -69,3 +71,18 @@ def cramped_device(device):
 @pytest.fixture(scope="session", params=["device", "baseline_device", "cramped_device"])
 def any_device(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def stored(monkeypatch, tmp_path):
+    """Turns the store of Programs on, and gives its folder."""
+    monkeypatch.setenv("ONNX_WGPU_CACHE_DIR", str(tmp_path))
+    monkeypatch.delenv(program_store.SETTING)
+    # Neither a file that is saved while the tests run matters, nor operators that others declare.
+    monkeypatch.setattr(code_digest, "IMPORTED_AT", float("inf"))
+    for key, (operator, *_) in list(registry._OPERATORS.items()):
+        if not operator.function.__module__.startswith("onnx_wgpu."):
+            monkeypatch.delitem(registry._OPERATORS, key)
+    program_store._running_code.cache_clear()
+    yield tmp_path / "programs"
+    program_store.flush()

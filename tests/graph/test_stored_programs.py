@@ -21,6 +21,8 @@ from onnx_wgpu.graph.session import graph_of, runner_for, trace_reasons
 from onnx_wgpu.operators import registry
 from onnx_wgpu.runtime import code_digest, program_store
 
+pytestmark = pytest.mark.usefixtures("stored")
+
 #: The host repacks `w`, and bakes `gain` in. `m` goes to the GPU unseen.
 NETWORK = """g (float[1, 24, n, 8] x) => (float[1, 32, n, 600] y, float[1, 32, n, 8] c) {
     c = Conv<pads = [1, 1, 1, 1]>(x, w)
@@ -45,23 +47,6 @@ STAGES = """g (float[n] x) => (float[k] y, float[n] twice) {
 
 def network(text=NETWORK, **changes):
     return parse(text, **WEIGHTS | changes)
-
-
-@pytest.fixture(autouse=True)
-def folder(monkeypatch, tmp_path):
-    monkeypatch.setenv("ONNX_WGPU_CACHE_DIR", str(tmp_path))
-    monkeypatch.delenv(program_store.SETTING)
-    # Neither a file that is saved while the tests run matters, nor operators that others declare.
-    monkeypatch.setattr(code_digest, "IMPORTED_AT", np.inf)
-    for key in [key for key, x in registry._OPERATORS.items() if not is_ours(x[0])]:
-        monkeypatch.delitem(registry._OPERATORS, key)
-    program_store._running_code.cache_clear()
-    yield tmp_path / "programs"
-    program_store.flush()
-
-
-def is_ours(operator):
-    return operator.function.__module__.startswith("onnx_wgpu.")
 
 
 def traces(model, feeds=X, outputs=None, **options):
@@ -204,11 +189,11 @@ def test_a_loop_is_traced_again():
         np.testing.assert_array_equal(y, 8 * noise(6))
 
 
-def test_a_damaged_entry_costs_a_trace_and_is_replaced(folder):
+def test_a_damaged_entry_costs_a_trace_and_is_replaced(stored):
     traces(network(gain=3.0))
-    (other,) = folder.iterdir()
+    (other,) = stored.iterdir()
     traces(network())
-    (path,) = set(folder.iterdir()) - {other}
+    (path,) = set(stored.iterdir()) - {other}
     whole = path.read_bytes()
     for content in (b"", whole[:-40], other.read_bytes()):
         path.write_bytes(content)
@@ -223,9 +208,9 @@ def test_a_damaged_entry_costs_a_trace_and_is_replaced(folder):
     assert traces(network()) == 1
 
 
-def test_the_entries_that_were_used_last_are_kept(folder, monkeypatch):
+def test_the_entries_that_were_used_last_are_kept(stored, monkeypatch):
     traces(network(gain=0.0))
-    size, room = next(folder.iterdir()).stat().st_size, program_store.room_bytes
+    size, room = next(stored.iterdir()).stat().st_size, program_store.room_bytes
     monkeypatch.setattr(program_store, "room_bytes", lambda: room() and 4.5 * size)
     gains = [1.0, 2.0, 3.0, 0.0, 4.0, 0.0, 1.0]
     counts = []
@@ -233,30 +218,30 @@ def test_the_entries_that_were_used_last_are_kept(folder, monkeypatch):
         time.sleep(0.01)  # A file's times are coarse.
         counts.append(traces(network(gain=gain)))
     assert counts == [1, 1, 1, 0, 1, 0, 1]
-    assert len(list(folder.iterdir())) == 4
+    assert len(list(stored.iterdir())) == 4
     monkeypatch.setattr(program_store, "room_bytes", lambda: room() and 3 * size)
     assert [traces(network(gain=5.0)), traces(network(gain=5.0))] == [1, 1]
 
 
-def test_the_setting(folder, monkeypatch):
+def test_the_setting(stored, monkeypatch):
     monkeypatch.setenv(program_store.SETTING, "0")
     assert traces(network()) == 1
-    assert not folder.exists()
+    assert not stored.exists()
     monkeypatch.setenv(program_store.SETTING, "1 GB")
     with pytest.raises(ow.InvalidArgumentError, match="whole number of megabytes, not '1 GB'"):
         traces(network())
 
 
-def test_a_folder_that_cannot_be_written_costs_only_time(folder):
-    folder.touch()
+def test_a_folder_that_cannot_be_written_costs_only_time(stored):
+    stored.touch()
     assert [traces(network()), traces(network())] == [1, 1]
 
 
-def test_nothing_is_stored_beside_an_operator_from_elsewhere(folder, monkeypatch):
+def test_nothing_is_stored_beside_an_operator_from_elsewhere(stored, monkeypatch):
     mine = registry.Operator("Mine", "my", 1, lambda x: x)
     monkeypatch.setitem(registry._OPERATORS, ("my", "Mine"), [mine])
     traces(network())
-    assert not folder.exists()
+    assert not stored.exists()
 
 
 def test_any_change_to_the_package_counts(monkeypatch, tmp_path):
@@ -272,7 +257,7 @@ def test_any_change_to_the_package_counts(monkeypatch, tmp_path):
     assert code_digest.code_digest() is None
 
 
-def test_it_is_written_soon_and_keeps_no_weights_alive(folder, monkeypatch):
+def test_it_is_written_soon_and_keeps_no_weights_alive(stored, monkeypatch):
     monkeypatch.setattr(program_store, "SETTLED_SECONDS", 0.2)
     session = ow.InferenceSession(network())
     session.run(None, X)
@@ -280,7 +265,7 @@ def test_it_is_written_soon_and_keeps_no_weights_alive(folder, monkeypatch):
     del session
     assert weights() is None
     deadline = time.monotonic() + 30
-    while not list(folder.glob("*.zip")) and time.monotonic() < deadline:
+    while not list(stored.glob("*.zip")) and time.monotonic() < deadline:
         time.sleep(0.02)
     assert traces(network()) == 0
 

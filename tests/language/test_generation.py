@@ -14,6 +14,7 @@ from tiny_decoders import CONTEXT, LAYOUTS, PASTS, VOCABULARY, reference_tokens,
 import onnx_wgpu as ow
 from onnx_wgpu.gpu.recorder import Recorder
 from onnx_wgpu.language import pool, rounds
+from onnx_wgpu.runtime import program_store
 
 PROMPT = [5, 200, 17, 33, 90, 4, 4, 120, 77, 61, 250]
 
@@ -163,3 +164,13 @@ def test_it_ends_at_a_stop_and_with_the_context(written, model):
 def test_bad_arguments_are_refused_before_the_first_token(model, prompt, options, message):
     with pytest.raises(ow.InvalidArgumentError, match=message):
         model.generate(prompt, **options)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_later_model_takes_the_stored_programs(written, stored, layout):
+    path, folder = written(layout)
+    for is_first in (True, False):
+        model = ow.LanguageModel(folder)
+        assert list(model.generate(PROMPT, max_tokens=6)) == reference_tokens(path, PROMPT, 6)
+        assert any(runner.stats.traces for runner in runners_of(model)) == is_first
+        program_store.flush()
