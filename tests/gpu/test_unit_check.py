@@ -166,6 +166,15 @@ def test_a_run_whose_later_stage_is_refused_starts_over(units):
     np.testing.assert_allclose(y[0, 0], weights / weights.sum(1, keepdims=True) @ rows, atol=4e-3)
 
 
+def test_a_closed_device_gives_no_verdict(units):
+    device = units.open()
+    x = ow.asarray(X, device=device)
+    device.close()
+    with pytest.raises(ow.DeviceError, match="closed"):
+        ow.ops.matmul(x, x)
+    assert units.multiply(units.open())
+
+
 @pytest.mark.parametrize(("setting", "is_used"), [("0", False), ("1", True)])
 def test_the_setting_overrules_the_trials(units, monkeypatch, setting, is_used):
     units.seconds["f16"] = 2

@@ -17,6 +17,7 @@ from random_results import check_results
 from small_models import noise, parse
 
 import onnx_wgpu as ow
+from onnx_wgpu.gpu.spare_time import SpareTime
 from onnx_wgpu.graph.session import graph_of, runner_for, trace_reasons
 from onnx_wgpu.operators import registry
 from onnx_wgpu.runtime import code_digest, program_store
@@ -276,7 +277,7 @@ def test_readers_never_meet_half_an_entry():
 
     def write():
         for _ in range(10):
-            runner.entry.save(runner.program)
+            runner.entry.save(runner.program, SpareTime())
             program_store.flush()
 
     (writer := threading.Thread(target=write)).start()

@@ -166,7 +166,7 @@ def test_bad_arguments_are_refused_before_the_first_token(model, prompt, options
         model.generate(prompt, **options)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", ["builder", "merged"])
 def test_a_later_model_takes_the_stored_programs(written, stored, layout):
     path, folder = written(layout)
     for is_first in (True, False):

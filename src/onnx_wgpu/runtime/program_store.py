@@ -17,7 +17,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -33,6 +33,7 @@ from onnx_wgpu.core.pickles import from_plain, to_plain
 from onnx_wgpu.core.plan import Shader
 from onnx_wgpu.core.tuning import Tuning
 from onnx_wgpu.gpu.failures import in_forked_children
+from onnx_wgpu.gpu.spare_time import IDLE_SECONDS, SpareTime
 from onnx_wgpu.gpu.workers import CORES, Job, Workers
 from onnx_wgpu.runtime.code_digest import code_digest
 
@@ -43,8 +44,9 @@ SETTING, DEFAULT_MEGABYTES = "ONNX_WGPU_PROGRAMS_MB", 1024
 #: An entry may take this share of the room.
 LARGEST_SHARE = 0.25
 MAX_ENTRIES = 512
-#: An entry is written once its Program has stayed the same for this long, or else at exit.
-SETTLED_SECONDS = 2.0
+#: Writing holds the GIL against runs. So it waits until the Program has stayed the same for this
+#: long and the device is idle; but no longer than the second figure, or than the exit.
+SETTLED_SECONDS, LATEST_SECONDS = 2.0, 60.0
 _TURN_SECONDS = 0.02
 
 _readers = Workers(min(CORES, 8) - 1)
@@ -100,7 +102,7 @@ class Entry:
             return program, snapshots.shaders_in(snapshot)
         return None
 
-    def save(self, program: Program) -> None:
+    def save(self, program: Program, spare_time: SpareTime) -> None:
         """Later, and on another thread. Call it under the lock that guards the Program."""
         weights, digests = self._weights, self._digests
         inspected = [number for number in self._fingerprint.unread if weights[number].is_inspected]
@@ -108,7 +110,8 @@ class Entry:
         arrays = {number: weights[number].array for number in inspected if number not in digests}
         snapshot = snapshots.snapshot_of(program, self._fingerprint.weights)
         own = self._path, self._fingerprint.digest, self._room
-        _pending.add(self._path, partial(_write, *own, snapshot, dict(digests), arrays))
+        write = partial(_write, *own, snapshot, dict(digests), arrays)
+        _pending.add(self._path, _Write(write, time.monotonic(), spare_time))
 
     def _digested(self, numbers: Sequence[int]) -> dict[int, str]:
         missing = [number for number in numbers if number not in self._digests]
@@ -169,6 +172,16 @@ def _evict(folder: Path, room: int) -> None:
                 path.unlink()
 
 
+class _Write(NamedTuple):
+    work: Callable[[], None]
+    since: float
+    spare_time: SpareTime
+
+    def is_due(self, now: float) -> bool:
+        is_idle = now - self.spare_time.last_use > IDLE_SECONDS
+        return now - self.since > (SETTLED_SECONDS if is_idle else LATEST_SECONDS)
+
+
 class _Pending:
     """Writes that wait for their time. A later one to the same file replaces the earlier."""
 
@@ -176,20 +189,20 @@ class _Pending:
         self.clear()
 
     def clear(self) -> None:
-        self._writes: dict[Path, tuple[float, Callable[[], None]]] = {}
+        self._writes: dict[Path, _Write] = {}
         self._lock, self._writer, self._is_watched = threading.Lock(), Workers(1), False
 
-    def add(self, path: Path, write: Callable[[], None]) -> None:
-        self._writes[path] = time.monotonic() + SETTLED_SECONDS, write
+    def add(self, path: Path, write: _Write) -> None:
+        self._writes[path] = write
         if not self._is_watched:
             self._writer.offer(Job(self._take_turn))
 
-    def flush(self, until: float = np.inf) -> None:
+    def flush(self, now: float = np.inf) -> None:
         with self._lock:
-            for path, (due, _) in list(self._writes.items()):
-                if due <= until:
-                    with suppress(OSError, MemoryError, NotPlain):
-                        self._writes.pop(path)[1]()
+            for path, write in list(self._writes.items()):
+                if write.is_due(now):
+                    with suppress(Exception):  # The next process traces, and that is all.
+                        self._writes.pop(path).work()
 
     def _take_turn(self) -> None:
         """Each turn is a job of its own, so that an exit or a fork waits for no more than one."""

@@ -191,7 +191,7 @@ class _Run:
         if self._has_planned and (entry := self._runner.entry):
             with self._runner.lock:
                 if entry is self._runner.entry:
-                    entry.save(self._program)
+                    entry.save(self._program, self._runner.device.executor.pipelines.spare_time)
         return self.results
 
     def replay(self) -> bool:

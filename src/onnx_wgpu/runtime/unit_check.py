@@ -71,6 +71,7 @@ def units_are_sound(device: Device, shaders: Iterable[Shader]) -> bool:
 
 
 def _decide(trial: Trial, device: Device) -> None:
+    device.synchronize()  # A device that is lost or closed already says nothing of its units.
     try:
         # The trace that is under way must not see this one.
         verdict = Context().run(_judge, trial, device.executor)
