@@ -14,6 +14,7 @@ from onnx_wgpu.gpu.executor import Executor
 from onnx_wgpu.gpu.matrix_units import operand_in
 from onnx_wgpu.gpu.pipelines import Pipelines
 from onnx_wgpu.runtime import unit_check
+from onnx_wgpu.runtime.runner import Runner
 from onnx_wgpu.runtime.verdicts import SETTING, Verdicts
 
 X = (np.arange(40 * 40).reshape(40, 40) % 7 - 3).astype(np.float16)
@@ -30,22 +31,22 @@ class Units:
     def __init__(self, device, monkeypatch):
         self._device, self._monkeypatch = device, monkeypatch
         self.seconds, self.plans, self.trials = {"f16": 0.5, "i8": 0.5, None: 1}, [], []
-        run, judge = Executor.run, unit_check._judge
+        run, judge = Executor.run, unit_check._Contest.judge
 
         def noted(executor, plan, inputs):
             self.plans.append(plan)
             return run(executor, plan, inputs)
 
-        def judged(trial, executor):
-            self.trials.append(trial.name)
-            return judge(trial, executor)
+        def judged(contest):
+            self.trials.append(contest.trial.name)
+            return judge(contest)
 
         def seconds(contender, _):
             operands = (operand_in(each.shader.source) for each in contender._plan.dispatches)
             return self.seconds[next(filter(None, operands), None)]
 
         monkeypatch.setattr(Executor, "run", noted)
-        monkeypatch.setattr(unit_check, "_judge", judged)
+        monkeypatch.setattr(unit_check._Contest, "judge", judged)
         self.best_seconds = unit_check._Contender.best_seconds
         monkeypatch.setattr(unit_check._Contender, "best_seconds", seconds)
 
@@ -86,7 +87,7 @@ def test_each_trial_reaches_its_kernel_and_passes(units):
     executor = units.open().executor
     for trial in unit_check.TRIALS:
         units.plans.clear()
-        assert unit_check._judge(trial, executor).finding.startswith("is right")
+        assert unit_check._Contest(trial, executor).judge().finding.startswith("is right")
         tried, plain = units.plans
         shaders = [each.shader for each in tried.dispatches if operand_in(each.shader.source)]
         assert any(shader.name.startswith(trial.family) for shader in shaders), trial.name
@@ -164,6 +165,34 @@ def test_a_run_whose_later_stage_is_refused_starts_over(units):
     rows = X[X[:, 0] != 0].astype(np.float64)
     weights = np.exp(rows @ rows.T / 40**0.5)
     np.testing.assert_allclose(y[0, 0], weights / weights.sum(1, keepdims=True) @ rows, atol=4e-3)
+
+
+@pytest.mark.parametrize("vectors", [5, 32])
+def test_a_few_vectors_wait_for_their_trial_but_a_rehearsal_does_not(units, vectors):
+    device, (*_, trial) = units.open(), unit_check.TRIALS
+    _, *weights = trial.inputs(True)
+    arrays = np.ones((vectors, 512), np.float16), *weights
+    tensors = [ow.asarray(x, device=device) for x in arrays]
+    runner = Runner(lambda *values: [trial.function(*values)], device, is_exact=True)
+    runner.prepare(tensors)
+    assert (units.trials, list(device.verdicts.begun)) == ([], ["float16 product", trial.name])
+    runner(tensors)
+    assert units.trials == ["float16 product", trial.name]
+    assert on_units(units.plans[-1])
+
+
+def test_a_large_models_trials_begin_while_it_loads(units, monkeypatch, tmp_path):
+    monkeypatch.setattr("onnx_wgpu.graph.loading.placement.HOST_BYTES", 0)
+    for name, dtype, begun in (
+        ("float", np.float32, []),
+        ("float16", np.float16, ["float16 product"]),
+    ):
+        model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 23]>
+            g ({name}[n, 256] x) => ({name}[n, 256] y) {{ y = MatMul(x, w) }}""")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(256, dtype=dtype), "w"))
+        onnx.save(model, tmp_path / "m.onnx")
+        ow.InferenceSession(tmp_path / "m.onnx", device=(device := units.open()))
+        assert list(device.verdicts.begun) == begun
 
 
 def test_a_closed_device_gives_no_verdict(units):

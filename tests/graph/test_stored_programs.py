@@ -250,6 +250,7 @@ def test_any_change_to_the_package_counts(monkeypatch, tmp_path):
     monkeypatch.setattr(code_digest, "_PACKAGE", package.parent)
     digests = set()
     for text in "ab":
+        time.sleep(0.01)  # A file's times are coarse.
         (package / "map.wgsl.jinja").write_text(text)
         digests.add(code_digest.code_digest())
     monkeypatch.setattr(onnx, "__version__", "0")

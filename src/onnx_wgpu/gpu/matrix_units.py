@@ -3,6 +3,7 @@ uses them must declare."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from onnx_wgpu.core.capabilities import MatrixUnit
@@ -30,6 +31,7 @@ def known_fault(vendor: str, architecture: str) -> str | None:
     return fault if architecture.startswith(architectures) else None
 
 
+@lru_cache(maxsize=4096)
 def operand_in(source: str) -> str | None:
     """What the units that a shader uses multiply."""
     found = _LEFT_OPERAND.search(source)

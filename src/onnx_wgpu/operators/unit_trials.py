@@ -56,9 +56,11 @@ _few_vectors = partial(matmul_nbits, K=512, N=264, block_size=32, accuracy_level
 _halves, _bytes = partial(_factors, np.float16, (1024, 4)), partial(_factors, np.int8, (127, 127))
 
 TRIALS += [
-    Trial("float16 product", "", _FLOATS, matmul, _halves, is_timed=True),
-    Trial("8-bit product", "", ("i8",), matmul_integer, _bytes, is_timed=True),
-    Trial("convolution", "conv/", _FLOATS, conv, _images),
-    Trial("attention", "attention/", _FLOATS, _attend, _heads),
-    Trial("4-bit product", "matvec/", _FLOATS, _few_vectors, _codes),
+    Trial(
+        "float16 product", "", _FLOATS, matmul, _halves, ("MatMul", "Gemm", "NBits"), is_timed=True
+    ),
+    Trial("8-bit product", "", ("i8",), matmul_integer, _bytes, (), is_timed=True),
+    Trial("convolution", "conv/", _FLOATS, conv, _images, ("Conv",)),
+    Trial("attention", "attention/", _FLOATS, _attend, _heads, ("Attention",)),
+    Trial("4-bit product", "matvec/", _FLOATS, _few_vectors, _codes, ("NBits",)),
 ]

@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-import platform
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import ml_dtypes
@@ -23,16 +23,20 @@ def code_digest() -> str | None:
     None if the files are not what runs: if they have changed since the import, or are not there.
     """
     versions = [each.__version__ for each in (ml_dtypes, np, onnx)]
-    digest = hashlib.sha256(repr((versions, sys.version, platform.machine())).encode())
     try:
-        for folder, folders, names in os.walk(_PACKAGE):
-            folders[:] = sorted(set(folders) - _BYSTANDERS)
-            for name in sorted(names):
-                with open(os.path.join(folder, name), "rb", buffering=0) as file:
-                    content, status = file.read(), os.fstat(file.fileno())
-                if max(status.st_mtime, status.st_ctime) > IMPORTED_AT:
-                    return None
-                digest.update(f"{name} {len(content)} ".encode() + content)
+        files = sorted(_files(str(_PACKAGE)))
     except OSError:
         return None
-    return digest.hexdigest() if __file__.endswith(".py") and os.path.isfile(__file__) else None
+    if not os.path.isfile(__file__) or any(max(times) > IMPORTED_AT for _, _, *times in files):
+        return None
+    return hashlib.sha256(repr((versions, sys.version, files)).encode()).hexdigest()
+
+
+def _files(folder: str) -> Iterator[tuple[str, int, float, float]]:
+    """By their sizes and times, as Python tells whether its own bytecode is current."""
+    for entry in os.scandir(folder):
+        if not entry.is_dir():
+            status = entry.stat()
+            yield entry.path, status.st_size, status.st_mtime, status.st_ctime
+        elif entry.name not in _BYSTANDERS:
+            yield from _files(entry.path)

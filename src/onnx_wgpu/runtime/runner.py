@@ -45,7 +45,7 @@ from onnx_wgpu.runtime.loops import repeat
 from onnx_wgpu.runtime.program_store import entry_for
 from onnx_wgpu.runtime.stats import Stats
 from onnx_wgpu.runtime.tensor import Check, Tensor, inherited_checks, plain_numbers, to_numpy
-from onnx_wgpu.runtime.unit_check import units_are_sound
+from onnx_wgpu.runtime.unit_check import Use, begin_trials, settle
 
 #: Bound stages are kept up to this many dispatches in all, or those of the longest run. Each stage
 #: counts a few more.
@@ -137,11 +137,13 @@ class Runner:
 class _Entry:
     """A bound stage. It is part of the next one's key, where it stands for all symbols so far."""
 
-    __slots__ = ("bound", "weight")
+    __slots__ = ("bound", "unsettled", "weight")
 
     def __init__(self, bound: Bound, weight: int) -> None:
         #: The weight is that of the run up to here.
         self.bound, self.weight = bound, weight
+        #: Its uses of matrix units, until they are known to be sound.
+        self.unsettled: set[Use] = set()
 
 
 class _Run:
@@ -258,7 +260,7 @@ class _Run:
 
     def _bind(self, stage: Stage) -> _Entry:
         runner, alternatives = self._runner, stage.schedule.alternatives
-        pipelines, stats = runner.device.executor.pipelines, runner.stats
+        pipelines = runner.device.executor.pipelines
         pipelines.spare_time.begin_use()
         bound = stage.bind(self.symbols, pipelines.prepare)
         has_planned = stage.schedule.alternatives != alternatives
@@ -267,19 +269,19 @@ class _Run:
         if foresight and (search := foresight.search(stage.schedule, self.symbols)):
             pipelines.spare_time.add(search)
         dispatches = bound.plan.dispatches if bound.plan else ()
-        shaders = {each.shader for each in dispatches if each.shader.source not in stats.shaders}
-        if not units_are_sound(runner.device, shaders):
-            runner.start_over()
-            raise _StartOver
-        stats.shaders.update([shader.source for shader in shaders])
+        shaders = {dispatch.shader for dispatch in dispatches}
+        runner.stats.shaders.update([shader.source for shader in shaders])
         weight = len(dispatches) + STAGE_WEIGHT
         entry = _Entry(bound, weight + (self._last.weight if self._last else 0))
+        entry.unsettled = begin_trials(runner.device, shaders)
         runner.bound.reserve(entry.weight)
         runner.bound.put(self._key, entry, weight)
         return entry
 
     def _execute(self, entry: _Entry) -> None:
         (stage, plan, described), device = entry.bound, self._runner.device
+        if entry.unsettled:
+            self._settle(entry)
         registers, results = self._registers, []
         if plan:
             inputs = [registers[register].resident() for register in stage.schedule.arguments]
@@ -308,6 +310,15 @@ class _Run:
             news = self._read(then) if isinstance(then, Read) else self._repeat(stage, then)
             self.symbols += news
             self._key = entry, *_exactly(news)
+
+    def _settle(self, entry: _Entry) -> None:
+        runner = self._runner
+        if not settle(runner.device, entry.unsettled):
+            with runner.lock:
+                if self._program is runner.program:
+                    runner.start_over()
+            raise _StartOver
+        entry.unsettled = set()
 
     def _draw(self, key: Key) -> Tensor:
         if key not in self._drawn:

@@ -1,15 +1,16 @@
 """Tries a kernel on matrix units against the plain one, before the first Plan that needs it runs.
 
-So a program that never uses the units pays nothing, and one that does compiles its own shaders
-meanwhile.
+So a program that never uses the units pays nothing. For one that does, a trial begins as soon as it
+is known to be needed, and its shaders compile beside the program's own.
 """
 
 import time
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextvars import Context
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from onnx_wgpu.core.plan import Shader
 from onnx_wgpu.gpu.executor import Executor
 from onnx_wgpu.gpu.matrix_units import OPERANDS, operand_in
 from onnx_wgpu.gpu.memory import Buffer, OutOfMemory
+from onnx_wgpu.gpu.workers import Job, Workers
 from onnx_wgpu.runtime.device import Device
 from onnx_wgpu.runtime.verdicts import Verdict
 
@@ -42,6 +44,8 @@ class Trial(NamedTuple):
     function: Callable[..., Value]
     #: Takes whether they must be small, as for a software adapter.
     inputs: Callable[[bool], Sequence[Array]]
+    #: Ends of the names of the operators that, in float16, are likely to need it.
+    operators: tuple[str, ...]
     is_timed: bool = False
 
 
@@ -49,32 +53,64 @@ class Trial(NamedTuple):
 TRIALS: list[Trial] = []
 
 
-def units_are_sound(device: Device, shaders: Iterable[Shader]) -> bool:
-    """Whether these may run. If not, the device's capabilities now lack the units at fault."""
-    verdicts, executor = device.verdicts, device.executor
-    if not executor.adapter.matrix_units:
-        return True
-    used = {(each.name, operand) for each in shaders if (operand := operand_in(each.source))}
+#: The name of a shader, and the operand of the units that it uses.
+Use = tuple[str, str]
+
+_planner = Workers(1)
+
+
+def begin_trials(device: Device, shaders: Iterable[Shader]) -> set[Use]:
+    """Starts to compile the trials that these need. Returns what `settle` takes."""
+    if not device.executor.adapter.matrix_units:
+        return set()
+    uses = {(x.name, operand) for x in shaders if (operand := operand_in(x.source))}
+    for trial in _lacking(device, uses):
+        _contest(trial, device).result()
+    return uses
+
+
+def foresee_trials(device: Device, operators: Collection[str]) -> None:
+    """Begins them on another thread, for float16 operators that are yet to be traced."""
     for trial in TRIALS:
-        if verdicts.lacks(trial.name) and any(
-            name.startswith(trial.family) and operand in trial.operands and verdicts.allows(operand)
-            for name, operand in used
-        ):
-            with verdicts.lock:
-                if verdicts.lacks(trial.name):
-                    _decide(trial, device)
-    if all(verdicts.allows(operand) for _, operand in used):
+        if any(name.endswith(trial.operators) for name in operators):
+            units = device.executor.capabilities.matrix_units
+            if trial in _lacking(device, [(trial.family, unit.operand) for unit in units]):
+                _planner.offer(_contest(trial, device))
+
+
+def settle(device: Device, uses: Collection[Use]) -> bool:
+    """Whether they may run. If not, the device's capabilities now lack the units at fault."""
+    verdicts, executor = device.verdicts, device.executor
+    with verdicts.lock:
+        for trial in _lacking(device, uses):
+            _decide(trial, device)
+    if all(verdicts.allows(operand) for _, operand in uses):
         return True
     own = executor.capabilities
     executor.capabilities = replace(own, matrix_units=verdicts.allowed(own.matrix_units))
     return False
 
 
+def _lacking(device: Device, uses: Collection[Use]) -> Iterator[Trial]:
+    verdicts = device.verdicts
+    for trial in TRIALS:
+        if verdicts.lacks(trial.name) and any(
+            name.startswith(trial.family) and operand in trial.operands and verdicts.allows(operand)
+            for name, operand in uses
+        ):
+            yield trial
+
+
+def _contest(trial: Trial, device: Device) -> Job["_Contest"]:
+    # A trace that is under way must not see this one.
+    job = Job(partial(Context().run, _Contest, trial, device.executor))
+    return cast(Job[_Contest], device.verdicts.begun.setdefault(trial.name, job))
+
+
 def _decide(trial: Trial, device: Device) -> None:
     device.synchronize()  # A device that is lost or closed already says nothing of its units.
     try:
-        # The trace that is under way must not see this one.
-        verdict = Context().run(_judge, trial, device.executor)
+        verdict = _contest(trial, device).result().judge()
     except OutOfMemory:
         raise
     except DeviceError as error:
@@ -88,23 +124,28 @@ def _decide(trial: Trial, device: Device) -> None:
         )
 
 
-def _judge(trial: Trial, executor: Executor) -> Verdict:
-    arrays, own = trial.inputs(executor.adapter.is_software), executor.capabilities
-    units, plain = (
-        _Contender(trial, arrays, executor, capabilities)
-        for capabilities in (own, replace(own, matrix_units=()))
-    )
-    inputs = [executor.upload(pack(x, as_dtype(x.dtype))) for x in arrays]
-    # The units go first: if they wrote nothing, their buffer must not hold the right result.
-    if not _agree(units.result(inputs), plain.result(inputs)):
-        return Verdict("gives wrong results", OPERANDS)
-    if not trial.is_timed:
-        return Verdict("is right")
-    for rounds in range(1, MOST_ROUNDS + 1):
-        gain = plain.best_seconds(inputs) / units.best_seconds(inputs)
-        if gain > 1 and rounds >= LEAST_ROUNDS:
-            return Verdict(f"is right, and {gain:.1f} times as fast as the plain one")
-    return Verdict(f"takes {1 / gain:.1f} times as long as the plain one", trial.operands)
+class _Contest:
+    def __init__(self, trial: Trial, executor: Executor) -> None:
+        self.trial, self._executor = trial, executor
+        self._arrays, own = trial.inputs(executor.adapter.is_software), executor.capabilities
+        self._units, self._plain = (
+            _Contender(trial, self._arrays, executor, capabilities)
+            for capabilities in (own, replace(own, matrix_units=()))
+        )
+
+    def judge(self) -> Verdict:
+        units, plain = self._units, self._plain
+        inputs = [self._executor.upload(pack(x, as_dtype(x.dtype))) for x in self._arrays]
+        # The units go first: if they wrote nothing, their buffer must not hold the right result.
+        if not _agree(units.result(inputs), plain.result(inputs)):
+            return Verdict("gives wrong results", OPERANDS)
+        if not self.trial.is_timed:
+            return Verdict("is right")
+        for rounds in range(1, MOST_ROUNDS + 1):
+            gain = plain.best_seconds(inputs) / units.best_seconds(inputs)
+            if gain > 1 and rounds >= LEAST_ROUNDS:
+                return Verdict(f"is right, and {gain:.1f} times as fast as the plain one")
+        return Verdict(f"takes {1 / gain:.1f} times as long as the plain one", self.trial.operands)
 
 
 def _agree(got: Array, want: Array) -> bool:

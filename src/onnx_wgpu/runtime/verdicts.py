@@ -39,6 +39,8 @@ class Verdicts:
             raise InvalidArgumentError(f"{SETTING} must be 0 or 1, not {self._setting!r}")
         #: Held while a trial runs, so that no other disturbs its timing or repeats it.
         self.lock = threading.RLock()
+        #: The trials that are being prepared, by name.
+        self.begun: dict[str, object] = {}
 
     @cached_property
     def folder(self) -> Path:
@@ -61,6 +63,7 @@ class Verdicts:
     def add(self, trial: str, verdict: Verdict) -> None:
         """If it cannot be stored, the next process runs the trial again."""
         self._found = {**self._found, trial: verdict}
+        self.begun.pop(trial, None)
         with suppress(OSError):
             self.folder.mkdir(parents=True, exist_ok=True)
             write_atomically(self.folder / f"{trial}.json", json.dumps(verdict._asdict()))

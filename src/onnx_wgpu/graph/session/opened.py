@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from onnx_wgpu.compiler.program import Argument
 from onnx_wgpu.compiler.value import Value
+from onnx_wgpu.core.dtypes import FLOAT16
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.graph.interpreter import Scope
 from onnx_wgpu.graph.loading import Model, ModelSource, load_proto, naming, read_model
@@ -26,6 +27,7 @@ from onnx_wgpu.runtime.keys import Keys
 from onnx_wgpu.runtime.runner import Runner
 from onnx_wgpu.runtime.stats import Stats
 from onnx_wgpu.runtime.tensor import Tensor, to_numpy
+from onnx_wgpu.runtime.unit_check import foresee_trials
 
 #: Choices of outputs, and of optional inputs, that keep their plans.
 MAX_VARIANTS = 16
@@ -61,6 +63,9 @@ class OpenedModel:
         with naming(source):
             read_host_weights(graph)
         self = cls(replace(loaded, graph=graph), device, fuse, precision)
+        # Uploading a large model leaves the GIL free, and so time for the trials that it will need.
+        if any(data.store and data.dtype is FLOAT16 for data in graph.constants.values()):
+            foresee_trials(self.device, {node.op for node in self.graph.nodes})
         with naming(source):
             upload_other_weights(graph, self.device.executor)
         return self
