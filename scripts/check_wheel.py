@@ -28,6 +28,8 @@ if installed == SOURCE:
     sys.exit("onnx_wgpu was imported from the checkout")
 if missing := (files(SOURCE) | {"py.typed", "export/web/model.js"}) - files(installed):
     sys.exit(f"not installed: {', '.join(sorted(missing))}")
+if not any(name.startswith("kernels/compiled/") for name in files(installed)):
+    sys.exit("the templates are not compiled")
 
 command("bench --preset smoke --sample 5 --json results.json")
 command("check --self-test --sample 5")

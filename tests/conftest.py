@@ -18,6 +18,8 @@ os.environ["ONNX_WGPU_CACHE_DIR"] = _CACHE.name
 # Nor may one session spare another its trace, since tests count traces and patch planners.
 os.environ["ONNX_WGPU_PROGRAMS_MB"] = "0"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# An operator that was first imported while a test has patched the registry would be lost.
+registry.all_operators()
 
 
 def pytest_addoption(parser):

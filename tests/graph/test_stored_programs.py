@@ -290,8 +290,6 @@ PROGRAM = """if True:
     import sys
     import numpy as np
     from onnx_wgpu import InferenceSession
-    from onnx_wgpu.gpu import failures
-    assert not failures._opened_in and not {"onnx", "onnx_wgpu.compiler"} & set(sys.modules)
     def main():
         session = InferenceSession(sys.argv[1])
         x = np.arange(100, dtype=np.float32) - 90

@@ -11,11 +11,9 @@ a command buffer each, and any of the three can fail alone.
 from collections.abc import Sequence
 from typing import Any
 
-import wgpu
-
 from onnx_wgpu.core.dtypes import Bytes
 from onnx_wgpu.core.plan import PARAMETER_BYTES, Shader
-from onnx_wgpu.gpu import native
+from onnx_wgpu.gpu import native, webgpu
 from onnx_wgpu.gpu.memory import USAGE
 from onnx_wgpu.gpu.native import Command, Copy
 from onnx_wgpu.gpu.pipelines import Pipelines
@@ -83,5 +81,5 @@ class SubmitCounter:
     def confirm(self, fetched: Bytes, expected: int) -> None:
         """`expected` is as it was just after the submit that fetched the count."""
         if int.from_bytes(fetched.data, "little") != expected:
-            raise wgpu.GPUError("the GPU dropped work that was submitted; its memory may be full")
+            raise webgpu.GPUError("the GPU dropped work that was submitted; its memory may be full")
         self._confirmed = expected

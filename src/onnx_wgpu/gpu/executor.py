@@ -11,14 +11,13 @@ from operator import attrgetter
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
-import wgpu
 
 from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.dtypes import Bytes
 from onnx_wgpu.core.errors import DeviceError, InvalidArgumentError
 from onnx_wgpu.core.plan import MAILBOX, Constant, Plan, padded
 from onnx_wgpu.core.shapes import round_up
-from onnx_wgpu.gpu import native
+from onnx_wgpu.gpu import native, webgpu
 from onnx_wgpu.gpu.adapters import describe
 from onnx_wgpu.gpu.attached import Attached
 from onnx_wgpu.gpu.engines import engine_of
@@ -57,7 +56,7 @@ def exclusive(
                 result = method(self, *args, **kwargs)
                 self.pipelines.spare_time.end_use()
                 return result
-            except wgpu.GPUError as error:
+            except webgpu.GPUError as error:
                 # Pending work is gone, so no later result could be trusted.
                 self._unusable = f"the device is lost; open a new one. It reported: {cause(error)}"
                 raise DeviceError(self._unusable) from None
@@ -78,7 +77,7 @@ class Executor:
         self.pipelines = Pipelines(device, threaded=self.adapter.is_threaded)
         try:
             self.queue = Queue(device, self.adapter, capabilities.hardware, self.pipelines)
-        except wgpu.GPUError as error:
+        except webgpu.GPUError as error:
             raise DeviceError(f"the device cannot be used: {cause(error)}") from None
         self.recorder = Recorder(device, self.pipelines, self.queue, capabilities.hardware)
         largest = capabilities.buffer_bytes
@@ -176,7 +175,7 @@ class Executor:
             )
         if not native.is_buffer_of(self.device, buffer):
             raise InvalidArgumentError("expected a wgpu buffer of this device")
-        needed = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC
+        needed = webgpu.BufferUsage.STORAGE | webgpu.BufferUsage.COPY_SRC
         if buffer.usage & needed != needed or buffer.map_state != "unmapped":
             raise InvalidArgumentError("the buffer must be unmapped, for STORAGE and COPY_SRC use")
         if buffer.size < round_up(nbytes, 4):

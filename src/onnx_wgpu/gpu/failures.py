@@ -5,9 +5,8 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import wgpu
-
 from onnx_wgpu.core.errors import DeviceError
+from onnx_wgpu.gpu import webgpu
 
 _opened_in: int | None = None
 
@@ -63,7 +62,7 @@ def survivable(kind: type[DeviceError], message: str) -> Iterator[None]:
     """Around a call whose failure leaves the device working. A lost device passes through."""
     try:
         yield
-    except wgpu.GPUError as error:
+    except webgpu.GPUError as error:
         if "is lost" in str(error):
             raise
         raise kind(f"{message} ({' '.join(str(error).split())})") from None

@@ -8,14 +8,12 @@ from operator import le
 from typing import Any
 from weakref import ref
 
-import wgpu
-
 from onnx_wgpu.core.errors import DeviceError
 from onnx_wgpu.core.plan import PADDING, padded
-from onnx_wgpu.gpu import native
+from onnx_wgpu.gpu import native, webgpu
 from onnx_wgpu.gpu.failures import survivable
 
-USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
+USAGE = webgpu.BufferUsage.STORAGE | webgpu.BufferUsage.COPY_SRC | webgpu.BufferUsage.COPY_DST
 #: Idle buffers are kept up to this many bytes, or as many as are in use if that is more.
 IDLE_BYTES = 64 << 20
 #: Sizes double up to this step, and then go by it until it is only an eighth of them.

@@ -9,9 +9,9 @@ from functools import cache, partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
-import wgpu
 
 from onnx_wgpu.core.dtypes import Bytes
+from onnx_wgpu.gpu import webgpu
 from onnx_wgpu.gpu.engines import Engine, engine_of
 from onnx_wgpu.gpu.failures import in_forked_children
 
@@ -53,7 +53,7 @@ def _checked(function: Callable[Concatenate[Any, Any, P], T]) -> Callable[Concat
         finally:
             error = own.release(name)
         if error:
-            raise wgpu.GPUError(error[1])
+            raise webgpu.GPUError(error[1])
         return result
 
     return checked
@@ -196,7 +196,7 @@ class Mapping:
         _awaited_callbacks.discard(self._callback)
         is_mapped = self._statuses.pop() == api.lib.WGPUMapAsyncStatus_Success
         if not is_mapped or not (address := self._range(self.buffer, 0, nbytes)):
-            raise wgpu.GPUError("a result could not be mapped")
+            raise webgpu.GPUError("a result could not be mapped")
         return np.frombuffer(api.ffi.buffer(address, nbytes), np.uint8)
 
     def unmap(self) -> None:

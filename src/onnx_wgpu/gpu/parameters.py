@@ -3,13 +3,11 @@
 from array import array
 from typing import Any
 
-import wgpu
-
 from onnx_wgpu.core.plan import PARAMETER_BYTES
-from onnx_wgpu.gpu import native
+from onnx_wgpu.gpu import native, webgpu
 
 BUFFER_BYTES = 1 << 20
-_USAGE = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_DST | wgpu.BufferUsage.COPY_SRC
+_USAGE = webgpu.BufferUsage.UNIFORM | webgpu.BufferUsage.COPY_DST | webgpu.BufferUsage.COPY_SRC
 
 
 def create_parameter_buffer(device: Any) -> Any:

@@ -4,11 +4,9 @@ import threading
 from functools import partial
 from typing import Any, NamedTuple
 
-import wgpu
-
 from onnx_wgpu.core.errors import DeviceError
 from onnx_wgpu.core.plan import Shader
-from onnx_wgpu.gpu import matrix_units, native
+from onnx_wgpu.gpu import matrix_units, native, webgpu
 from onnx_wgpu.gpu.failures import refuse_after_fork, survivable
 from onnx_wgpu.gpu.spare_time import SpareTime
 from onnx_wgpu.gpu.workers import CORES, Job, Workers
@@ -111,7 +109,7 @@ def _create_layouts(device: Any, writable: tuple[bool, ...]) -> Layouts:
     buffers: list[dict[str, object]] = [{"type": "uniform", "has_dynamic_offset": True}]
     buffers += [{"type": "storage" if w else "read-only-storage"} for w in writable]
     entries = [
-        {"binding": number, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": buffer}
+        {"binding": number, "visibility": webgpu.ShaderStage.COMPUTE, "buffer": buffer}
         for number, buffer in enumerate(buffers)
     ]
     group = device.create_bind_group_layout(entries=entries)

@@ -11,11 +11,10 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
-import wgpu
 
 from onnx_wgpu.core.dtypes import Bytes
 from onnx_wgpu.core.hardware import Hardware
-from onnx_wgpu.gpu import native
+from onnx_wgpu.gpu import native, webgpu
 from onnx_wgpu.gpu.adapters import AdapterInfo
 from onnx_wgpu.gpu.counter import COUNT_BYTES, SubmitCounter
 from onnx_wgpu.gpu.memory import Buffer, create_buffer, size_class
@@ -197,7 +196,7 @@ class Queue:
         # Until it is unmapped again nothing else may use it, also after an interrupt.
         staging = self._spare_staging.pop() if self._spare_staging else None
         if staging is None or staging.size < total:
-            usage = wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.COPY_DST
+            usage = webgpu.BufferUsage.MAP_READ | webgpu.BufferUsage.COPY_DST
             size = size_class(max(min(2 * total, TRANSFER_BYTES + COUNT_BYTES), total, 1 << 16))
             staging = native.Mapping(self._device, create_buffer(self._device, size, usage), size)
         copies, offset = [], 0

@@ -3,16 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-import wgpu
-
 from onnx_wgpu.core.dtypes import Bytes
-from onnx_wgpu.gpu import native
+from onnx_wgpu.gpu import native, webgpu
 from onnx_wgpu.gpu.counter import SubmitCounter
 from onnx_wgpu.gpu.memory import create_buffer, size_class
 
 #: One is filled while the GPU empties another.
 MAX_BUFFERS = 3
-_USAGE = wgpu.BufferUsage.MAP_WRITE | wgpu.BufferUsage.COPY_SRC
+_USAGE = webgpu.BufferUsage.MAP_WRITE | webgpu.BufferUsage.COPY_SRC
 
 
 class StagedWrites:

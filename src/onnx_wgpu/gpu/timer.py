@@ -16,13 +16,12 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-import wgpu
 
 from onnx_wgpu.core.errors import UnsupportedError
 from onnx_wgpu.core.hardware import Hardware
 from onnx_wgpu.core.plan import PRODUCTS_PER_BYTE, Binding, Dispatch, Plan, Shader
 from onnx_wgpu.core.shapes import ceil_div, clamp
-from onnx_wgpu.gpu import native
+from onnx_wgpu.gpu import native, webgpu
 from onnx_wgpu.gpu.executor import Executor
 from onnx_wgpu.gpu.memory import Allocation, Buffer
 from onnx_wgpu.gpu.native import Command
@@ -221,7 +220,7 @@ class Timer:
     def _timestamps(self, passes: Sequence[Batch]) -> list[float] | None:
         """None if the driver gives zeros."""
         executor, device, count = self._executor, self._executor.device, 2 * len(passes)
-        usage = wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC
+        usage = webgpu.BufferUsage.QUERY_RESOLVE | webgpu.BufferUsage.COPY_SRC
 
         def run() -> Any:
             queries = device.create_query_set(type="timestamp", count=count)

@@ -1,4 +1,5 @@
-"""Loads templates. Compiling one takes far longer than rendering it, so the code is cached."""
+"""Loads templates. Compiling one takes far longer than rendering it, so a wheel has them
+compiled, and otherwise the code is cached."""
 
 import hashlib
 import marshal
@@ -46,8 +47,12 @@ class _CompiledTemplates(jinja2.BytecodeCache):
 
 _SYNTAX = {"trim_blocks": True, "lstrip_blocks": True, "keep_trailing_newline": True}
 
+_SOURCES = jinja2.FileSystemLoader(Path(__file__).parent)
+#: Only a wheel has it. Its modules serve the version of Jinja that wrote them.
+COMPILED = Path(__file__).parent / "compiled" / f"jinja-{jinja2.__version__}"
+
 TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    loader=jinja2.ChoiceLoader([jinja2.ModuleLoader(COMPILED), _SOURCES]),
     bytecode_cache=_CompiledTemplates(),
     undefined=jinja2.StrictUndefined,
     auto_reload=False,
@@ -55,6 +60,12 @@ TEMPLATES = jinja2.Environment(
     optimized=False,
     **_SYNTAX,  # type: ignore[arg-type]
 )
+
+
+def compile_all(folder: Path) -> None:
+    TEMPLATES.overlay(loader=_SOURCES).compile_templates(
+        folder, extensions=["jinja"], zip=None, ignore_errors=False
+    )
 
 
 def common_templates() -> Iterator[object]:

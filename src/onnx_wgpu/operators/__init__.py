@@ -1,8 +1,6 @@
 """What each ONNX operator means, as a function of traced Values. A folder holds one family.
 
-Every module here is imported, which registers its `@operator` functions.
+The registry imports a module here when one of its `@operator` functions is first asked for.
 """
 
-from onnx_wgpu.core.discovery import import_all
-
-import_all(__name__, __path__)
+from onnx_wgpu.operators import unit_trials  # noqa: F401  (Importing it fills their list.)

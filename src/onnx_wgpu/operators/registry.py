@@ -6,18 +6,23 @@
 Positional parameters are the inputs, and keyword-only ones the attributes, under ONNX's names. A
 keyword `outputs: int` receives the number of outputs wanted. The decorator returns the function as
 it is, so operators call one another on Values. `ow.ops` gets a wrapper that takes arrays, unless
-the name starts with an underscore.
+the name starts with an underscore. The operator's name must be spelled out in the decorator, since
+that is how its module is found.
 """
 
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
+from importlib import import_module
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import onnx.defs
 
 from onnx_wgpu.compiler.value import Value, as_tensor
+from onnx_wgpu.core.discovery import import_all
 from onnx_wgpu.core.errors import Error, InvalidArgumentError
 from onnx_wgpu.core.symbolic.guards import origin
 from onnx_wgpu.operators import schema
@@ -135,6 +140,8 @@ class Operator:
                 raise InvalidArgumentError(f"{name!r} is required")
 
 
+_PACKAGE, _FOLDER = __name__.rpartition(".")[0], Path(__file__).parent
+_DECLARATION = re.compile(rb'\n@operator\(\s*"(\w+)"')
 _OPERATORS: dict[tuple[str, str], list[Operator]] = {}
 
 
@@ -147,29 +154,62 @@ def operator(
     """
 
     def register(function: Function) -> Function:
+        if not function.__module__.startswith("onnx_wgpu."):
+            _import_declarations(name)
         versions = _OPERATORS.setdefault((domain, name), [])
-        if any(version.until == until for version in versions):
+        new, others = Operator(name, domain, until, function), {x.until: x for x in versions}
+        # An import that Ctrl-C has ended declares its operators again.
+        if until in others and _place(others[until].function) != _place(function):
             raise ValueError(f"the operator {name} is declared twice for opset {until}")
-        versions.append(Operator(name, domain, until, function))
-        versions.sort(key=lambda version: version.until)
+        versions[:] = [version for _, version in sorted((others | {until: new}).items())]
         return function
 
     return register
 
 
 def find_operator(name: str, opset: int = LATEST_OPSET, domain: str = "") -> Operator | None:
+    _import_declarations(name)
     versions = _OPERATORS.get((domain, name), [])
     return next((version for version in versions if opset <= version.until), None)
 
 
 def all_operators() -> Iterator[Operator]:
-    return (version for versions in _OPERATORS.values() for version in versions)
+    import_all(_PACKAGE, [str(_FOLDER)])
+    return _declared()
 
 
 def are_all_built_in() -> bool:
     """Only then does a digest of this package stand for what the operators mean."""
-    return all(op.function.__module__.startswith("onnx_wgpu.") for op in all_operators())
+    return all(op.function.__module__.startswith("onnx_wgpu.") for op in _declared())
 
 
 def public_operators() -> Iterator[Operator]:
     return (op for op in all_operators() if not op.function.__name__.startswith("_"))
+
+
+def _declared() -> Iterator[Operator]:
+    return (version for versions in list(_OPERATORS.values()) for version in versions)
+
+
+def _place(function: Callable[..., Any]) -> tuple[str, int]:
+    return function.__code__.co_filename, function.__code__.co_firstlineno
+
+
+@lru_cache(maxsize=1024)
+def _import_declarations(name: str) -> None:
+    """A model needs few of the modules, and importing them all takes as long as many a trace."""
+    if not _homes():  # The sources are not there to be read, as in a frozen program.
+        all_operators()
+    for module in _homes().get(name, ()):
+        import_module(module)
+
+
+@cache
+def _homes() -> dict[str, list[str]]:
+    """By an operator's name, the modules that declare it."""
+    homes: dict[str, list[str]] = {}
+    for path in _FOLDER.rglob("*.py"):
+        module = ".".join([_PACKAGE, *path.relative_to(_FOLDER).with_suffix("").parts])
+        for name in _DECLARATION.findall(path.read_bytes()):
+            homes.setdefault(name.decode(), []).append(module)
+    return homes

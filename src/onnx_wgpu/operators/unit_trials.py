@@ -3,6 +3,7 @@
 Sizes are no multiples of a tile, so that the edges count too.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -11,11 +12,7 @@ from numpy.typing import DTypeLike
 from onnx_wgpu.compiler.value import Value
 from onnx_wgpu.core.dtypes import Array
 from onnx_wgpu.core.shapes import Shape
-from onnx_wgpu.operators.attention.standard import attention
-from onnx_wgpu.operators.convolution.conv import conv
-from onnx_wgpu.operators.linalg.matmul import matmul
-from onnx_wgpu.operators.quantization.integer_products import matmul_integer
-from onnx_wgpu.operators.quantization.matmul_nbits import matmul_nbits
+from onnx_wgpu.operators.registry import MICROSOFT, find_operator
 from onnx_wgpu.runtime.unit_check import TRIALS, Trial
 
 #: Apple's units take float16 operands as float32.
@@ -48,19 +45,26 @@ def _codes(_: bool) -> list[Array]:
     return [_noise((13, 512), 1, 1024), codes, _noise((264, 16), 3, 4)]
 
 
-def _attend(query: Value, key: Value, value: Value) -> Value:
-    return attention(query, key, value, is_causal=True)[0]
+def _operator(name: str, domain: str = "", **attributes: int) -> Callable[..., Value]:
+    """Its first output. Its module is imported only for the trial."""
+
+    def call(*inputs: Value) -> Value:
+        operator = find_operator(name, domain=domain)
+        assert operator
+        return operator.apply(inputs, attributes)[0]
+
+    return call
 
 
-_few_vectors = partial(matmul_nbits, K=512, N=264, block_size=32, accuracy_level=2)
 _halves, _bytes = partial(_factors, np.float16, (1024, 4)), partial(_factors, np.int8, (127, 127))
+_attention = _operator("Attention", is_causal=True)
+_few_vectors = _operator("MatMulNBits", MICROSOFT, K=512, N=264, block_size=32, accuracy_level=2)
+_PRODUCTS = "MatMul", "Gemm", "NBits"
 
 TRIALS += [
-    Trial(
-        "float16 product", "", _FLOATS, matmul, _halves, ("MatMul", "Gemm", "NBits"), is_timed=True
-    ),
-    Trial("8-bit product", "", ("i8",), matmul_integer, _bytes, (), is_timed=True),
-    Trial("convolution", "conv/", _FLOATS, conv, _images, ("Conv",)),
-    Trial("attention", "attention/", _FLOATS, _attend, _heads, ("Attention",)),
+    Trial("float16 product", "", _FLOATS, _operator("MatMul"), _halves, _PRODUCTS, is_timed=True),
+    Trial("8-bit product", "", ("i8",), _operator("MatMulInteger"), _bytes, (), is_timed=True),
+    Trial("convolution", "conv/", _FLOATS, _operator("Conv"), _images, ("Conv",)),
+    Trial("attention", "attention/", _FLOATS, _attention, _heads, ("Attention",)),
     Trial("4-bit product", "matvec/", _FLOATS, _few_vectors, _codes, ("NBits",)),
 ]
