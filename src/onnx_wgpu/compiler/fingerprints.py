@@ -1,7 +1,6 @@
 """Digests that are the same in every process, of what a trace or a planner depends on."""
 
 import hashlib
-from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from functools import partial
 from types import FunctionType
@@ -59,7 +58,7 @@ class Fingerprint:
             return (item.name,)
         if isinstance(item, np.ndarray | np.generic) and item.dtype != object:
             return (digest_of(item),)
-        if isinstance(item, Mapping):
+        if isinstance(item, dict):
             return "mapping", self._plain(list(item.items()))
         if is_dataclass(item):
             return kind.__name__, self._plain([getattr(item, each.name) for each in fields(item)])
