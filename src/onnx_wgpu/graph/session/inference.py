@@ -57,9 +57,7 @@ class InferenceSession:
         options.check_providers(providers, provider_options)
         if device is None:
             open_default_device_early()
-        self._opened = uncollected(
-            lambda: _opened_model().load(model, sess_options, device, fuse, precision)
-        )
+        self._opened = uncollected(_opened_model).load(model, sess_options, device, fuse, precision)
         self._model_path = os.fspath(model) if isinstance(model, str | os.PathLike) else None
         self._sess_options = sess_options
 

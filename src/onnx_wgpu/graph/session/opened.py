@@ -9,6 +9,7 @@ from onnx_wgpu.compiler.program import Argument
 from onnx_wgpu.compiler.value import Value
 from onnx_wgpu.core.dtypes import FLOAT16
 from onnx_wgpu.core.errors import InvalidArgumentError
+from onnx_wgpu.core.garbage import uncollected
 from onnx_wgpu.graph.interpreter import Scope
 from onnx_wgpu.graph.loading import Model, ModelSource, load_proto, naming, read_model
 from onnx_wgpu.graph.loading.placement import read_host_weights, upload_other_weights
@@ -40,7 +41,7 @@ class OpenedModel:
         self, model: Model, device: Device | None, fuse: bool, precision: str | None
     ) -> None:
         self.model, self._fuse, self._precision = model, fuse, precision
-        self.graph = rewritten(model.graph, fuse=fuse)
+        self.graph = uncollected(partial(rewritten, model.graph, fuse=fuse))
         refuse_unknown_operators(self.graph)
         self.sequences = [a for a in (*model.inputs.values(), *model.outputs) if not a.is_tensor]
         self.device = device or default_device()
@@ -58,7 +59,7 @@ class OpenedModel:
         precision: str | None,
     ) -> Self:
         check_precision(precision)
-        loaded = load_model(source, sess_options)
+        loaded = uncollected(partial(load_model, source, sess_options))
         graph = pruned(loaded.graph, loaded.graph.outputs)
         with naming(source):
             read_host_weights(graph)
