@@ -171,7 +171,7 @@ def measure(contestant, folder, options):
 
 def in_own_process(contestant, folder, options):
     row = {}
-    with new_process() as process, tempfile.TemporaryDirectory() as caches:
+    with tempfile.TemporaryDirectory() as caches, new_process() as process:
         row["version"] = attempt(row, process, contestants.start, contestant, caches)
         figures = attempt(row, process, measure, contestant, folder, options)
     return row | (figures or {})
