@@ -67,7 +67,15 @@ def _built(build, dtype, device):
     return model.to(dtype).eval(), forward
 
 
-def _in_a_graph(forward, feeds, device):
+def best_device(*, benchmark):
+    """Turns TF32 off too. With `benchmark`, cuDNN tries its kernels for each convolution."""
+    import torch
+
+    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, benchmark
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def in_a_graph(forward, feeds, device):
     """A call that copies the feeds in and the result out. On the CPU it runs without a graph."""
     import torch
 
@@ -75,11 +83,7 @@ def _in_a_graph(forward, feeds, device):
 
     given = {name: torch.from_numpy(array) for name, array in feeds.items()}
     kept = {name: x.to(device, copy=True) for name, x in given.items()}
-
-    def compute():
-        result = forward(**{n: x.half() if x.is_floating_point() else x for n, x in kept.items()})
-        return result.float() if result.is_floating_point() else result
-
+    compute = partial(forward, **kept)
     if device == "cuda":
         graph, output = captured(compute, warm_up=compute)
 
@@ -97,15 +101,19 @@ def _in_a_graph(forward, feeds, device):
 def _milliseconds(build, feeds, seconds, is_half, device):
     import torch
 
-    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, is_half
+    best_device(benchmark=is_half)
     model, forward = _built(build, torch.float16 if is_half else torch.float32, device)
 
     def eager():
         tensors = {name: torch.from_numpy(array).to(device) for name, array in feeds.items()}
         return model(**tensors)[0].cpu().numpy()
 
+    def in_halves(**given):
+        result = forward(**{n: x.half() if x.is_floating_point() else x for n, x in given.items()})
+        return result.float() if result.is_floating_point() else result
+
     with torch.inference_mode():
-        call = _in_a_graph(forward, feeds, device) if is_half else eager
+        call = in_a_graph(in_halves, feeds, device) if is_half else eager
         call()
         return median_milliseconds(call, seconds)
 

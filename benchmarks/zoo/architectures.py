@@ -1,0 +1,175 @@
+"""Popular architectures, built from their configs with seeded weights, and exported as users do.
+
+This needs PyTorch, torchvision, timm, transformers and diffusers, and no download.
+"""
+
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.harness.torch_models import best_device
+
+
+class Architecture(NamedTuple):
+    #: Gives a module, and the function of the inputs that is timed.
+    build: Callable
+    #: By name. Those called "ids" are tokens, and all others noise.
+    shapes: dict[str, tuple[int, ...]]
+    #: ONNX files end at 2 GB.
+    dtypes: tuple[str, ...] = ("float16", "float32")
+
+    def feeds(self, dtype):
+        random = np.random.default_rng(0)
+        return {
+            name: random.integers(0, 1000, shape)
+            if name == "ids"
+            else random.standard_normal(shape).astype(dtype)
+            for name, shape in self.shapes.items()
+        }
+
+
+def _sd_unet():
+    from diffusers import UNet2DConditionModel
+
+    model = UNet2DConditionModel(cross_attention_dim=768)
+    return model, lambda latents, time, text: model(latents, time, text)[0]
+
+
+def _sd_vae():
+    from diffusers import AutoencoderKL
+
+    model = AutoencoderKL(
+        down_block_types=["DownEncoderBlock2D"] * 4,
+        up_block_types=["UpDecoderBlock2D"] * 4,
+        block_out_channels=[128, 256, 512, 512],
+        layers_per_block=2,
+    )
+    return model, lambda latents: model.decode(latents)[0]
+
+
+def _upscaler(blocks=18, width=64, growth=32):
+    """Real-ESRGAN, with a quarter of its dense blocks."""
+    import torch
+    from torch.nn.functional import interpolate, leaky_relu
+
+    def layers(*sizes):
+        return torch.nn.ModuleList(torch.nn.Conv2d(*pair, 3, padding=1) for pair in sizes)
+
+    dense = [(width + i * growth, growth if i < 4 else width) for i in range(5)]
+    body = torch.nn.ModuleList(layers(*dense) for _ in range(blocks))
+    first, trunk, *doublings, fine, last = rest = layers(
+        (3, width), *[(width, width)] * 4, (width, 3)
+    )
+
+    def forward(image):
+        x = start = outer = first(image)
+        for number, (*growing, closing) in enumerate(body, 1):
+            parts = [x]
+            for layer in growing:
+                parts.append(leaky_relu(layer(torch.cat(parts, 1)), 0.2))
+            x = closing(torch.cat(parts, 1)) * 0.2 + x
+            if number % 3 == 0:
+                x = outer = x * 0.2 + outer
+        x = start + trunk(x)
+        for layer in doublings:
+            x = leaky_relu(layer(interpolate(x, scale_factor=2)), 0.2)
+        return last(leaky_relu(fine(x), 0.2))
+
+    return torch.nn.ModuleList([body, rest]), forward
+
+
+def _bert():
+    from transformers import BertConfig, BertModel
+
+    model = BertModel(BertConfig(), add_pooling_layer=False)
+    return model, lambda ids: model.encoder(model.embeddings(ids, ids * 0))[0]
+
+
+def _whisper_small():
+    from transformers import WhisperConfig
+    from transformers.models.whisper.modeling_whisper import WhisperEncoder
+
+    sizes = {"encoder_layers": 12, "encoder_attention_heads": 12, "encoder_ffn_dim": 3072}
+    model = WhisperEncoder(WhisperConfig(d_model=768, **sizes))
+    return model, lambda spectra: model(spectra)[0]
+
+
+def _from_timm(name, **settings):
+    def build():
+        import timm
+
+        model = timm.create_model(name, **settings)
+        return model, lambda image: model(image)
+
+    return build
+
+
+def _deeplab():
+    from torchvision.models.segmentation import deeplabv3_resnet50
+
+    model = deeplabv3_resnet50(weights_backbone=None)
+    return model, lambda image: model(image)["out"][:, :2]
+
+
+def _depth():
+    from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation
+
+    model = DepthAnythingForDepthEstimation(DepthAnythingConfig())
+    return model, lambda image: model(image).predicted_depth
+
+
+_PHOTOS = {"image": (8, 3, 224, 224)}
+ARCHITECTURES = {
+    "sd-unet": Architecture(
+        _sd_unet, {"latents": (2, 4, 64, 64), "time": (2,), "text": (2, 77, 768)}, ("float16",)
+    ),
+    "sd-vae": Architecture(_sd_vae, {"latents": (1, 4, 64, 64)}),
+    "upscaler": Architecture(_upscaler, {"image": (1, 3, 256, 256)}),
+    "bert": Architecture(_bert, {"ids": (8, 512)}),
+    "whisper-small": Architecture(_whisper_small, {"spectra": (1, 80, 3000)}),
+    "vit": Architecture(_from_timm("vit_base_patch16_224"), _PHOTOS),
+    # Its blocks would start out scaled by 1e-6, and no check could see them.
+    "convnext": Architecture(_from_timm("convnext_tiny", ls_init_value=0.5), _PHOTOS),
+    "deeplab": Architecture(_deeplab, {"image": (1, 3, 520, 520)}),
+    "depth": Architecture(_depth, {"image": (1, 3, 518, 518)}),
+}
+
+
+def built(architecture, dtype, device):
+    """A module whose `forward` takes the inputs."""
+    import torch
+
+    torch.manual_seed(0)
+    whole = torch.nn.Module()
+    with torch.device(device):
+        whole.model, whole.forward = architecture.build()
+    # Some libraries start convolutions so small that float16 outputs would be all zeros.
+    for module in whole.modules():
+        if isinstance(module, torch.nn.Conv2d | torch.nn.ConvTranspose2d):
+            module.reset_parameters()
+    return whole.to(device, getattr(torch, dtype)).eval().requires_grad_(False)
+
+
+def export(architecture, dtype, path):
+    """Writes the model with a symbolic batch, and beside it as .npy what PyTorch computes."""
+    import torch
+
+    device = best_device(benchmark=False)
+    model, feeds = built(architecture, dtype, device), architecture.feeds(dtype)
+    inputs = tuple(torch.from_numpy(array).to(device) for array in feeds.values())
+    np.save(path.with_suffix(".npy"), model(*inputs).cpu().numpy())
+    unfinished = path.with_suffix(".partial")
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            model,
+            inputs,
+            unfinished,
+            input_names=list(feeds),
+            output_names=["output"],
+            dynamic_axes={name: {0: "batch"} for name in feeds},
+            opset_version=18,
+            dynamo=False,
+        )
+    unfinished.replace(path)
