@@ -1,5 +1,6 @@
 """Every rewrite gives what the unfused model gives, and leaves near misses alone."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -126,6 +127,44 @@ def attention_feeds(batch=(2, 3), mask=(2, 1, 1, 7), kv_batch=None):
 def test_attention_takes_one_kernel_where_it_fits(body, feeds, in_one_kernel):
     (plan,) = plans(compare(body, feeds), feeds)
     assert ("attention" in plan.variant) == in_one_kernel
+
+
+WINDOWS = ATTENTION.replace("w = Softmax<axis = -1>(b)", "{} w = Softmax<axis = -1>(c)")
+SHIFTED = WINDOWS.format("r = Reshape(b, split) a = Add(r, second) c = Reshape(a, joined)")
+RELATIVE = SHIFTED.replace("b = Add(mask, s)", "b = Identity(mask)").replace("(b, s", "(s, s")
+RELATIVE = RELATIVE.replace("c = Reshape(a,", "t = Add(a, b) c = Reshape(t,")
+
+
+@pytest.mark.parametrize(
+    ("body", "batch", "masks", "shapes", "fuses"),
+    [
+        (SHIFTED, (6, 2), [(2, 5, 7), (3, 1, 5, 7)], ([-1, 3, 2, 5, 7], [-1, 2, 5, 7]), True),
+        (SHIFTED, (6, 2), [(6, 1, 1, 7), (4, 1)], ([3, 4, 35], [6, 2, 5, 7]), True),
+        (RELATIVE, (4,), [(4, 5, 1, 1), (4, 1, 1, 7)], ([0, 0, 1, 7], [0, 0, 7]), True),
+        (WINDOWS.format("c = Add(second, b)"), (6, 2), [(2, 5, 7), (6, 1, 1, 7)], ([], []), True),
+        (ATTENTION, (2, 3, 4), [(3, 1, 5, 7), ()], ([], []), True),
+        (SHIFTED, (6, 2), [(5, 7), (7,)], ([-1, 7], [6, 1, 10, 7]), False),
+        (SHIFTED, (1, 2), [(5, 7), (3, 1, 1)], ([1, 10, 7], [-1, 2, 5, 7]), False),
+    ],
+    ids=["swin", "uneven", "sam", "two masks", "five axes", "other shape", "growing"],
+)
+def test_attention_in_windows(body, batch, masks, shapes, fuses):
+    feeds = attention_feeds(batch, masks[0]) | {"second": noise(*masks[1])}
+    split, joined = map(np.int64, shapes)
+    (plan,) = plans(compare(body, feeds, split=split, joined=joined), feeds)
+    assert ("attention" in plan.variant) == fuses
+
+
+def test_a_wide_head_takes_one_kernel_if_no_buffer_holds_its_scores(device):
+    feeds = {"q": noise(1, 1, 600, 260) / 8, "k": noise(1, 1, 260, 500), "v": noise(1, 1, 500, 4)}
+    feeds["mask"] = noise(500)
+    session = compare(ATTENTION, feeds)
+    assert "attention" not in plans(session, feeds)[0].variant
+    own = replace(device.executor.capabilities, buffer_bytes=1 << 20)
+    small = ow.Device._with_capabilities(device.wgpu_device, own)
+    model = parse(f"g({', '.join(feeds)}) => (y) {{ {ATTENTION} }}", **NUMBERS)
+    (y,) = ow.InferenceSession(model, device=small).run(None, feeds)
+    np.testing.assert_allclose(y, session.run(None, feeds)[0], 1e-5, 1e-5)
 
 
 def test_attention_weights_that_are_an_output_stay():

@@ -42,13 +42,47 @@ def test_conv_transpose_is_the_adjoint_of_conv(device, problem):
     assert np.vdot(y.astype(int), probe.astype(int)) == np.vdot(back.astype(int), x.astype(int))
 
 
-@pytest.mark.parametrize("tile", ["32", "64", "128"])
+@pytest.mark.parametrize("tile", ["32", "64", "128", "128x32", "32x128"])
 @pytest.mark.parametrize(("side", "kernel"), [(8, 1), (7, 3)])
 def test_every_tile(device, tile, side, kernel):
     inputs = [whole((3, 40, side, side)), whole((130, 40, kernel, kernel), 1)]
     attributes = {"auto_pad": "SAME_UPPER"}
     ran = check(device, "Conv", inputs, attributes, tolerance=EXACT, tile=tile, splits=1)
     assert ran.endswith(f"conv-{tile}")
+
+
+def channels_last(channels, filters, kernel, group=1, dtype=np.float32):
+    x = whole((2, *(9, 7, 6)[: len(kernel)], channels)).astype(dtype)
+    return [x, whole((filters, *kernel, channels // group), 1).astype(dtype)]
+
+
+def check_last(device, inputs, attributes, **tunables):
+    node = "NhwcConv", inputs, attributes
+    return check(device, *node, domain="com.microsoft", tolerance=EXACT, **tunables)
+
+
+@pytest.mark.parametrize(("tile", "splits"), [("32", 2), ("128", 1), ("128x32", 4), ("32x128", 1)])
+def test_tiles_with_channels_last(device, tile, splits):
+    inputs = channels_last(64, 136, (3, 2))
+    ran = check_last(device, inputs, {"pads": [1, 0, 2, 1]}, tile=tile, splits=splits)
+    assert ran.startswith(f"conv-{tile}-quads")
+
+
+@pytest.mark.parametrize("tile", ["units-128", "units-128x64", "units-128x32", "units-32x128"])
+def test_matrix_units_with_channels_last(device, tile):
+    if not device.executor.capabilities.matrix_units:
+        pytest.skip("needs Dawn, and an adapter with matrix units")
+    inputs = channels_last(64, 136, (3, 2), dtype=np.float16)
+    assert check_last(device, inputs, {}, tile=tile, splits=1) == f"conv-{tile}-halves-taps"
+    planes = [np.moveaxis(x, -1, 1) for x in inputs]
+    assert tile in check(device, "Conv", planes, tolerance=EXACT, tile=tile, repack="always")
+
+
+@pytest.mark.parametrize(("kernel", "run"), [((5,), 8), ((7, 3), 4), ((2, 3, 2), 2)])
+def test_depthwise_with_channels_last(any_device, kernel, run):
+    attributes = {"group": 12, "pads": [2] * len(kernel) + [1] * len(kernel)}
+    inputs = channels_last(12, 12, kernel, 12)
+    assert check_last(any_device, inputs, attributes, run=run).endswith("conv-depthwise")
 
 
 def test_depthwise_is_direct(device):

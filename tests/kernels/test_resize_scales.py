@@ -1,9 +1,11 @@
 """Resize at scales that float32 rounds, against ONNX Runtime and the oracle."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from against_runtime import assert_same, compare, compare_runs, theirs
-from guarded import random_array
+from guarded import random_array, run
 
 from onnx_wgpu.bench.oracle import expected
 
@@ -67,3 +69,38 @@ def test_regions_that_are_fed_share_a_trace():
     attributes = {"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize"}
     runs = [[x, region, None, sizes] for region in regions]
     assert compare_runs("Resize", runs, attributes, rtol=1e-4, atol=1e-4)["traces"] == 1
+
+
+@pytest.mark.parametrize("coordinates", ["half_pixel", "align_corners", "asymmetric"])
+@pytest.mark.parametrize(
+    ("shape", "sizes"),
+    [
+        ((2, 3, 5, 7), (2, 3, 11, 12)),
+        ((2, 3, 9, 7), (2, 3, 4, 9)),
+        ((2, 5, 7, 8), (2, 9, 3, 8)),
+        ((1, 2, 3, 4, 5), (1, 2, 5, 3, 7)),
+        ((1, 1, 40_001), (1, 1, 70_003)),
+    ],
+)
+def test_linear_interpolation_is_one_dispatch(device, shape, sizes, coordinates):
+    """The last case's positions take 64 bits."""
+    attributes = {"mode": "linear", "coordinate_transformation_mode": coordinates}
+    x = wanted = random_array(shape, "float32")
+    for axis, (size, count) in enumerate(zip(shape, sizes, strict=True)):
+        j = np.arange(count)
+        positions = {
+            "half_pixel": (j + 0.5) * size / count - 0.5,
+            "align_corners": j * (size - 1) / max(count - 1, 1),
+            "asymmetric": j * size / count,
+        }[coordinates]
+        wanted = np.apply_along_axis(partial(np.interp, positions, np.arange(size)), axis, wanted)
+    (y,), ran = run(device, "Resize", [x, None, None, np.int64(sizes)], attributes)
+    assert ran in ("multilinear-quads", "multilinear-elements")
+    np.testing.assert_allclose(y, wanted, 0, 2e-6)
+
+
+def test_an_infinity_reaches_only_what_it_has_a_weight_in(device):
+    x, attributes = np.float32([[0, np.inf, 2]]), {"mode": "linear"}
+    attributes["coordinate_transformation_mode"] = "align_corners"
+    (y,), _ = run(device, "Resize", [x, None, None, np.int64([1, 5])], attributes)
+    assert y.tolist() == [[0, np.inf, np.inf, np.inf, 2]]

@@ -50,6 +50,8 @@ class Fusion:
         self._capabilities = capabilities
         self._operands: dict[Value, Operand] = {}
         self._results: dict[Invocation, list[Sink]] = {}
+        #: The results of calls that narrow their stores, each with the number of its step.
+        self._wide: dict[Storage, int] = {}
         self.steps: list[Step] = []
         self.inputs: dict[int, Storage] = {}
         self.keys: dict[Key, Storage] = {}
@@ -106,6 +108,10 @@ class Fusion:
         if expr.op == "bitcast" and (load := self._operands[args[0]].copy):
             # Decoding would not keep the bits of every NaN.
             return Operand.of(load._replace(dtype=value.dtype), value.size)
+        # It can move into the store of only one call, the last. The others end here.
+        steps = {x: step for x in args if (step := self._narrowed_step(x)) is not None}
+        for argument in [x for x, step in steps.items() if step < max(steps.values())]:
+            self._store(argument)
         # A map too large for any buffer is never stored whole, so it needs no more windows.
         room = largest(
             self._room([value.dtype.nbytes(value.size)]),
@@ -118,6 +124,14 @@ class Fusion:
             self._store(argument)
             fused = _combine(expr, [self._operands[argument] for argument in args])
         return fused
+
+    def _narrowed_step(self, value: Value) -> int | None:
+        """The step whose store would take this map over, if it is a wide result made narrower."""
+        for load in self._operands[value].loads if value.dtype.bits < 32 else ():
+            whole = Operand.stored(load.storage, load.dtype, value.size)
+            if load.storage in self._wide and load.layout.is_contiguous and _is_stored(whole):
+                return self._wide[load.storage]
+        return None
 
     def _call(self, invocation: Invocation, node: str) -> list[Sink]:
         call, args = invocation.call, invocation.args
@@ -135,7 +149,8 @@ class Fusion:
             operand = self._operands[argument]
             # No dispatch may bind one buffer both to read and to write.
             clashes = any(load.storage in written for load in operand.loads)
-            if clashes or not _worth_fusing(operand, call.reads(index)):
+            narrows = self._narrowed_step(argument) is not None
+            if clashes or narrows or not _worth_fusing(operand, call.reads(index)):
                 self._store(argument)
         room = self._room(sink.storage.nbytes for sink in sinks) - call.scratch_bindings
         for argument in self._heaviest_first(args):
@@ -143,6 +158,8 @@ class Fusion:
             if len(args) <= MAX_LEAVES and self._fits([self._operands[x] for x in args], room):
                 break
             self._store(argument)
+        if call.narrows_store:
+            self._wide[sinks[0].storage] = len(self.steps)
         self.steps.append(Step(call, [self._operands[value] for value in args], sinks, node))
         return sinks
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onnx_wgpu.compiler.channels_last import with_channels_last
 from onnx_wgpu.compiler.choices import Alternative, Choice, Recipe, Target, likeness
 from onnx_wgpu.compiler.fusion import Fusion
 from onnx_wgpu.compiler.value import Value
@@ -56,7 +57,7 @@ class Schedule:
 
     def __init__(self, outputs: Sequence[Value], target: Target, formulas: Formulas) -> None:
         self._target, self._facts, self.formulas = target, witness.get().facts, formulas
-        fusion = Fusion(outputs, target.capabilities)
+        fusion = Fusion(with_channels_last(outputs, target.capabilities), target.capabilities)
         shared: dict[object, Choice] = {}
         steps = []
         for step in fusion.steps:

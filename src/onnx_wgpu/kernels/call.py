@@ -73,6 +73,9 @@ class Call(ABC):
     #: Whether elementwise work on the first output may be fused into its store. If so the planner
     #: writes each element of that output once, through `Kernel.write`, and never reads it.
     fuses_store: ClassVar[bool] = False
+    #: Whether the steps that make its float32 result narrower go into its store, even where their
+    #: reader could take them over. It halves the bytes of a result that is large.
+    narrows_store: ClassVar[bool] = False
     #: Bindings that one of its dispatches needs beyond the inputs and outputs.
     scratch_bindings: ClassVar[int] = 0
 

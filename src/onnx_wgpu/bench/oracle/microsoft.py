@@ -125,6 +125,13 @@ def _fused_conv(call: Call) -> Array:
     return _standard(activation, y, **dict(zip(("alpha", "beta"), numbers, strict=False)))
 
 
+@_widened("NhwcConv")
+def _nhwc_conv(call: Call) -> Array:
+    window = _chosen(call, "auto_pad", "dilations", "group", "pads", "strides")
+    x, w = (np.moveaxis(call[i], -1, 1) for i in (0, 1))
+    return np.moveaxis(_standard("Conv", x, w, *call.inputs[2:], **window), 1, -1)
+
+
 def _dequantized(codes: Array, scale: Array, zero: Array | None) -> Array:
     return np.asarray((wide(codes) - (0 if zero is None else wide(zero))) * scale)
 

@@ -157,7 +157,14 @@ def _windows() -> Iterator[Entry]:
         window = {"kernel_shape": [side] * 2, "strides": [2, 2], "pads": [side // 2] * 4}
         yield entry(op, f"k{side}s2", {"x": x}, {"y": tensor([1, 3, 10, 10])}, window)
     inputs = {"x": x, "sizes": listed([1, 3, 38, 40])}
-    yield entry("Resize", "linear", inputs, {"y": tensor([1, 3, 38, 40])}, {"mode": "linear"})
+    for mode in ("linear", "cubic"):
+        yield entry("Resize", mode, inputs, {"y": tensor([1, 3, 38, 40])}, {"mode": mode})
+    for dtype, groups in (("float32", 1), ("float16", 1), ("float32", 32)):
+        x, w = tensor([2, 7, 9, 32], dtype), tensor([32, 3, 3, 32 // groups], dtype)
+        attrs = {"pads": [1] * 4, "group": groups}
+        yield entry(
+            "com.microsoft.NhwcConv", f"{dtype}-g{groups}", {"x": x, "w": w}, {"y": x}, attrs
+        )
 
 
 def _decoders() -> Iterator[Entry]:

@@ -1,14 +1,16 @@
-"""Plans a convolution, or a transposed one, of `[batch, channel, *spatial]` data."""
+"""Plans a convolution, or a transposed one."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from math import prod
+from itertools import accumulate
+from typing import Literal, TypeVar
 
 from onnx_wgpu.core.dtypes import DType
 from onnx_wgpu.core.layout import Layout
 from onnx_wgpu.core.shapes import Shape, ceil_div
 from onnx_wgpu.core.symbolic import always_multiple
 from onnx_wgpu.kernels.call import Call, Context, Reads
+from onnx_wgpu.kernels.conv.geometry import Geometry
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.matmul import Matrices, Operands, Product
 from onnx_wgpu.kernels.matmul.matrices import (
@@ -23,6 +25,8 @@ from onnx_wgpu.kernels.matmul.product import as_loaded, launch_product
 from onnx_wgpu.kernels.matmul.tiles import choose_tiling, repays_repacking, unit_for
 from onnx_wgpu.kernels.operands import Operand, Sink
 
+T = TypeVar("T")
+
 #: With so few filters in a group, and so little to sum, a tile would be mostly empty.
 DIRECT_FILTERS = 4
 DIRECT_DEPTH = 2048
@@ -30,6 +34,10 @@ UNROLLED_TAPS = 49
 #: For a compiler that is slow.
 FEW_UNROLLED_TAPS = 9
 TILED = "conv/gathered"
+CHUNK = 32
+
+#: See `gathered.wgsl.jinja`.
+Loader = Literal["patches", "pieces", "quads", "taps", "matrix"]
 
 
 def is_direct(filters: int, depth: int) -> bool:
@@ -42,6 +50,7 @@ class Convolution(Call):
     """Its inputs are the data, and weights of shape `[filter, *kernel, channel of the group]`.
 
     Bytes, which must not be direct, then have the zero points of each filter and of each patch.
+    The data and the result are `[batch, channel, *spatial]`, unless they have their channels last.
     """
 
     batch: int
@@ -49,107 +58,151 @@ class Convolution(Call):
     #: In each group.
     channels: int
     filters: int
-    input: Shape
-    output: Shape
-    kernel: Shape
-    strides: Shape
-    dilations: Shape
-    before: Shape
-    transposed: bool
+    geometry: Geometry
     dtype: DType
     operands: Operands
+    #: If given, the data has its channels last, in whole quads. It is an input for each of these
+    #: counts of channels, as a Concat would join them.
+    parts: Shape = ()
+    writes_last: bool = False
 
     fuses_store = True
+    narrows_store = True
     scratch_bindings = 1
 
+    @property
+    def depth(self) -> int:
+        return self.channels * self.geometry.taps
+
     def reads(self, index: int) -> Reads:
-        return "often" if index < 2 else "once"
+        return "often" if index <= max(len(self.parts), 1) else "once"
 
     def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
-        if is_direct(self.filters, self.channels * prod(self.kernel)):
+        if not self.parts and not self.writes_last and is_direct(self.filters, self.depth):
             self._plan_direct(context, inputs[0], inputs[1], outputs[0])
         else:
             self._plan_tiles(context, inputs, outputs[0])
 
     def _plan_direct(self, context: Context, x: Operand, weights: Operand, y: Sink) -> None:
-        depth, quads = self.channels * prod(self.kernel), ceil_div(y.size, 4)
+        quads = ceil_div(y.size, 4)
         kernel = Kernel(context, "conv/direct", "conv-direct")
         kernel.read("weights", weights)
         kernel.write("y", y, whole_quads=True)
         kernel.parameters(quads=quads)
-        kernel.computes(y.size * depth)
+        kernel.computes(y.size * self.depth)
         kernel.read("x", as_loaded(x))
         most = FEW_UNROLLED_TAPS if context.capabilities.compiles_slowly else UNROLLED_TAPS
         kernel.launch(
             ceil_div(quads, 128),
             128,
             subgroups=False,
-            unrolled=depth if self.channels == 1 and depth <= most else 0,
-            operands=self.operands,
-            one_plane=always_multiple(prod(self.output), 4),
-            **self._patches(kernel),
+            unrolled=self.depth if self.channels == 1 and self.depth <= most else 0,
+            padding="",
+            one_plane=always_multiple(self.geometry.pixels, 4),
+            **self._connect(kernel),
         )
 
     def _plan_tiles(self, context: Context, inputs: Sequence[Operand], y: Sink) -> None:
-        x, weights, *zeros = inputs
-        depth, pixels = self.channels * prod(self.kernel), prod(self.output)
-        sizes = self.groups, self.filters, self.batch * pixels, depth
-        product = Product(*sizes, self.dtype, self.operands)
+        count, geometry, depth = max(len(self.parts), 1), self.geometry, self.depth
+        data, (weights, *zeros) = inputs[:count], inputs[count:]
+        filters_name, data_name = self._by_panel("a", "b")
+        m, n = self._by_panel(self.filters, self.batch * geometry.pixels)
+        product = Product(self.groups, m, n, depth, self.dtype, self.operands)
 
         def has_room() -> bool:
             return has_room_for_pieces(context.capabilities, inputs, y)
 
-        def kind_for(taker: Taker) -> str:
-            """How the data is loaded: see `gathered.wgsl.jinja`."""
-            if not (is_packed_for(x, taker) and has_room()):
-                return "patches"
-            is_aligned = always_multiple(pixels, per_piece(x))
-            if self._is_pointwise and is_aligned and self.operands == "halves":
-                return "pieces"
-            reuse = self.filters * prod(self.kernel)
-            has_pieces = always_multiple(self.channels, per_piece(x))
-            is_quicker = has_pieces and repays_repacking(context, TILED, product, reuse)
-            return "taps" if is_quicker else "patches"
+        def loader_for(taker: Taker) -> Loader:
+            is_packed = all(is_packed_for(x, taker) for x in data) and has_room()
+            return self._loader(context, product, per_piece(data[0]) if is_packed else 0)
 
         def prepare(kernel: Kernel) -> dict[str, Hashable]:
             filters = Matrices(Layout.strided([self.groups], [self.filters * depth]), depth, 1)
             in_pieces = filters.is_in_pieces(weights, tiling.tile) and has_room()
-            kinds = filters.bind(kernel, "a", weights, in_pieces), kind
-            if kind == "patches":
-                kernel.read("x", as_loaded(x))
-            else:
-                bind_pieces(kernel, "b", self._channels_last(context, x) if kind == "taps" else x)
-                kernel.parameters(b_k_stride=pixels)
+            kinds = self._by_panel(
+                filters.bind(kernel, filters_name, weights, in_pieces),
+                self._bind_data(context, kernel, data_name, data, loader),
+            )
+            is_last = loader in ("quads", "taps", "matrix")
+            has_chunks = (
+                CHUNK and is_last and geometry.taps > 1 and always_multiple(self.channels, CHUNK)
+            )
             return {
                 "kinds": kinds,
-                "along_k": (True, kind == "taps"),
+                "along_k": self._by_panel(True, is_last),
+                "loader": loader,
+                "parts": count,
+                "chunk": CHUNK if has_chunks else 0,
+                "taps": geometry.taps,
+                "writes_last": self.writes_last,
+                "n_first": self.writes_last,
                 "whole_channels": always_multiple(self.channels, 4),
-                "pointwise": self._is_pointwise,
-                **self._patches(kernel),
+                "whole_pixels": loader in ("patches", "pieces")
+                and always_multiple(geometry.pixels, 4),
+                "pointwise": geometry.is_pointwise,
+                **self._connect(kernel),
             }
 
-        copies = kind_for(unit_for(product, context.capabilities)) != "patches"
-        tiling = choose_tiling(context, TILED, product, copies=copies)
-        kind = kind_for(tiling.tile)
-        loader = "" if kind == "patches" else kind
+        copies = loader_for(unit_for(product, context.capabilities)) not in ("patches", "quads")
+        tiling = choose_tiling(context, TILED, product, copies=copies, oblong=True)
+        loader = loader_for(tiling.tile)
         launch_product(
-            context, TILED, product, tiling, y, prepare, row=pixels, zeros=zeros, loader=loader
+            context,
+            TILED,
+            product,
+            tiling,
+            y,
+            prepare,
+            row=self.filters if self.writes_last else geometry.pixels,
+            zeros=self._by_panel(*zeros) if zeros else (),
+            loader="" if loader == "patches" else loader,
         )
 
-    @property
-    def _is_pointwise(self) -> bool:
-        is_unit = all(size == 1 for size in (*self.kernel, *self.strides))
-        return is_unit and self.input == self.output and not any(self.before)
+    def _by_panel(self, of_filters: T, of_data: T) -> tuple[T, T]:
+        return (of_data, of_filters) if self.writes_last else (of_filters, of_data)
 
-    def _channels_last(self, context: Context, x: Operand) -> Operand:
-        plane = prod(self.input)
-        shape = self.batch * self.groups, plane, self.channels
-        return rearranged(context, x, Layout.strided(shape, [self.channels * plane, 1, plane]))
+    def _loader(self, context: Context, product: Product, piece: int) -> Loader:
+        """`piece` is how many elements of the data can move at once, if it is stored for that."""
+        geometry = self.geometry
+        has_pieces = piece and all(always_multiple(n, piece) for n in (self.channels, *self.parts))
+        if self.parts:
+            is_matrix = len(self.parts) == 1 and geometry.is_pointwise
+            return "quads" if not has_pieces else "matrix" if is_matrix else "taps"
+        is_aligned = piece and always_multiple(geometry.pixels, piece)
+        if is_aligned and geometry.is_pointwise and self.operands == "halves":
+            return "pieces"
+        reuse = self.filters * geometry.taps
+        is_quicker = has_pieces and repays_repacking(context, TILED, product, reuse)
+        return "taps" if is_quicker else "patches"
 
-    def _patches(self, kernel: Kernel) -> dict[str, Hashable]:
-        """Give `patches.wgsl.jinja` its parameters, and return its options."""
+    def _bind_data(
+        self, context: Context, kernel: Kernel, name: str, data: Sequence[Operand], loader: Loader
+    ) -> str:
+        """Returns the panel's kind."""
+        plane, width = self.geometry.plane, self.groups * self.channels
+        if loader == "patches":
+            kernel.read("x", as_loaded(data[0]))
+        elif loader == "pieces":
+            bind_pieces(kernel, name, data[0])
+            kernel.parameters(**{f"{name}_k_stride": plane})
+        elif loader == "matrix":
+            pixels = Matrices(Layout.strided([self.groups], [self.channels]), width, 1)
+            return pixels.bind(kernel, name, data[0], in_pieces=True)
+        else:
+            if not self.parts:
+                last = Layout.strided([self.batch, plane, width], [width * plane, 1, plane])
+                data = [rearranged(context, data[0], last)]
+            pitches = self.parts or (width,)
+            for i, (x, pitch, end) in enumerate(
+                zip(data, pitches, accumulate(pitches), strict=True)
+            ):
+                if loader == "taps":
+                    bind_pieces(kernel, f"x{i}", x)
+                else:
+                    kernel.read(f"x{i}", as_loaded(x))
+                kernel.parameters(**{f"pitch{i}": pitch, f"end{i}": end})
+        return loader
+
+    def _connect(self, kernel: Kernel) -> dict[str, Hashable]:
         kernel.parameters(channels=self.channels, filters=self.filters, group_count=self.groups)
-        kernel.parameters(plane=prod(self.input), pixels=prod(self.output), taps=prod(self.kernel))
-        for name in ("input", "output", "strides", "dilations", "before"):
-            kernel.parameters(**{f"{name}{i}": n for i, n in enumerate(getattr(self, name))})
-        return {"rank": len(self.input), "kernel": self.kernel, "transposed": self.transposed}
+        return self.geometry.connect(kernel)

@@ -15,7 +15,7 @@ from onnx_wgpu.core.capabilities import Capabilities, MatrixUnit
 from onnx_wgpu.core.dtypes import DType
 from onnx_wgpu.core.hardware import Hardware
 from onnx_wgpu.core.shapes import ceil_div, clamp
-from onnx_wgpu.core.symbolic import Symbolic, formula, largest, real, smallest
+from onnx_wgpu.core.symbolic import Symbolic, formula, largest, may_vary, real, smallest
 from onnx_wgpu.core.tuning import size_class, tunable
 from onnx_wgpu.kernels.call import Context
 from onnx_wgpu.kernels.matmul.packed import SHAPES, PackedTile
@@ -41,13 +41,14 @@ class Product(NamedTuple):
 
 
 class PlainTile(NamedTuple):
-    """256 threads and 16 KiB: two panels of `side` by `depth`.
+    """256 threads and 16 KiB: a panel of `rows` and one of `columns`, by `depth`.
 
     A thread sums `each` by `each` outputs. Where that leaves threads over, they form slices, and
     each slice takes a part of the depth.
     """
 
-    side: int
+    rows: int
+    columns: int
     depth: int
     each: int
     #: Nanoseconds for one step of `depth` with a multiprocessor to itself, and when it is busy.
@@ -56,21 +57,17 @@ class PlainTile(NamedTuple):
     #: The time to store the tile, in steps of `depth`.
     store_steps: int = 1
 
-    @property
-    def rows(self) -> int:
-        return self.side
-
-    @property
-    def columns(self) -> int:
-        return self.side
-
 
 Tile = PlainTile | PackedTile
 PLAIN_TILES = {
-    "128": PlainTile(128, 16, 8, 2200, 1800),
-    "64": PlainTile(64, 32, 8, 1400, 1050),
-    "32": PlainTile(32, 64, 4, 1000, 800),
+    "128": PlainTile(128, 128, 16, 8, 2200, 1800),
+    "64": PlainTile(64, 64, 32, 8, 1400, 1050),
+    "32": PlainTile(32, 32, 64, 4, 1000, 800),
+    "128x32": PlainTile(128, 32, 24, 8, 1200, 900),
+    "32x128": PlainTile(32, 128, 24, 8, 1200, 900),
 }
+#: For few rows or columns, as a convolution with few filters has: up to this many tiles of them.
+OBLONG_TILES = 5
 #: The cost of adding up the parts of a split depth: nanoseconds beyond a bare dispatch, and for
 #: each value, the bytes that the bus would move in its time.
 MERGE_NS = 1000
@@ -106,12 +103,17 @@ class Tiling(NamedTuple):
 
 
 def choose_tiling(
-    context: Context, template: str, product: Product, *, copies: bool = False
+    context: Context, template: str, product: Product, *, copies: bool = False, oblong: bool = False
 ) -> Tiling:
     """With `copies`, both panels are moved as they are stored, which takes few registers."""
     tunables = _tunables(context, template, product)
     tiles: dict[str, Tile] = {**PLAIN_TILES, **dict(_packed_tiles(product, context.capabilities))}
     names = [tunables.tile] if tunables.tile in tiles else _contenders(tiles, copies)
+    if oblong and tunables.tile not in tiles:
+        kind = type(tiles[names[0]])
+        names += [
+            n for n, tile in tiles.items() if type(tile) is kind and _pads_less(product, tile)
+        ]
     number, splits = _quickest(product, [tiles[n] for n in names], tunables, context.hardware)
     return Tiling(names[number], tiles[names[number]], splits)
 
@@ -163,7 +165,15 @@ def _contenders(tiles: Mapping[str, Tile], copies: bool) -> list[str]:
         return [*[name for name in large if name in tiles][:1], "units-64"]
     if "dots-128" in tiles:
         return ["dots-128", "dots-64", "32"]
-    return list(PLAIN_TILES)
+    return ["128", "64", "32"]
+
+
+def _pads_less(product: Product, tile: Tile) -> bool:
+    """Whether it is oblong, and with twice its short side would have more empty results."""
+    if tile.rows == tile.columns:
+        return False
+    side, size = min((tile.rows, product.m), (tile.columns, product.n), key=lambda pair: pair[0])
+    return not may_vary(size) and size <= OBLONG_TILES * side and ceil_div(size, side) % 2 == 1
 
 
 def _quickest(

@@ -45,14 +45,15 @@ class Normalize(Call):
     fuses_store = True
     scratch_bindings = 1
 
+    def problem(self, context: Context, x: Operand, y: Sink) -> Problem:
+        narrowest = min(stored_type(x), y.dtype, key=lambda dtype: dtype.bits)
+        slices = Slices.of(self.shape, self.axes, narrowest)
+        reducer = _REDUCERS[self.transform](FLOAT32)
+        return Problem(slices, reducer, context.capabilities, True, is_fused=bool(y.loads))
+
     def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
         (x,), (y,) = inputs, outputs
-        narrowest = min(stored_type(x), y.dtype, key=lambda dtype: dtype.bits)
-        slices, reducer = (
-            Slices.of(self.shape, self.axes, narrowest),
-            _REDUCERS[self.transform](FLOAT32),
-        )
-        problem = Problem(slices, reducer, context.capabilities, True, is_fused=bool(y.loads))
+        problem = self.problem(context, x, y)
         *first, last = passes(problem, select(context, problem))
         states = None
         for mapping in first:

@@ -1,11 +1,12 @@
 """What every operator that means attention shares. Tensors are `[batch, head, position, size]`."""
 
 from collections.abc import Sequence
-from math import inf, sqrt
+from math import inf, prod, sqrt
 from typing import NamedTuple
 
-from onnx_wgpu.compiler.tracer import computed_once
+from onnx_wgpu.compiler.tracer import computed_once, tracer
 from onnx_wgpu.compiler.value import Value, apply, coordinates, full, invoke
+from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.dtypes import BOOL, FLOAT32, INT32
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.layout import Layout
@@ -70,6 +71,8 @@ class Scoring(NamedTuple):
     #: For each head, the float32 score of one more key, whose value is 0.
     sinks: Value | None = None
     undefined: Undefined = "zero if masked"
+    #: Whether weights that are written to memory may take the type of the values.
+    rounds_weights: bool = False
 
     def scale_for(self, q: Value) -> float:
         return 1 / sqrt(q.shape[3]) if self.scale is None else self.scale
@@ -103,11 +106,20 @@ def attend(q: Value, k: Value, v: Value, scoring: Scoring) -> Value:
     """The float32 result for each head."""
     # Two products are quicker for wide heads, but would visit all of a cache, used or not.
     has_cache = scoring.window and isinstance(scoring.window.length, Value)
-    widest = MAX_HEAD_SIZE if has_cache else MAX_HELD_SIZE
-    sizes_fit = all(0 < n <= widest for n in (q.shape[3], v.shape[3]))
-    if sizes_fit and q.shape[1] > 0 and 0 < k.shape[2] <= MAX_KEYS:
-        return _in_one_kernel(q, k, v, scoring)[0]
+    sizes = q.shape[3], v.shape[3]
+    fits = all(0 < n <= MAX_HEAD_SIZE for n in sizes) and q.shape[1] > 0
+    if fits and 0 < k.shape[2] <= MAX_KEYS:
+        is_narrow = all(n <= MAX_HELD_SIZE for n in sizes)
+        if is_narrow or has_cache or not _can_store(prod(q.shape[:3]) * k.shape[2]):
+            return _in_one_kernel(q, k, v, scoring)[0]
     return attend_in_steps(q, k, v, scoring)[0]
+
+
+def _can_store(scores: int) -> bool:
+    """Whether the adapter has buffers for them."""
+    running = tracer.get()
+    capabilities = running.target.capabilities if running else Capabilities()
+    return FLOAT32.nbytes(scores) <= capabilities.buffer_bytes
 
 
 def append_and_attend(
@@ -172,7 +184,7 @@ def attend_in_steps(q: Value, k: Value, v: Value, scoring: Scoring) -> tuple[Val
 
     scaled = per_head(q, swap_last(k)) * scoring.scale_for(q)
     capped = apply("tanh", scaled / softcap) * softcap if softcap > 0 else scaled
-    masked, v = capped + bias if bias else capped, widened(v)
+    masked, v = capped + bias if bias else capped, v if scoring.rounds_weights else widened(v)
     if window:
         seen = _seen(window, shape)
         masked = apply("where", seen, masked, -inf)
@@ -184,7 +196,7 @@ def attend_in_steps(q: Value, k: Value, v: Value, scoring: Scoring) -> tuple[Val
         weights = apply("where", apply("is_nan", weights, dtype=BOOL), 0.0, weights)
     elif bias and scoring.undefined == "zero if masked":
         weights = apply("where", extremum(bias, [3], "max") <= -inf, 0.0, weights)
-    return per_head(weights, v), [scaled, capped, masked, weights]
+    return per_head(weights.astype(v.dtype), v), [scaled, capped, masked, weights]
 
 
 def _seen(window: Window, shape: Shape) -> Value:

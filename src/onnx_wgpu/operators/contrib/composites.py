@@ -4,12 +4,15 @@ The compiler fuses the steps again, so they need no kernels.
 """
 
 from collections.abc import Mapping, Sequence
+from math import prod
 
 from onnx_wgpu.compiler.value import Value, apply, full
 from onnx_wgpu.core.dtypes import BOOL, FLOAT32, INT32
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.shapes import normalize_axis
-from onnx_wgpu.operators.convolution.conv import Sizes, conv
+from onnx_wgpu.core.symbolic import pinned
+from onnx_wgpu.operators.convolution.conv import Sizes, conv, convolve, kernel_of, with_bias
+from onnx_wgpu.operators.convolution.windows import window
 from onnx_wgpu.operators.elementwise.activations import geglu, gelu, swish
 from onnx_wgpu.operators.elementwise.arithmetic import clip
 from onnx_wgpu.operators.indexing.gather import gather
@@ -214,6 +217,29 @@ def _fused_gemm(
     y = gemm(A, B, C, alpha=alpha, beta=beta, transA=transA, transB=transB)
     given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
     return _activated(y, activation, given)
+
+
+@operator("NhwcConv", domain=MICROSOFT)
+def _nhwc_conv(
+    X: Value,
+    W: Value,
+    B: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sizes = None,
+    group: int = 1,
+    kernel_shape: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Value:
+    """Conv, where the data, the weights and the result have their channels last."""
+    require_floats(X, W, B)
+    pinned(W.shape)  # Only channels that are known can stay last.
+    x, w = (v.permute([0, v.rank - 1, *range(1, v.rank - 1)]) if v.rank > 2 else v for v in (X, W))
+    kernel = kernel_of(x, w, kernel_shape, group)
+    at = window(x.shape[2:], kernel, strides, dilations, pads, auto_pad)
+    y = convolve(x, W.reshape([W.shape[0], prod(kernel), W.shape[-1]]), at, group)
+    return with_bias(y, B).astype(X.dtype).permute([0, *range(2, y.rank), 1])
 
 
 @operator("FusedConv", domain=MICROSOFT)

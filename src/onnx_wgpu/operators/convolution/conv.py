@@ -12,8 +12,9 @@ from onnx_wgpu.core.shapes import Shape
 from onnx_wgpu.core.symbolic import (
     largest,
 )
-from onnx_wgpu.kernels.conv import Convolution, is_direct
+from onnx_wgpu.kernels.conv import Convolution, Geometry, is_direct
 from onnx_wgpu.operators.convolution.windows import AUTO_PADS, Window, per_axis, window
+from onnx_wgpu.operators.images.upsampling import as_upsampling
 from onnx_wgpu.operators.linalg.matmul import accumulator, operands_of
 from onnx_wgpu.operators.linalg.precision import rounded
 from onnx_wgpu.operators.reductions.reduce import widened
@@ -74,6 +75,7 @@ def convolve(
     shape, dtype = (x.shape[0], filters, *at.output), INT32 if zeros else accumulator(x)
     if x.size == 0 or weights.size == 0:
         return full(shape, 0, dtype)
+    x, repeats = (not transposed and as_upsampling(x)) or (x, (1,) * (x.rank - 2))
     if takes_tiles(weights, group):  # A direct sum would gain nothing.
         x, weights = rounded(x), rounded(weights)
     inputs = [x, weights]
@@ -84,13 +86,16 @@ def convolve(
         group,
         channels,
         filters // group,
-        x.shape[2:],
-        at.output,
-        at.kernel,
-        at.strides,
-        at.dilations,
-        at.before,
-        transposed,
+        Geometry(
+            x.shape[2:],
+            repeats,
+            at.output,
+            at.kernel,
+            at.strides,
+            at.dilations,
+            at.before,
+            transposed,
+        ),
         dtype,
         "bytes" if zeros else operands_of(weights, x),
     )
@@ -102,6 +107,10 @@ def per_filter(values: Value, y: Value, name: str) -> Value:
     if values.shape != y.shape[1:2]:
         raise InvalidArgumentError(f"{name} must have shape [{y.shape[1]}]")
     return values.reshape([values.size, *[1] * (y.rank - 2)])
+
+
+def with_bias(y: Value, bias: Value | None) -> Value:
+    return y + widened(per_filter(bias, y, "B")) if bias else y
 
 
 @operator("Conv")
@@ -121,7 +130,7 @@ def conv(
     kernel = kernel_of(X, W, kernel_shape, group)
     at = window(X.shape[2:], kernel, strides, dilations, pads, auto_pad)
     y = convolve(X, channels_last(W), at, group)
-    return (y + widened(per_filter(B, y, "B")) if B else y).astype(X.dtype)
+    return with_bias(y, B).astype(X.dtype)
 
 
 @operator("ConvTranspose")
@@ -147,7 +156,7 @@ def conv_transpose(
     channels, filters, taps = W.shape[0] // group, W.shape[1], prod(kernel)
     weights = _rearranged(W, [group, channels, filters, taps], [0, 2, 3, 1])
     y = convolve(X, weights.reshape([group * filters, taps, channels]), at, group, transposed=True)
-    return (y + widened(per_filter(B, y, "B")) if B else y).astype(X.dtype)
+    return with_bias(y, B).astype(X.dtype)
 
 
 def _transposed_window(

@@ -1,4 +1,8 @@
-"""Resize and Upsample. Small tables for each axis say what to read, and with which weights."""
+"""Resize and Upsample.
+
+Nearest upsampling by whole factors is a view, and plain linear interpolation one kernel. For all
+else, small tables for each axis say what to read, and with which weights.
+"""
 
 from collections.abc import Mapping, Sequence
 from math import inf, prod
@@ -6,11 +10,11 @@ from math import inf, prod
 from onnx_wgpu.compiler.value import Value, apply, coordinates, full, invoke
 from onnx_wgpu.core.dtypes import BOOL, FLOAT32, INT64, UINT32, DType
 from onnx_wgpu.core.errors import InvalidArgumentError
-from onnx_wgpu.core.layout import Axis
 from onnx_wgpu.core.shapes import ceil_div, contiguous_strides, normalize_axes
 from onnx_wgpu.core.symbolic import always_equal, always_multiple, largest
-from onnx_wgpu.kernels.resample import Resample
+from onnx_wgpu.kernels.resample import MAX_LINES, Line, Multilinear, Resample
 from onnx_wgpu.operators.images.resize_coordinates import Grid, Scale, grid, scaled_size
+from onnx_wgpu.operators.images.upsampling import upsampled
 from onnx_wgpu.operators.movement.positions import strided_positions, take
 from onnx_wgpu.operators.reductions.reduce import refuse_float64, total
 from onnx_wgpu.operators.registry import operator
@@ -55,7 +59,9 @@ def resize(
         region = bounds[i :: len(chosen)]
         own = grid(coordinate_transformation_mode, shape[axis], count, scale, region)
         shape[axis], factors[axis] = count, scale
-        if not own.is_identity and (crops or not always_equal(*scale)):
+        # Sizes that are fed nearly always keep the batch and the channels, which is worth a guard.
+        is_kept = scale[0] == scale[1] if axis < 2 < X.rank else always_equal(*scale)
+        if not own.is_identity and (crops or not is_kept):
             grids[axis] = own
     if prod(shape) == 0:
         return full(shape, 0, X.dtype)
@@ -68,14 +74,20 @@ def resize(
     elif grids:
         refuse_float64(X)
         y = X if X.dtype.is_float else X.astype(FLOAT32)
-        # The last axis is the dearest to resample, so it goes when the tensor is smallest.
-        for axis in sorted(grids, reverse=prod(shape) > X.size):
-            up, down = factors[axis]
-            width = Scale(down, up) if antialias and up < down else Scale(1, 1)
-            sources, weights = _filter(grids[axis], mode, width, cubic_coeff_a, exclude_outside)
-            before, after = y.shape[:axis], y.shape[axis + 1 :]
-            call = Resample(y.shape[axis], shape[axis], prod(after))
-            (y,) = invoke(call, [y, sources, weights], ((*before, shape[axis], *after), FLOAT32))
+        widths = {axis: _width(factors[axis], antialias) for axis in grids}
+        is_plain = mode == "linear" and not (crops or exclude_outside or any(widths.values()))
+        is_short = bool(sizes and sizes.size != 0) or all(factors[i].is_short for i in grids)
+        first, end = min(grids), max(grids) + 1
+        if is_plain and is_short and end - first == len(grids) <= MAX_LINES:
+            lines = tuple(Line(*grids[axis][:5]) for axis in range(first, end))
+            (y,) = invoke(Multilinear(lines, prod(shape[end:])), [y], (tuple(shape), FLOAT32))
+        else:
+            # The last axis is the dearest to resample, so it goes when the tensor is smallest.
+            for axis in sorted(grids, reverse=prod(shape) > X.size):
+                width = widths[axis] or Scale(1, 1)
+                y = _along_one(
+                    y, axis, *_filter(grids[axis], mode, width, cubic_coeff_a, exclude_outside)
+                )
         y = rounded(y, X.dtype)
     for axis, own in grids.items() if crops else ():
         outside = _along(own.outside(), axis, X.rank)
@@ -140,6 +152,18 @@ def _targets(
     return [((2 * n * up + down) // largest(2 * down, 1), Scale(up, down)) for n in lengths]
 
 
+def _width(scale: Scale, antialias: bool) -> Scale | None:
+    """How far the filter is stretched, if it is."""
+    up, down = scale
+    return Scale(down, up) if antialias and up < down else None
+
+
+def _along_one(x: Value, axis: int, sources: Value, weights: Value) -> Value:
+    before, count, after = x.shape[:axis], weights.shape[1], x.shape[axis + 1 :]
+    call = Resample(x.shape[axis], count, prod(after))
+    return invoke(call, [x, sources, weights], ((*before, count, *after), FLOAT32))[0]
+
+
 def _along(table: Value, axis: int, rank: int) -> Value:
     """A table for one axis, computed once and shaped to broadcast."""
     table.pinned = True
@@ -166,8 +190,7 @@ def _nearest(x: Value, grids: Mapping[int, Grid], mode: str) -> Value:
     if mode == _BY_DIRECTION:
         modes = {axis: "ceil" if own.step > own.unit else "floor" for axis, own in grids.items()}
     if all(_repeats(own, modes[axis]) for axis, own in grids.items()):
-        blocks = [count // size for count, size in zip(shape, x.shape, strict=True)]
-        return x.view_axes(list(map(Axis, shape, contiguous_strides(x.shape), blocks)))
+        return upsampled(x, shape)
     end = max(grids) + 1
     strides = contiguous_strides(x.shape[:end])
     positions = strided_positions(shape[:end], [strides[i] * (i not in grids) for i in range(end)])

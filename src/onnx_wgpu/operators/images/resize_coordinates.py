@@ -39,6 +39,11 @@ class Scale(NamedTuple):
         return Scale(*float(number).as_integer_ratio())
 
     @property
+    def is_short(self) -> bool:
+        """Whether it has few digits, as 1.5 has, and is not a rounded decimal."""
+        return self.denominator <= _EXACT_DENOMINATOR
+
+    @property
     def float32(self) -> float:
         return _float32(formula("/", *self))
 
@@ -137,7 +142,7 @@ def _whole(number: float) -> int:
 
 def scaled_size(size: int, scale: Scale) -> int:
     """The size that a scale from the input `scales` gives."""
-    if scale.denominator <= _EXACT_DENOMINATOR:
+    if scale.is_short:
         return size * scale.numerator // scale.denominator
     count: int = formula("integer", _float32(_float32(size) * scale.float32))
     return count

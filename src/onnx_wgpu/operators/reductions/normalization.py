@@ -13,6 +13,7 @@ from onnx_wgpu.compiler.value import (
     apply,
     constant,
     coordinates,
+    full,
     invoke,
     unreshaped,
 )
@@ -231,8 +232,16 @@ def _group_normalization_by_group(
 def instance_normalization(input: Value, scale: Value, B: Value, *, epsilon: float = 1e-5) -> Value:
     """Standardize each channel of each sample, then scale and shift it."""
     y = normalized(input, range(2, input.rank), "standardize", epsilon)
+    scale, B = _as_fill(scale), _as_fill(B)
     y = y * _per_channel(input, scale, "scale") + _per_channel(input, B, "B")
     return y.astype(input.dtype)
+
+
+def _as_fill(x: Value) -> Value:
+    """PyTorch exports a GroupNorm with scales of 1 and biases of 0 here, which need no loads."""
+    is_at_hand = isinstance(x.source, Constant) and x.source.store is None
+    numbers = set(x.read().reshape(-1).tolist()) if is_at_hand else set()
+    return full(x.shape, numbers.pop(), x.dtype) if numbers in ({0}, {1}) else x
 
 
 @operator("BatchNormalization")
