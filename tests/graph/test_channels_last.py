@@ -22,6 +22,7 @@ SHAPES = {
     "w_48": (16, 48, 3, 3),
     "w_out": (3, 16, 3, 3),
     "w_halves": (16, 8, 3, 3),
+    "w_8": (16, 8, 1, 1),
     "w_depth": (16, 1, 3, 3),
     "w_depth5": (16, 1, 2, 5),
     "bias": (16,),
@@ -180,6 +181,12 @@ def test_upsampling_is_in_the_load(device, dtype):
 
 def test_a_concat_is_read_in_parts(device, dtype):
     assert "concat" not in check(device, DENSE, dtype)
+
+
+def test_a_split_is_read_where_it_lies(device, dtype):
+    middle = f"""c, d = Split<axis = 1>(a, halves) e = Conv{PADDED}(d, w_halves)
+        j = Concat<axis = 1>(d, e, c) k = Conv{PADDED}(j, w_32) l = Conv(d, w_8) b = Add(k, l)"""
+    assert all(each.startswith(("conv-", "merge")) for each in check(device, middle, dtype))
 
 
 def test_parts_that_would_take_too_many_bindings_are_joined(baseline_device):

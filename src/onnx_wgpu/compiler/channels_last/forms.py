@@ -12,13 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from onnx_wgpu.compiler.channels_last.planes import Planes
-from onnx_wgpu.compiler.value import Invocation, Result, Value, repacked, unreshaped
+from onnx_wgpu.compiler.value import Invocation, Result, Value, View, repacked, unreshaped
 from onnx_wgpu.core.capabilities import Capabilities
+from onnx_wgpu.core.layout import Layout
 from onnx_wgpu.core.shapes import Shape
 from onnx_wgpu.core.symbolic import always_at_most, always_equal, always_multiple, simplified
 from onnx_wgpu.kernels.call import Call
 from onnx_wgpu.kernels.concat import Concat
-from onnx_wgpu.kernels.conv import Convolution, Depthwise, is_direct
+from onnx_wgpu.kernels.conv import Convolution, Depthwise, Part, is_direct
+from onnx_wgpu.kernels.matmul.packed import PIECE_BYTES
 from onnx_wgpu.kernels.pool import Pool, PoolAxis
 from onnx_wgpu.kernels.reduction import Normalize, NormalizeGroups, Reduce
 from onnx_wgpu.kernels.resample import Multilinear, Resample
@@ -27,6 +29,8 @@ from onnx_wgpu.kernels.resample import Multilinear, Resample
 MAX_PARTS = 6
 #: Bindings that those must leave: for split sums, a bias and a residual.
 SPARE_BINDINGS = 3
+
+Pieces = tuple[tuple[Value, Planes], ...]
 
 
 class Form(NamedTuple):
@@ -79,14 +83,16 @@ class Forms:
             return None
         if not (result if writes_last else planes):
             return None
-        data = (planes and self._parts(call, invocation)) or ((x, planes),)
-        parts = tuple(own.channels for _, own in data if own)
-        others = [(value, None) for value in (weights, *zeros)]
-        return Form(replace(call, parts=parts, writes_last=writes_last), (*data, *others), result)
+        data: list[tuple[Value, Planes | None]] = [] if planes else [(x, None)]
+        parts = []
+        for piece, own in (self._joined(call, invocation) or [(x, planes)]) if planes else ():
+            whole, around, first = self._sliced(piece, own)
+            data.append((whole, around))
+            parts.append(Part(own.channels, around.channels, first))
+        moved = replace(call, parts=tuple(parts), writes_last=writes_last)
+        return Form(moved, (*data, *((value, None) for value in (weights, *zeros))), result)
 
-    def _parts(
-        self, call: Convolution, invocation: Invocation
-    ) -> tuple[tuple[Value, Planes], ...] | None:
+    def _joined(self, call: Convolution, invocation: Invocation) -> Pieces | None:
         """The pieces of a Concat of channels, if the convolution can read them where they are."""
         (x, weights, *zeros), ((shape, dtype),) = invocation.args, invocation.results
         joined = unreshaped(x)
@@ -95,12 +101,26 @@ class Forms:
         pieces = _pieces(joined.source.invocation)
         if not pieces or len(pieces) > MAX_PARTS or not always_equal(joined.shape, x.shape):
             return None
-        if any(x.dtype.nbytes(planes.channels) % 16 for _, planes in pieces):
+        if any(x.dtype.nbytes(planes.channels) % PIECE_BYTES for _, planes in pieces):
             return None
-        read = [*(piece for piece, _ in pieces), weights]
+        read = [*(self._sliced(*piece)[0] for piece in pieces), weights]
         sizes = [*(value.dtype.nbytes(value.size) for value in read), dtype.nbytes(prod(shape))]
         bindings = sum(map(self._capabilities.windows, sizes)) + SPARE_BINDINGS
         return pieces if bindings <= self._capabilities.data_bindings else None
+
+    def _sliced(self, x: Value, planes: Planes) -> tuple[Value, Planes, int]:
+        """The images that it is a range of the channels of, and the first one; or else itself."""
+        source = x.source
+        around = self._able.get(source.base) if isinstance(source, View) and not x.pinned else None
+        if isinstance(source, View) and around and always_equal(around[::2], planes[::2]):
+            strides = [around.channels * planes.pixels, planes.pixels, 1]
+            piece = max(4, 8 * PIECE_BYTES // x.dtype.bits)
+            for first in range(0, around.channels, piece) if around.channels % piece == 0 else ():
+                if always_equal(source.layout.offset, first * planes.pixels):
+                    moved = Layout.strided(planes, strides, source.layout.offset)
+                    if always_equal(source.layout, moved):
+                        return source.base, around, first
+        return x, planes, 0
 
 
 def _by_tap(weights: Value) -> Value:
@@ -109,7 +129,7 @@ def _by_tap(weights: Value) -> Value:
     return packed or weights.permute([2, 1, 0])
 
 
-def _pieces(invocation: Invocation) -> tuple[tuple[Value, Planes], ...] | None:
+def _pieces(invocation: Invocation) -> Pieces | None:
     """Those of a Concat of channels."""
     call, (shape, _) = invocation.call, invocation.results[0]
     if not isinstance(call, Concat) or len(shape) < 3 or not always_equal(call.rows, shape[0]):

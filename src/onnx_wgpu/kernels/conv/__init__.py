@@ -2,6 +2,6 @@
 
 from onnx_wgpu.kernels.conv.depthwise import Depthwise
 from onnx_wgpu.kernels.conv.geometry import Geometry
-from onnx_wgpu.kernels.conv.planner import Convolution, is_direct
+from onnx_wgpu.kernels.conv.planner import Convolution, Part, is_direct
 
-__all__ = ["Convolution", "Depthwise", "Geometry", "is_direct"]
+__all__ = ["Convolution", "Depthwise", "Geometry", "Part", "is_direct"]

@@ -2,12 +2,11 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from onnx_wgpu.core.dtypes import DType
 from onnx_wgpu.core.layout import Layout
-from onnx_wgpu.core.shapes import Shape, ceil_div
+from onnx_wgpu.core.shapes import ceil_div
 from onnx_wgpu.core.symbolic import always_multiple
 from onnx_wgpu.kernels.call import Call, Context, Reads
 from onnx_wgpu.kernels.conv.geometry import Geometry
@@ -35,6 +34,7 @@ UNROLLED_TAPS = 49
 FEW_UNROLLED_TAPS = 9
 TILED = "conv/gathered"
 CHUNK = 32
+MATRIX = True
 
 #: See `gathered.wgsl.jinja`.
 Loader = Literal["patches", "pieces", "quads", "taps", "matrix"]
@@ -43,6 +43,14 @@ Loader = Literal["patches", "pieces", "quads", "taps", "matrix"]
 def is_direct(filters: int, depth: int) -> bool:
     """Whether a group of `filters`, each with `depth` weights, is summed without tiles."""
     return filters <= DIRECT_FILTERS and depth <= DIRECT_DEPTH
+
+
+class Part(NamedTuple):
+    """Of each pixel's `pitch` channels, so many from `first` on."""
+
+    channels: int
+    pitch: int
+    first: int = 0
 
 
 @dataclass(frozen=True)
@@ -61,9 +69,9 @@ class Convolution(Call):
     geometry: Geometry
     dtype: DType
     operands: Operands
-    #: If given, the data has its channels last, in whole quads. It is an input for each of these
-    #: counts of channels, as a Concat would join them.
-    parts: Shape = ()
+    #: If given, the data has its channels last, in whole quads. It is an input for each of these,
+    #: whose channels follow each other as a Concat would join them.
+    parts: tuple[Part, ...] = ()
     writes_last: bool = False
 
     fuses_store = True
@@ -164,9 +172,10 @@ class Convolution(Call):
     def _loader(self, context: Context, product: Product, piece: int) -> Loader:
         """`piece` is how many elements of the data can move at once, if it is stored for that."""
         geometry = self.geometry
-        has_pieces = piece and all(always_multiple(n, piece) for n in (self.channels, *self.parts))
+        counts = self.channels, *(count for part in self.parts for count in part)
+        has_pieces = piece and all(always_multiple(count, piece) for count in counts)
         if self.parts:
-            is_matrix = len(self.parts) == 1 and geometry.is_pointwise
+            is_matrix = len(self.parts) == 1 and geometry.is_pointwise and MATRIX
             return "quads" if not has_pieces else "matrix" if is_matrix else "taps"
         is_aligned = piece and always_multiple(geometry.pixels, piece)
         if is_aligned and geometry.is_pointwise and self.operands == "halves":
@@ -186,21 +195,24 @@ class Convolution(Call):
             bind_pieces(kernel, name, data[0])
             kernel.parameters(**{f"{name}_k_stride": plane})
         elif loader == "matrix":
-            pixels = Matrices(Layout.strided([self.groups], [self.channels]), width, 1)
+            _, pitch, first = self.parts[0]
+            pixels = Matrices(Layout.strided([self.groups], [self.channels], first), pitch, 1)
             return pixels.bind(kernel, name, data[0], in_pieces=True)
         else:
             if not self.parts:
                 last = Layout.strided([self.batch, plane, width], [width * plane, 1, plane])
                 data = [rearranged(context, data[0], last)]
-            pitches = self.parts or (width,)
-            for i, (x, pitch, end) in enumerate(
-                zip(data, pitches, accumulate(pitches), strict=True)
+            start = 0
+            for i, (x, part) in enumerate(
+                zip(data, self.parts or [Part(width, width)], strict=True)
             ):
                 if loader == "taps":
                     bind_pieces(kernel, f"x{i}", x)
                 else:
                     kernel.read(f"x{i}", as_loaded(x))
-                kernel.parameters(**{f"pitch{i}": pitch, f"end{i}": end})
+                kernel.parameters(**{f"pitch{i}": part.pitch, f"shift{i}": part.first - start})
+                start += part.channels
+                kernel.parameters(**{f"end{i}": start})
         return loader
 
     def _connect(self, kernel: Kernel) -> dict[str, Hashable]:
