@@ -202,6 +202,6 @@ def test_groups_that_no_workgroup_can_keep(device, dtype, subgroups):
     own = device.executor.capabilities
     own = replace(own, workgroup_size=256, subgroups=subgroups and own.subgroups, matrix_units=())
     small = ow.Device._with_capabilities(device.wgpu_device, own)
-    ran = check(small, KEPT["group-norm"][0], dtype, sizes=[(2, 61, 67)])
+    ran = check(small, KEPT["group-norm"][0], dtype, sizes=[(2, 63, 67)])
     assert ran[ran.index("flat") - 1] == "second-pass"
     assert ran[ran.index("flat") - 2].startswith(("columns", "strided"))

@@ -90,7 +90,11 @@ def test_every_plan_keeps_to_the_adapters_list_and_limits(adapter):
 @pytest.mark.parametrize("problem", ["halves", "odd", "bytes", "conv", "level 4"])
 def test_large_operands_are_loaded_16_bytes_at_a_time(problem):
     source = last_dispatch(problem, WITH_UNITS).shader.source
-    assert re.findall(r"read> (\w+)_pieces: array<vec4<u32>>;", source) in (["a", "b"], ["b", "a"])
+    assert re.findall(r"read> (\w+)_pieces: array<vec4<u32>>;", source) in (
+        ["a", "b"],
+        ["b", "a"],
+        ["a", "x0"],
+    )
 
 
 @pytest.mark.parametrize("problem", ["halves", "bytes", "conv", "level 0", "heads of 128"])

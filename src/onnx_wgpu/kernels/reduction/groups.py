@@ -18,6 +18,9 @@ from onnx_wgpu.kernels.reduction.problem import Slices
 from onnx_wgpu.kernels.reduction.reduce import fold
 from onnx_wgpu.kernels.reduction.select import passes, select
 
+#: Up to here a workgroup may keep a slice in its registers, and then one dispatch does all.
+KEPT_ELEMENTS = 16_384
+
 
 @dataclass(frozen=True)
 class NormalizeGroups(Normalize):
@@ -26,12 +29,12 @@ class NormalizeGroups(Normalize):
         whole = self.problem(context, x, y)
         slices = Slices.of((images, pixels, groups * width), [1], whole.slices.dtype)
         columns = whole._replace(slices=slices, normalizes=False, is_fused=False)
-        schedule = select(context, columns)
-        (mapping,) = passes(columns, schedule)
-        is_kept = select(context, whole).keep != "reread"
-        if is_kept or not isinstance(mapping, StreamingTeams):
+        is_large = pixels * width > KEPT_ELEMENTS
+        mapping = passes(columns, select(context, columns))[0] if is_large else None
+        if not isinstance(mapping, StreamingTeams):
             super().plan(context, inputs, outputs)
             return
+        schedule = mapping.schedule
         partials = States.of(columns, schedule.splits if schedule.combine == "second-pass" else 1)
         fold(context, mapping, x, partials)
         states = States.of(whole, 1)
