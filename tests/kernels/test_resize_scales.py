@@ -4,9 +4,12 @@ from functools import partial
 
 import numpy as np
 import pytest
-from against_runtime import assert_same, compare, compare_runs, theirs
+from against_runtime import assert_same, compare, compare_runs, one_node, theirs
 from guarded import random_array, run
+from onnx import numpy_helper
 
+import onnx_wgpu as ow
+from onnx_wgpu.bench.models import LoadedModel
 from onnx_wgpu.bench.oracle import expected
 
 COORDINATES = ["half_pixel", "asymmetric", "pytorch_half_pixel", "half_pixel_symmetric"]
@@ -104,3 +107,15 @@ def test_an_infinity_reaches_only_what_it_has_a_weight_in(device):
     attributes["coordinate_transformation_mode"] = "align_corners"
     (y,), _ = run(device, "Resize", [x, None, None, np.int64([1, 5])], attributes)
     assert y.tolist() == [[0, np.inf, np.inf, np.inf, 2]]
+
+
+@pytest.mark.parametrize(("mode", "dispatches"), [("nearest", 1), ("linear", 2), ("cubic", 2)])
+def test_tables_of_fixed_sizes_are_constants(device, mode, dispatches):
+    inputs = [image(20, 30), None, np.float32([1, 1, 1.3, 0.7])]
+    model = one_node("Resize", inputs, {"mode": mode})
+    scales = model.graph.input.pop()
+    model.graph.initializer.append(numpy_helper.from_array(inputs[2], scales.name))
+    feeds = {model.graph.input[0].name: inputs[0]}
+    loaded = LoadedModel(ow.InferenceSession(model), feeds, device)
+    assert loaded.dispatches == dispatches
+    assert_same(loaded.default.outputs, run(device, "Resize", inputs, {"mode": mode})[0])

@@ -5,13 +5,15 @@ else, small tables for each axis say what to read, and with which weights.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from math import inf, prod
 
-from onnx_wgpu.compiler.value import Value, apply, coordinates, full, invoke
+from onnx_wgpu.compiler.folding import NotFoldable, evaluate
+from onnx_wgpu.compiler.value import Value, apply, constant, coordinates, full, invoke
 from onnx_wgpu.core.dtypes import BOOL, FLOAT32, INT64, UINT32, DType
 from onnx_wgpu.core.errors import InvalidArgumentError
-from onnx_wgpu.core.shapes import ceil_div, contiguous_strides, normalize_axes
-from onnx_wgpu.core.symbolic import always_equal, always_multiple, largest
+from onnx_wgpu.core.shapes import Shape, ceil_div, contiguous_strides, normalize_axes
+from onnx_wgpu.core.symbolic import always_equal, always_multiple, any_symbolic, largest
 from onnx_wgpu.kernels.resample import MAX_LINES, Line, Multilinear, Resample
 from onnx_wgpu.operators.images.resize_coordinates import Grid, Scale, grid, scaled_size
 from onnx_wgpu.operators.images.upsampling import upsampled
@@ -21,6 +23,8 @@ from onnx_wgpu.operators.registry import operator
 
 #: How far each filter reaches, in input elements.
 RADII = {"linear": 1, "cubic": 2}
+#: The longest axis whose tables the host computes.
+_FOLDED_OUTPUTS = 4096
 _POLICIES = ("stretch", "not_larger", "not_smaller")
 #: The `nearest_mode` that stands for opset 10's: up on an axis that shrinks, and else down.
 _BY_DIRECTION = "opset 10"
@@ -77,17 +81,14 @@ def resize(
         widths = {axis: _width(factors[axis], antialias) for axis in grids}
         is_plain = mode == "linear" and not (crops or exclude_outside or any(widths.values()))
         is_short = bool(sizes and sizes.size != 0) or all(factors[i].is_short for i in grids)
-        first, end = min(grids), max(grids) + 1
-        if is_plain and is_short and end - first == len(grids) <= MAX_LINES:
-            lines = tuple(Line(*grids[axis][:5]) for axis in range(first, end))
-            (y,) = invoke(Multilinear(lines, prod(shape[end:])), [y], (tuple(shape), FLOAT32))
+        if is_plain and is_short and max(grids) - min(grids) + 1 == len(grids) <= MAX_LINES:
+            y = _along_all(y, grids, tuple(shape))
         else:
             # The last axis is the dearest to resample, so it goes when the tensor is smallest.
             for axis in sorted(grids, reverse=prod(shape) > X.size):
                 width = widths[axis] or Scale(1, 1)
-                y = _along_one(
-                    y, axis, *_filter(grids[axis], mode, width, cubic_coeff_a, exclude_outside)
-                )
+                tables = _filter(grids[axis], mode, width, cubic_coeff_a, exclude_outside)
+                y = _along_one(y, axis, *tables)
         y = rounded(y, X.dtype)
     for axis, own in grids.items() if crops else ():
         outside = _along(own.outside(), axis, X.rank)
@@ -158,6 +159,11 @@ def _width(scale: Scale, antialias: bool) -> Scale | None:
     return Scale(down, up) if antialias and up < down else None
 
 
+def _along_all(x: Value, grids: Mapping[int, Grid], shape: Shape) -> Value:
+    lines = tuple(Line(*grids[axis][:5]) for axis in sorted(grids))
+    return invoke(Multilinear(lines, prod(shape[max(grids) + 1 :])), [x], (shape, FLOAT32))[0]
+
+
 def _along_one(x: Value, axis: int, sources: Value, weights: Value) -> Value:
     before, count, after = x.shape[:axis], weights.shape[1], x.shape[axis + 1 :]
     call = Resample(x.shape[axis], count, prod(after))
@@ -168,6 +174,14 @@ def _along(table: Value, axis: int, rank: int) -> Value:
     """A table for one axis, computed once and shaped to broadcast."""
     table.pinned = True
     return table.reshape([table.size if i == axis else 1 for i in range(rank)])
+
+
+def _folded(own: Grid, table: Value) -> Value:
+    """A short table that never changes is a constant, and takes no dispatch."""
+    if own.is_fixed and own.outputs <= _FOLDED_OUTPUTS:
+        with suppress(NotFoldable):
+            return constant(evaluate(table), table.dtype)
+    return table
 
 
 def _clamped(indices: Value, size: int) -> Value:
@@ -195,8 +209,8 @@ def _nearest(x: Value, grids: Mapping[int, Grid], mode: str) -> Value:
     strides = contiguous_strides(x.shape[:end])
     positions = strided_positions(shape[:end], [strides[i] * (i not in grids) for i in range(end)])
     for axis, own in grids.items():
-        sources = _clamped(own.nearest(modes[axis]), own.size)
-        positions += _along(sources * strides[axis], axis, end)
+        steps = _clamped(own.nearest(modes[axis]), own.size) * strides[axis]
+        positions += _along(steps if any_symbolic(strides) else _folded(own, steps), axis, end)
     return take(x, positions, x.shape[end:])
 
 
@@ -217,7 +231,7 @@ def _filter(
     if exclude_outside or reach > RADII[mode]:
         sums = total(weights, [0])
         weights = weights / apply("where", apply("equal", sums, 0, dtype=BOOL), 1, sums)
-    return _clamped(sources, own.size), weights
+    return _folded(own, _clamped(sources, own.size)), _folded(own, weights)
 
 
 def filter_weights(offsets: Value, mode: str, a: float) -> Value:

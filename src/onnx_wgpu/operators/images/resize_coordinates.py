@@ -11,7 +11,14 @@ from typing import NamedTuple
 from onnx_wgpu.compiler.value import Value, apply, coordinates
 from onnx_wgpu.core.dtypes import FLOAT32, INT32, INT64
 from onnx_wgpu.core.errors import InvalidArgumentError
-from onnx_wgpu.core.symbolic import Symbolic, always_equal, formula, largest
+from onnx_wgpu.core.symbolic import (
+    Symbolic,
+    always_equal,
+    any_symbolic,
+    formula,
+    largest,
+    simplified,
+)
 
 #: A region's bounds are rounded to multiples of one over this, which is finer than float32 near 1.
 _REGION_STEPS = 1 << 26
@@ -90,13 +97,19 @@ class Grid(NamedTuple):
     def is_identity(self) -> bool:
         return always_equal((self.outputs, self.step, self.first), (self.size, self.unit, 0))
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it is the same at every run."""
+        rounding = self.in_float32 or Quotient(Scale(1, 1))
+        return not any_symbolic(simplified((*self[:5], *rounding.scale, *rounding[1:])))
+
     def numerators(self) -> Value:
         return coordinates([self.outputs], 0).astype(INT64) * self.step + self.first
 
     def split(self) -> tuple[Value, Value]:
         """Each position's floor, and its float32 distance from there."""
         floor = _floor_divide(self.numerators(), self.unit)
-        rest = apply("mod", self.numerators(), self.unit)
+        rest = self.numerators() - floor * self.unit
         return floor, rest.astype(FLOAT32) / self.unit
 
     def nearest(self, mode: str) -> Value:

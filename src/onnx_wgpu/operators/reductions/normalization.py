@@ -241,7 +241,7 @@ def _as_fill(x: Value) -> Value:
     """PyTorch exports a GroupNorm with scales of 1 and biases of 0 here, which need no loads."""
     is_at_hand = isinstance(x.source, Constant) and x.source.store is None
     numbers = set(x.read().reshape(-1).tolist()) if is_at_hand else set()
-    return full(x.shape, numbers.pop(), x.dtype) if numbers in ({0}, {1}) else x
+    return full(x.shape, numbers.pop(), FLOAT32) if numbers in ({0}, {1}) else x
 
 
 @operator("BatchNormalization")
