@@ -39,6 +39,9 @@ NUMBERS = {
     "planes": [2, 3],
     "one": [1],
     "halves": [8, 8],
+    "codes": np.random.default_rng(0).integers(0, 9, (16, 16, 3, 3), np.uint8),
+    "depth_codes": np.random.default_rng(1).integers(0, 9, (16, 1, 3, 3), np.uint8),
+    "zero": np.uint8(4),
     "frame": [0, 0, 1, 1, 0, 0, 1, 1],
 }
 #: Each makes `b` of `a`, both of 16 channels. With it, a variant that must run.
@@ -122,7 +125,9 @@ def network(middle, dtype, outputs):
     return parse(text, **weights, **NUMBERS)
 
 
-def check(device, middle, dtype=np.float32, sizes=((2, 9, 7), (3, 6, 18)), outputs="y"):
+def check(
+    device, middle, dtype=np.float32, sizes=((2, 9, 7), (3, 6, 18)), outputs="y", tolerance=1e-5
+):
     """One session at all sizes. Returns the variants that ran at the last."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
@@ -137,7 +142,7 @@ def check(device, middle, dtype=np.float32, sizes=((2, 9, 7), (3, 6, 18)), outpu
         ):
             actual = ours.run(None, {"x": x.astype(dtype)})
         for got, want in zip(actual, theirs.run(None, {"x": x.astype("f")}), strict=True):
-            assert difference(got, want) < (1e-5 if dtype is np.float32 else 3e-3)
+            assert difference(got, want) < (tolerance if dtype is np.float32 else 3e-3)
     assert ours.stats()["traces"] == 1
     return [dispatch.variant for dispatch in ran.call_args.args[0].dispatches]
 
@@ -161,6 +166,15 @@ def test_nothing_is_transposed_on_the_way(device, dtype, name):
 @pytest.mark.parametrize("name", MIXED)
 def test_operators_that_need_planes(device, name):
     check(device, MIXED[name])
+
+
+def test_quantized_convolutions(device):
+    middle = f"""q, s, o = DynamicQuantizeLinear(a) c = ConvInteger{PADDED}(q, codes, o, zero)
+        f = Cast<to = 1>(c) t = Mul(f, s) u, v, w_zero = DynamicQuantizeLinear(t)
+        d = ConvInteger<group = 16>(u, depth_codes, w_zero) e = Cast<to = 1>(d) b = Mul(e, v)"""
+    ran = check(device, middle, tolerance=1e-2)  # A tie may round the other way.
+    assert "conv-depthwise" in ran
+    assert "transpose" not in ran
 
 
 def test_an_output_in_the_middle(device, dtype):

@@ -72,7 +72,7 @@ class Forms:
         given, result = Planes.of(x.shape), Planes.of(shape) if writes_last else None
         planes = given if always_equal(self._able.get(x), given) else None
         if call.channels == call.filters == 1:
-            if not (planes and result and Depthwise.suits(call.geometry)):
+            if zeros or not (planes and result and Depthwise.suits(call.geometry)):
                 return None
             depthwise = Depthwise(call.batch, planes.channels, call.geometry)
             return Form(depthwise, ((x, planes), (_by_tap(weights), None)), result)

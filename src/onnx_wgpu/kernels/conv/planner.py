@@ -83,6 +83,9 @@ class Convolution(Call):
         return self.channels * self.geometry.taps
 
     def reads(self, index: int) -> Reads:
+        # An upsampling in a part would be computed for every tap, and leave no pieces to move.
+        if index < len(self.parts) and (len(self.parts) > 1 or self.operands == "halves"):
+            return "stored"
         return "often" if index <= max(len(self.parts), 1) else "once"
 
     def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:

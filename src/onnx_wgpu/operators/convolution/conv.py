@@ -14,9 +14,9 @@ from onnx_wgpu.core.symbolic import (
 )
 from onnx_wgpu.kernels.conv import Convolution, Geometry, is_direct
 from onnx_wgpu.operators.convolution.windows import AUTO_PADS, Window, per_axis, window
-from onnx_wgpu.operators.images.upsampling import as_upsampling
 from onnx_wgpu.operators.linalg.matmul import accumulator, operands_of
 from onnx_wgpu.operators.linalg.precision import rounded
+from onnx_wgpu.operators.movement.upsampling import as_upsampling
 from onnx_wgpu.operators.reductions.reduce import widened
 from onnx_wgpu.operators.registry import operator
 

@@ -16,8 +16,8 @@ from onnx_wgpu.core.shapes import Shape, ceil_div, contiguous_strides, normalize
 from onnx_wgpu.core.symbolic import always_equal, always_multiple, any_symbolic, largest
 from onnx_wgpu.kernels.resample import MAX_LINES, Line, Multilinear, Resample
 from onnx_wgpu.operators.images.resize_coordinates import Grid, Scale, grid, scaled_size
-from onnx_wgpu.operators.images.upsampling import upsampled
 from onnx_wgpu.operators.movement.positions import strided_positions, take
+from onnx_wgpu.operators.movement.upsampling import upsampled
 from onnx_wgpu.operators.reductions.reduce import refuse_float64, total
 from onnx_wgpu.operators.registry import operator
 
