@@ -172,7 +172,7 @@ def _passing(call: Call, args: tuple[Value, ...], planes: Planes, shape: Shape) 
 def _moved_axes(
     shape: Shape, axes: tuple[int, ...], planes: Planes
 ) -> tuple[Shape, tuple[int, ...]] | None:
-    """The shape and the axes with channels last, for slices that are pixels or whole planes."""
+    """The shape and the axes with channels last, for slices that are pixels, planes or whole images."""
     first, end = min(axes, default=0), max(axes, default=0) + 1
     if len(axes) != end - first:
         return None
@@ -184,8 +184,8 @@ def _moved_axes(
         return None
     if always_equal(length, pixels):
         return (images, pixels, channels), (1,)
-    if first == 0:
-        return (images * pixels, channels), (0, 1)
+    if always_multiple(length, channels * pixels):
+        return (prod(shape[:first]), length // channels, channels), (1, 2)
     for width in (n for n in range(2, channels + 1) if channels % n == 0):
         if always_equal(length, width * pixels):
             return (images, pixels, channels // width, width), (1, 3)

@@ -18,7 +18,7 @@ from onnx_wgpu.compiler.sharing import arguments, in_order
 from onnx_wgpu.compiler.value import Bits, Invocation, Map, Result, Source, Value, View
 from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.layout import Layout
-from onnx_wgpu.core.symbolic import always_equal
+from onnx_wgpu.core.symbolic import Symbolic, always_equal
 from onnx_wgpu.kernels.conv import Convolution
 
 
@@ -62,8 +62,9 @@ class _Propagation:
         match value.source:
             case Map(_, args):
                 planes = next((self._able[x] for x in args if x in self._able), None)
-            case View(base, layout) if layout.is_contiguous and always_equal(base.size, value.size):
-                if planes := self._able.get(base):
+            case View(base, layout) if copies := _copies(layout, base.size):
+                if own := self._able.get(base):
+                    planes = own._replace(images=copies * own.images)
                     self._views[value] = _Seen(layout, True)
             case View(base, layout) if own := Planes.of(value.shape):
                 if seen := self._seen(own.to_last.through(layout), base):
@@ -144,6 +145,14 @@ class _Propagation:
         old = source.invocation
         new = self._invocations.setdefault(old, Invocation(old.call, args, old.results))
         return source._replace(invocation=new)
+
+
+def _copies(layout: Layout, size: int) -> int:
+    """How often a view holds all of its base, which it may in either order; or else 0."""
+    copies = layout.axes[0].size if len(layout.axes) > 1 else 1
+    if isinstance(copies, Symbolic):
+        return 0
+    return copies if always_equal(layout, Layout.strided([copies, size], [0, 1])) else 0
 
 
 def _with_source(value: Value, source: Source) -> Value:
