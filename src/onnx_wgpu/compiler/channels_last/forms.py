@@ -172,7 +172,7 @@ def _passing(call: Call, args: tuple[Value, ...], planes: Planes, shape: Shape) 
 def _moved_axes(
     shape: Shape, axes: tuple[int, ...], planes: Planes
 ) -> tuple[Shape, tuple[int, ...]] | None:
-    """The shape and the axes with channels last, for slices that are pixels, planes or whole images."""
+    """The shape and the axes with channels last, for slices of pixels, planes or images."""
     first, end = min(axes, default=0), max(axes, default=0) + 1
     if len(axes) != end - first:
         return None
