@@ -114,9 +114,11 @@ def _deeplab():
 
 
 def _depth():
+    import torch
     from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation
 
     model = DepthAnythingForDepthEstimation(DepthAnythingConfig())
+    model.head.activation2 = torch.nn.Identity()  # Its ReLU may leave only zeros to check.
     return model, lambda image: model(image).predicted_depth
 
 
@@ -159,7 +161,10 @@ def export(architecture, dtype, path):
     device = best_device(benchmark=False)
     model, feeds = built(architecture, dtype, device), architecture.feeds(dtype)
     inputs = tuple(torch.from_numpy(array).to(device) for array in feeds.values())
-    np.save(path.with_suffix(".npy"), model(*inputs).cpu().numpy())
+    output = model(*inputs).cpu().numpy()
+    if not output.min() < output.max():
+        raise ValueError("the output is constant or NaN, and so would check nothing")
+    np.save(path.with_suffix(".npy"), output)
     unfinished = path.with_suffix(".partial")
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(

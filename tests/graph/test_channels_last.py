@@ -160,7 +160,7 @@ def test_nothing_is_transposed_on_the_way(device, dtype, name):
     assert any(variant in each for each in ran)
     assert not [each for each in ran if each.startswith(("transpose", "copy"))]
     convolutions = [each for each in ran if each.startswith("conv-")]
-    assert any(loader in convolutions[-1] for loader in ("quads", "taps")), "it reads planes"
+    assert convolutions[-1] == "conv-few-filters", "it reads planes"
 
 
 @pytest.mark.parametrize("name", MIXED)

@@ -42,7 +42,7 @@ def test_conv_transpose_is_the_adjoint_of_conv(device, problem):
     assert np.vdot(y.astype(int), probe.astype(int)) == np.vdot(back.astype(int), x.astype(int))
 
 
-@pytest.mark.parametrize("tile", ["32", "64", "128", "128x32", "32x128"])
+@pytest.mark.parametrize("tile", ["32", "64", "128", "128x32"])
 @pytest.mark.parametrize(("side", "kernel"), [(8, 1), (7, 3)])
 def test_every_tile(device, tile, side, kernel):
     inputs = [whole((3, 40, side, side)), whole((130, 40, kernel, kernel), 1)]
@@ -61,14 +61,14 @@ def check_last(device, inputs, attributes, **tunables):
     return check(device, *node, domain="com.microsoft", tolerance=EXACT, **tunables)
 
 
-@pytest.mark.parametrize(("tile", "splits"), [("32", 2), ("128", 1), ("128x32", 4), ("32x128", 1)])
+@pytest.mark.parametrize(("tile", "splits"), [("32", 2), ("128", 1), ("128x32", 4)])
 def test_tiles_with_channels_last(device, tile, splits):
     inputs = channels_last(64, 136, (3, 2))
     ran = check_last(device, inputs, {"pads": [1, 0, 2, 1]}, tile=tile, splits=splits)
     assert ran.startswith(f"conv-{tile}-quads")
 
 
-@pytest.mark.parametrize("tile", ["units-128", "units-128x64", "units-128x32", "units-32x128"])
+@pytest.mark.parametrize("tile", ["units-128", "units-128x64", "units-256x32"])
 def test_matrix_units_with_channels_last(device, tile):
     if not device.executor.capabilities.matrix_units:
         pytest.skip("needs Dawn, and an adapter with matrix units")
@@ -99,3 +99,9 @@ def test_conv_integer_pads_with_the_zero_point(device):
     patches = np.lib.stride_tricks.sliding_window_view(centred, (3, 3), (2, 3))
     weights = w.astype(int) - zeros[1].reshape(12, 1, 1, 1)
     np.testing.assert_array_equal(y, np.einsum("nchwij,fcij->nfhw", patches, weights))
+
+
+@pytest.mark.parametrize(("channels", "filters", "pad"), [(4, 4, 1), (24, 1, 0), (64, 3, 2)])
+def test_few_filters_with_channels_last(any_device, channels, filters, pad):
+    ran = check_last(any_device, channels_last(channels, filters, (3, 2)), {"pads": [pad] * 4})
+    assert "conv-few-filters" in ran

@@ -159,12 +159,18 @@ def _windows() -> Iterator[Entry]:
     inputs = {"x": x, "sizes": listed([1, 3, 38, 40])}
     for mode in ("linear", "cubic"):
         yield entry("Resize", mode, inputs, {"y": tensor([1, 3, 38, 40])}, {"mode": mode})
-    for dtype, groups in (("float32", 1), ("float16", 1), ("float32", 32)):
-        x, w = tensor([2, 7, 9, 32], dtype), tensor([32, 3, 3, 32 // groups], dtype)
-        attrs = {"pads": [1] * 4, "group": groups}
-        yield entry(
-            "com.microsoft.NhwcConv", f"{dtype}-g{groups}", {"x": x, "w": w}, {"y": x}, attrs
-        )
+    for dtype, filters, groups in (
+        ("float32", 32, 1),
+        ("float16", 32, 1),
+        ("float32", 32, 32),
+        ("float32", 1, 1),
+    ):
+        inputs = {
+            "x": tensor([2, 7, 9, 32], dtype),
+            "w": tensor([filters, 3, 3, 32 // groups], dtype),
+        }
+        y, attrs = {"y": tensor([2, 7, 9, filters], dtype)}, {"pads": [1] * 4, "group": groups}
+        yield entry("com.microsoft.NhwcConv", f"{dtype}-32to{filters}-g{groups}", inputs, y, attrs)
 
 
 def _decoders() -> Iterator[Entry]:

@@ -19,7 +19,7 @@ from onnx_wgpu.core.shapes import Shape
 from onnx_wgpu.core.symbolic import always_at_most, always_equal, always_multiple, simplified
 from onnx_wgpu.kernels.call import Call
 from onnx_wgpu.kernels.concat import Concat
-from onnx_wgpu.kernels.conv import Convolution, Depthwise, Part, is_direct
+from onnx_wgpu.kernels.conv import Convolution, Depthwise, FewFilters, Part, is_direct
 from onnx_wgpu.kernels.matmul.packed import PIECE_BYTES
 from onnx_wgpu.kernels.pool import Pool, PoolAxis
 from onnx_wgpu.kernels.reduction import Normalize, NormalizeGroups, Reduce
@@ -78,9 +78,11 @@ class Forms:
             return Form(depthwise, ((x, planes), (_by_tap(weights), None)), result)
 
         planes = planes if always_multiple(call.channels, 4) else None
-        # Tiles suit few filters only if the other choice is to transpose, and there are no groups.
-        if is_direct(call.filters, call.depth) and not (planes and call.groups == 1):
-            return None
+        if is_direct(call.filters, call.depth):
+            if writes_last or not planes or call.groups != 1:
+                return None
+            few = FewFilters(call.batch, call.channels, call.filters, call.geometry)
+            return Form(few, ((x, planes), (weights, None)), None)
         if not (result if writes_last else planes):
             return None
         data: list[tuple[Value, Planes | None]] = [] if planes else [(x, None)]

@@ -33,7 +33,6 @@ UNROLLED_TAPS = 49
 #: For a compiler that is slow.
 FEW_UNROLLED_TAPS = 9
 TILED = "conv/gathered"
-CHUNK = 32
 MATRIX = True
 
 #: See `gathered.wgsl.jinja`.
@@ -89,7 +88,7 @@ class Convolution(Call):
         return "often" if index <= max(len(self.parts), 1) else "once"
 
     def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
-        if not self.parts and not self.writes_last and is_direct(self.filters, self.depth):
+        if is_direct(self.filters, self.depth):
             self._plan_direct(context, inputs[0], inputs[1], outputs[0])
         else:
             self._plan_tiles(context, inputs, outputs[0])
@@ -135,16 +134,11 @@ class Convolution(Call):
                 self._bind_data(context, kernel, data_name, data, loader),
             )
             is_last = loader in ("quads", "taps", "matrix")
-            has_chunks = (
-                CHUNK and is_last and geometry.taps > 1 and always_multiple(self.channels, CHUNK)
-            )
             return {
                 "kinds": kinds,
                 "along_k": self._by_panel(True, is_last),
                 "loader": loader,
                 "parts": count,
-                "chunk": CHUNK if has_chunks else 0,
-                "taps": geometry.taps,
                 "writes_last": self.writes_last,
                 "n_first": self.writes_last,
                 "whole_channels": always_multiple(self.channels, 4),

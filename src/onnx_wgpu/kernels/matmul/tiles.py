@@ -64,7 +64,6 @@ PLAIN_TILES = {
     "64": PlainTile(64, 64, 32, 8, 1400, 1050),
     "32": PlainTile(32, 32, 64, 4, 1000, 800),
     "128x32": PlainTile(128, 32, 24, 8, 1200, 900),
-    "32x128": PlainTile(32, 128, 24, 8, 1200, 900),
 }
 #: For few rows or columns, as a convolution with few filters has: up to this many tiles of them.
 OBLONG_TILES = 5
