@@ -3,6 +3,8 @@
     python -m benchmarks architectures FOLDER [--only TEXT ...] [--contestants NAME ...]
 
 Models that FOLDER lacks are first exported, with random weights: see `zoo/architectures.py`.
+With 16 cores and 80 GB on the GPU, `--jobs 17` takes them all at once.
+
 PyTorch runs in a CUDA graph, without TF32, and ONNX Runtime with graph capture. Contestants load
 and compile side by side, each in a process of its own, and are then timed one at a time.
 

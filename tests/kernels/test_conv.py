@@ -42,7 +42,7 @@ def test_conv_transpose_is_the_adjoint_of_conv(device, problem):
     assert np.vdot(y.astype(int), probe.astype(int)) == np.vdot(back.astype(int), x.astype(int))
 
 
-@pytest.mark.parametrize("tile", ["32", "64", "128", "128x32"])
+@pytest.mark.parametrize("tile", ["32", "64", "128"])
 @pytest.mark.parametrize(("side", "kernel"), [(8, 1), (7, 3)])
 def test_every_tile(device, tile, side, kernel):
     inputs = [whole((3, 40, side, side)), whole((130, 40, kernel, kernel), 1)]
@@ -61,7 +61,7 @@ def check_last(device, inputs, attributes, **tunables):
     return check(device, *node, domain="com.microsoft", tolerance=EXACT, **tunables)
 
 
-@pytest.mark.parametrize(("tile", "splits"), [("32", 2), ("128", 1), ("128x32", 4)])
+@pytest.mark.parametrize(("tile", "splits"), [("32", 2), ("128", 1), ("64", 4)])
 def test_tiles_with_channels_last(device, tile, splits):
     inputs = channels_last(64, 136, (3, 2))
     ran = check_last(device, inputs, {"pads": [1, 0, 2, 1]}, tile=tile, splits=splits)

@@ -33,10 +33,9 @@ UNROLLED_TAPS = 49
 #: For a compiler that is slow.
 FEW_UNROLLED_TAPS = 9
 TILED = "conv/gathered"
-MATRIX = True
 
 #: See `gathered.wgsl.jinja`.
-Loader = Literal["patches", "pieces", "quads", "taps", "matrix"]
+Loader = Literal["patches", "pieces", "quads", "taps"]
 
 
 def is_direct(filters: int, depth: int) -> bool:
@@ -129,26 +128,23 @@ class Convolution(Call):
         def prepare(kernel: Kernel) -> dict[str, Hashable]:
             filters = Matrices(Layout.strided([self.groups], [self.filters * depth]), depth, 1)
             in_pieces = filters.is_in_pieces(weights, tiling.tile) and has_room()
-            kinds = self._by_panel(
-                filters.bind(kernel, filters_name, weights, in_pieces),
-                self._bind_data(context, kernel, data_name, data, loader),
-            )
-            is_last = loader in ("quads", "taps", "matrix")
+            kind = filters.bind(kernel, filters_name, weights, in_pieces)
+            self._bind_data(context, kernel, data_name, data, loader)
+            is_last = loader in ("quads", "taps")
             return {
-                "kinds": kinds,
+                "kinds": self._by_panel(kind, loader),
                 "along_k": self._by_panel(True, is_last),
                 "loader": loader,
                 "parts": count,
                 "writes_last": self.writes_last,
                 "n_first": self.writes_last,
                 "whole_channels": always_multiple(self.channels, 4),
-                "whole_pixels": loader in ("patches", "pieces")
-                and always_multiple(geometry.pixels, 4),
+                "whole_pixels": not is_last and always_multiple(geometry.pixels, 4),
                 "pointwise": geometry.is_pointwise,
                 **self._connect(kernel),
             }
 
-        copies = loader_for(unit_for(product, context.capabilities)) not in ("patches", "quads")
+        copies = loader_for(unit_for(product, context.capabilities)) in ("pieces", "taps")
         tiling = choose_tiling(context, TILED, product, copies=copies, oblong=True)
         loader = loader_for(tiling.tile)
         launch_product(
@@ -172,8 +168,7 @@ class Convolution(Call):
         counts = self.channels, *(count for part in self.parts for count in part)
         has_pieces = piece and all(always_multiple(count, piece) for count in counts)
         if self.parts:
-            is_matrix = len(self.parts) == 1 and geometry.is_pointwise and MATRIX
-            return "quads" if not has_pieces else "matrix" if is_matrix else "taps"
+            return "taps" if has_pieces else "quads"
         is_aligned = piece and always_multiple(geometry.pixels, piece)
         if is_aligned and geometry.is_pointwise and self.operands == "halves":
             return "pieces"
@@ -183,26 +178,19 @@ class Convolution(Call):
 
     def _bind_data(
         self, context: Context, kernel: Kernel, name: str, data: Sequence[Operand], loader: Loader
-    ) -> str:
-        """Returns the panel's kind."""
+    ) -> None:
         plane, width = self.geometry.plane, self.groups * self.channels
         if loader == "patches":
             kernel.read("x", as_loaded(data[0]))
         elif loader == "pieces":
             bind_pieces(kernel, name, data[0])
             kernel.parameters(**{f"{name}_k_stride": plane})
-        elif loader == "matrix":
-            _, pitch, first = self.parts[0]
-            pixels = Matrices(Layout.strided([self.groups], [self.channels], first), pitch, 1)
-            return pixels.bind(kernel, name, data[0], in_pieces=True)
         else:
             if not self.parts:
                 last = Layout.strided([self.batch, plane, width], [width * plane, 1, plane])
                 data = [rearranged(context, data[0], last)]
-            start = 0
-            for i, (x, part) in enumerate(
-                zip(data, self.parts or [Part(width, width)], strict=True)
-            ):
+            start, parts = 0, self.parts or [Part(width, width)]
+            for i, (x, part) in enumerate(zip(data, parts, strict=True)):
                 if loader == "taps":
                     bind_pieces(kernel, f"x{i}", x)
                 else:
@@ -210,7 +198,6 @@ class Convolution(Call):
                 kernel.parameters(**{f"pitch{i}": part.pitch, f"shift{i}": part.first - start})
                 start += part.channels
                 kernel.parameters(**{f"end{i}": start})
-        return loader
 
     def _connect(self, kernel: Kernel) -> dict[str, Hashable]:
         kernel.parameters(channels=self.channels, filters=self.filters, group_count=self.groups)

@@ -17,12 +17,12 @@ DOTS_DOWN = 16
 #: products and convolutions of 10 to 600 us. Codes and bytes keep about the same order.
 #: Panels are not doubled to save a barrier: with twice the workgroup memory, it ran half as fast.
 SHAPES = {
-    "units-128": (128, 128, 128, 800, 580, 9),
-    "units-128-light": (128, 128, 256, 700, 700, 7),
+    "units-128": (128, 128, 128, 770, 530, 12),
+    "units-128-light": (128, 128, 256, 780, 780, 7),
     "units-64x128": (64, 128, 128, 570, 400, 7),
-    "units-128x64": (128, 64, 128, 550, 370, 7),
-    "units-256x32": (256, 32, 256, 650, 590, 5),
-    "units-64": (64, 64, 128, 340, 200, 5),
+    "units-128x64": (128, 64, 128, 590, 370, 6),
+    "units-256x32": (256, 32, 256, 860, 670, 3),
+    "units-64": (64, 64, 128, 500, 250, 5),
     "dots-128": (128, 128, 256, 3800, 3300, 2),
     "dots-64": (64, 64, 128, 1700, 850, 2),
 }

@@ -75,7 +75,9 @@ class MatMul(Call):
 
         unit = unit_for(product, context.capabilities)
         copies = all(in_pieces(side, unit) for side in sides)
-        tiling = choose_tiling(context, TEMPLATE, product, copies=copies)
+        tiling = choose_tiling(
+            context, TEMPLATE, product, copies=copies, oblong=copies and not picks
+        )
         launch_product(context, TEMPLATE, product, tiling, y, prepare, row=product.n, zeros=zeros)
 
     def _pick(self, kernel: Kernel, picks: Sequence[Operand]) -> dict[str, Hashable]:

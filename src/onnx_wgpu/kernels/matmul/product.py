@@ -24,7 +24,6 @@ MERGE_UNROLL = 8
 BRIEF_UNROLL = 4
 #: The quads that a thread of a packed tile stores at a time.
 STORES_AT_ONCE = 4
-RUN = 8
 
 
 def as_loaded(operand: Operand) -> Operand:
@@ -78,7 +77,6 @@ def launch_product(
         operands=product.operands,
         unsigned=tuple(zero.dtype is UINT8 for zero in zeros),
         aligned=aligned,
-        most_run=RUN,
         whole_steps=bool(packed) and always_multiple(product.k, tile.depth),
         unroll=BRIEF_UNROLL if context.capabilities.compiles_slowly else 0,
         stores_at_once=1 if context.capabilities.compiles_slowly else STORES_AT_ONCE,

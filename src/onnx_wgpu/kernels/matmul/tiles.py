@@ -41,14 +41,13 @@ class Product(NamedTuple):
 
 
 class PlainTile(NamedTuple):
-    """256 threads and 16 KiB: a panel of `rows` and one of `columns`, by `depth`.
+    """256 threads and 16 KiB: two panels of `side` by `depth`.
 
     A thread sums `each` by `each` outputs. Where that leaves threads over, they form slices, and
     each slice takes a part of the depth.
     """
 
-    rows: int
-    columns: int
+    side: int
     depth: int
     each: int
     #: Nanoseconds for one step of `depth` with a multiprocessor to itself, and when it is busy.
@@ -57,16 +56,29 @@ class PlainTile(NamedTuple):
     #: The time to store the tile, in steps of `depth`.
     store_steps: int = 1
 
+    @property
+    def rows(self) -> int:
+        return self.side
+
+    @property
+    def columns(self) -> int:
+        return self.side
+
+    def run(self, along_k: tuple[bool, bool]) -> int:
+        """How many threads load neighbouring quads along the depth.
+
+        More than a pair must be swizzled in workgroup memory. Tile 32 then takes 74 us for 88 in
+        a convolution, and tile 128 takes 585 for 658; but 480 for 462 if one panel has no runs.
+        """
+        return min(self.depth // 4, 8) if self.side < 128 or all(along_k) else 2
+
 
 Tile = PlainTile | PackedTile
 PLAIN_TILES = {
-    "128": PlainTile(128, 128, 16, 8, 2200, 1800),
-    "64": PlainTile(64, 64, 32, 8, 1400, 1050),
-    "32": PlainTile(32, 32, 64, 4, 1000, 800),
-    "128x32": PlainTile(128, 32, 24, 8, 1200, 900),
+    "128": PlainTile(128, 16, 8, 2200, 1800),
+    "64": PlainTile(64, 32, 8, 1400, 1050),
+    "32": PlainTile(32, 64, 4, 1000, 700),
 }
-#: For few rows or columns, as a convolution with few filters has: up to this many tiles of them.
-OBLONG_TILES = 5
 #: The cost of adding up the parts of a split depth: nanoseconds beyond a bare dispatch, and for
 #: each value, the bytes that the bus would move in its time.
 MERGE_NS = 1000
@@ -104,15 +116,15 @@ class Tiling(NamedTuple):
 def choose_tiling(
     context: Context, template: str, product: Product, *, copies: bool = False, oblong: bool = False
 ) -> Tiling:
-    """With `copies`, both panels are moved as they are stored, which takes few registers."""
+    """With `copies`, both panels are moved as they are stored, which takes few registers.
+
+    With `oblong`, tiles that have more rows than columns contend too, for float16.
+    """
     tunables = _tunables(context, template, product)
     tiles: dict[str, Tile] = {**PLAIN_TILES, **dict(_packed_tiles(product, context.capabilities))}
     names = [tunables.tile] if tunables.tile in tiles else _contenders(tiles, copies)
-    if oblong and tunables.tile not in tiles:
-        kind = type(tiles[names[0]])
-        names += [
-            n for n, tile in tiles.items() if type(tile) is kind and _pads_less(product, tile)
-        ]
+    if oblong and tunables.tile not in tiles and product.operands == "halves":
+        names += [name for name in _oblong(product) if name in tiles]
     number, splits = _quickest(product, [tiles[n] for n in names], tunables, context.hardware)
     return Tiling(names[number], tiles[names[number]], splits)
 
@@ -164,15 +176,13 @@ def _contenders(tiles: Mapping[str, Tile], copies: bool) -> list[str]:
         return [*[name for name in large if name in tiles][:1], "units-64"]
     if "dots-128" in tiles:
         return ["dots-128", "dots-64", "32"]
-    return ["128", "64", "32"]
+    return list(PLAIN_TILES)
 
 
-def _pads_less(product: Product, tile: Tile) -> bool:
-    """Whether it is oblong, and with twice its short side would have more empty results."""
-    if tile.rows == tile.columns:
-        return False
-    side, size = min((tile.rows, product.m), (tile.columns, product.n), key=lambda pair: pair[0])
-    return not may_vary(size) and size <= OBLONG_TILES * side and ceil_div(size, side) % 2 == 1
+def _oblong(product: Product) -> list[str]:
+    """The narrowest contends only where a tile twice as wide would have more empty columns."""
+    is_narrow = not may_vary(product.n) and product.n <= 96 and ceil_div(product.n, 32) % 2 == 1
+    return ["units-128x64", *["units-256x32"] * is_narrow]
 
 
 def _quickest(
