@@ -3,10 +3,9 @@
     python -m benchmarks architectures FOLDER [--only TEXT ...] [--contestants NAME ...]
 
 Models that FOLDER lacks are first exported, with random weights: see `zoo/architectures.py`.
-With 16 cores and 80 GB on the GPU, `--jobs 17` takes them all at once.
-
 PyTorch runs in a CUDA graph, without TF32, and ONNX Runtime with graph capture. Contestants load
 and compile side by side, each in a process of its own, and are then timed one at a time.
+There are 17 models, counting both types, and `--jobs 17` takes them all at once.
 
 Outputs are checked against PyTorch's, and the exit code is 1 if ours fail or are wrong.
 """
@@ -68,6 +67,8 @@ def details(profiles):
 def side_by_side(stack, jobs):
     """Starts each (row, function, arguments...) in a new process. Gives those and the results."""
     processes = [stack.enter_context(new_process()) for _ in jobs]
+    # PyTorch takes seconds to exit, so they end side by side too.
+    stack.callback(lambda: [process.shutdown(wait=False) for process in processes])
     futures = [process.submit(*job) for process, (_, *job) in zip(processes, jobs, strict=True)]
     for future, (row, function, *_) in zip(futures, jobs, strict=True):
         if error := future.exception():

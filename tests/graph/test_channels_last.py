@@ -11,6 +11,7 @@ from small_models import parse, plans
 
 import onnx_wgpu as ow
 from onnx_wgpu.bench.models import difference
+from onnx_wgpu.runtime import program_store
 
 PADDED = "<pads = [1, 1, 1, 1]>"
 SHAPES = {
@@ -134,6 +135,7 @@ def check(
     model = network(middle, np.float32, outputs).SerializeToString()
     theirs = onnxruntime.InferenceSession(model, options)
     ours = ow.InferenceSession(network(middle, dtype, outputs), device=device)
+    traces = set()
     for images, *sides in sizes:
         x = 16 * noise((images, 3, *sides), 99)
         with (
@@ -143,7 +145,8 @@ def check(
             actual = ours.run(None, {"x": x.astype(dtype)})
         for got, want in zip(actual, theirs.run(None, {"x": x.astype("f")}), strict=True):
             assert difference(got, want) < (tolerance if dtype is np.float32 else 3e-3)
-    assert ours.stats()["traces"] == 1
+        traces.add(ours.stats()["traces"])
+    assert len(traces) == 1, "a new size was traced"
     return [dispatch.variant for dispatch in ran.call_args.args[0].dispatches]
 
 
@@ -175,6 +178,17 @@ def test_quantized_convolutions(device):
     ran = check(device, middle, tolerance=1e-2)  # A tie may round the other way.
     assert "conv-depthwise" in ran
     assert "transpose" not in ran
+
+
+def test_a_stored_program_serves_another_session(device, stored):
+    middle = DENSE.replace("b = Add", "f = Add") + " b = Conv<group = 16>(f, w_depth)"
+    model = network(middle, np.float32, "y")
+    feeds = {"x": noise((2, 3, 9, 7), 0).astype("f")}
+    wanted = ow.InferenceSession(model, device=device).run(None, feeds)
+    program_store.flush()
+    session = ow.InferenceSession(model, device=device)
+    np.testing.assert_array_equal(session.run(None, feeds), wanted)
+    assert session.stats()["traces"] == 0
 
 
 def test_an_output_in_the_middle(device, dtype):
