@@ -11,6 +11,7 @@ from small_models import parse, plans
 
 import onnx_wgpu as ow
 from onnx_wgpu.bench.models import difference
+from onnx_wgpu.core.hardware import LAPTOP
 from onnx_wgpu.runtime import program_store
 
 PADDED = "<pads = [1, 1, 1, 1]>"
@@ -222,7 +223,10 @@ def test_parts_that_would_take_too_many_bindings_are_joined(baseline_device):
 
 
 def test_tensors_of_several_bindings(cramped_device, dtype):
-    check(cramped_device, DENSE.replace("b = Add", "b = Sub"), dtype, sizes=[(2, 31, 37)])
+    """On a small GPU. A large one would split these sums, into more bindings than Dawn has."""
+    own = replace(cramped_device.executor.capabilities, hardware=LAPTOP)
+    small = ow.Device._with_capabilities(cramped_device.wgpu_device, own)
+    assert "concat" not in check(small, DENSE, dtype, sizes=[(2, 31, 37)])
 
 
 @pytest.mark.parametrize("subgroups", [True, False])
