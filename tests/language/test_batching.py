@@ -484,6 +484,8 @@ def test_the_second_token_is_traced_before_the_first_is_computed(folders, device
     model = ow.LanguageModel(folders(kind))
     answer = model.generate(TOKENS[:PIECE], max_tokens=9, seed=0, top_k=5, speculate=False)
     next(answer)
+    # Its step is queued already, so it cannot wait for a shader.
+    assert model._scheduler.rounds.has_queued(*model._scheduler._requests)
     before = traces_of(model), device.executor.pipelines.compiled
     list(answer)
     assert (traces_of(model), device.executor.pipelines.compiled) == before

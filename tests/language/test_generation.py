@@ -67,8 +67,8 @@ def test_the_next_step_starts_before_a_token_is_read(written):
     wanted, model = reference_tokens(path, PROMPT, 6), ow.LanguageModel(folder)
     with steps_of(model) as queued:
         steps = [(token, len(queued)) for token in model.generate(PROMPT, max_tokens=6)]
-    # Neither the first token waits for another step, nor does one follow the last.
-    assert steps == list(zip(wanted, [1, 3, 4, 5, 6, 6], strict=True))
+    # No step follows the last.
+    assert steps == list(zip(wanted, [2, 3, 4, 5, 6, 6], strict=True))
 
 
 @pytest.mark.parametrize("layout", ["builder", "optimum"])

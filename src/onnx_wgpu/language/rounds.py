@@ -108,10 +108,7 @@ class Rounds:
             with suppress(Exception):
                 self._queued = self._steps(list(self._starts(requests, steps, picks)))
 
-        # A first token does not wait for the shaders of the second.
-        has_begun = any(len(x.tokens) > x.prompt_length for x in requests)
-        is_reading = not any(part.picks for step in steps for part in step.parts)
-        goes_on = (has_begun or is_reading) and not (is_plain or hopes or self.has_drafts)
+        goes_on = not (is_plain or hopes or self.has_drafts)
         for step, tokens in zip(steps, to_numpy(picks, go_on if goes_on else None), strict=True):
             self._take_in(step, tokens)
         for request in () if self.has_drafts else hopes:
