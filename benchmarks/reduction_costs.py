@@ -113,7 +113,8 @@ class Timings:
             kind = problem.reducer.name, problem.slices.dtype, problem.is_fused
             _, works, owners = groups.setdefault(kind, (problem, [], []))
             for fields, time in record["times"]:
-                for work in select.dispatches(problem, Schedule(*fields)):
+                schedule = Schedule(*fields)
+                for work in select.dispatches(problem, schedule, select.passes(problem, schedule)):
                     works.append(work)
                     owners.append(len(times))
                 times.append(time)

@@ -152,6 +152,13 @@ def estimate(problem: Problem, work: Work, costs: Costs) -> Any:
     return hardware.dispatch_us + overlapped + apart + stalls + ends + mail
 
 
+def estimate_all(problem: Problem, schedules: list[list[Work]]) -> list[float]:
+    """For the dispatches of each together. One at a time, NumPy would take far longer."""
+    columns = np.array([work for works in schedules for work in works], float).T
+    times = iter(estimate(problem, Work(*columns), Costs()).tolist() if schedules else ())
+    return [sum(next(times) for _ in works) for works in schedules]
+
+
 def lines_of(runs: int, run_bytes: float, pitch: int) -> float:
     """The cache lines of some runs of bytes whose starts are `pitch` apart."""
     return min(runs * max(run_bytes / LINE_BYTES, 1), max(runs * pitch / LINE_BYTES, 1))

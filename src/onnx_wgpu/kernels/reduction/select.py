@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from onnx_wgpu.kernels.call import Context
 from onnx_wgpu.kernels.reduction.combine import second_pass
-from onnx_wgpu.kernels.reduction.costs import Costs, Work, estimate
+from onnx_wgpu.kernels.reduction.costs import Work, estimate_all
 from onnx_wgpu.kernels.reduction.mappings.column_tiles import ColumnTiles
 from onnx_wgpu.kernels.reduction.mappings.flat import Flat
 from onnx_wgpu.kernels.reduction.mappings.mapping import Mapping
@@ -50,11 +50,11 @@ def passes(problem: Problem, schedule: Schedule) -> list[Mapping]:
     return [first, Flat(problem, schedule)] if schedule.keep == "reread" else [first]
 
 
-def dispatches(problem: Problem, schedule: Schedule) -> list[Work]:
+def dispatches(problem: Problem, schedule: Schedule, reads: list[Mapping]) -> list[Work]:
     merges = (
         [second_pass.work(problem, schedule.splits)] if schedule.combine == "second-pass" else []
     )
-    return [*(mapping.work for mapping in passes(problem, schedule)), *merges]
+    return [*(mapping.work for mapping in reads), *merges]
 
 
 def fits(problem: Problem, schedule: Schedule) -> bool:
@@ -82,11 +82,14 @@ def ranked(problem: Problem, tunables: Tunables) -> list[Schedule]:
         size = min(tunables.workgroup_size, problem.capabilities.workgroup_size)
         problem = problem._replace(capabilities=replace(problem.capabilities, workgroup_size=size))
     varies = problem.size_varies or problem.count_varies
+    every = ((schedule, passes(problem, schedule)) for schedule in candidates(problem))
+    works = {s: dispatches(problem, s, own) for s, own in every if all(x.fits for x in own)}
+    times = dict(zip(works, estimate_all(problem, list(works.values())), strict=True))
 
     def rank(schedule: Schedule) -> tuple[list[bool], float]:
-        time = sum(estimate(problem, work, Costs()) for work in dispatches(problem, schedule))
+        time = times[schedule]
         if varies and (schedule.mapping, schedule.workgroup_size, schedule.items) not in USUAL:
             time += RARE_SHARE * time + RARE_US
         return [getattr(schedule, name) != value for name, value in wanted.items()], time
 
-    return sorted((s for s in candidates(problem) if fits(problem, s)), key=rank)
+    return sorted(works, key=rank)
