@@ -44,7 +44,7 @@ DOTS_TEAMS = (16, 4), (32, 4), (64, 4), (64, 2), (128, 2)
 #: first two; 4096 by 14336 takes 174 with the first, and 63 with the fourth.
 SKINNY_TEAMS = (256, 4), (256, 2), (512, 2), (1024, 2), (1024, 1)
 #: The vectors of a tile. It takes the first that holds them all, or else the last. At 14336 by
-#: 4096 a tile of each takes 39 and 54 us, and on matrix units 32 and 41.
+#: 4096 a tile of each takes 39 and 54 us, and on matrix units 45 and 60.
 SKINNY_VECTORS, UNITS_VECTORS = (4, 8), (16, 32)
 #: Subgroups down the rows and across the depth on matrix units, and how many workgroups each asks
 #: for. With 8 vectors, in us:
