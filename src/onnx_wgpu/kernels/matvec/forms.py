@@ -47,7 +47,7 @@ SKINNY_TEAMS = (256, 4), (256, 2), (512, 2), (1024, 2), (1024, 1)
 #: 4096 a tile of each takes 39 and 54 us, and on matrix units 45 and 60.
 SKINNY_VECTORS, UNITS_VECTORS = (4, 8), (16, 32)
 #: Subgroups down the rows and across the depth on matrix units, and how many workgroups each asks
-#: for. With 8 vectors, in us:
+#: for. A prototype took these us for 8 vectors:
 #:
 #:     rows by depth     4, 1    2, 4    1, 8
 #:     16384 by 2048     20.2    22.8    28.3
