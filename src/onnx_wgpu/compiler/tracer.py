@@ -27,6 +27,7 @@ from onnx_wgpu.compiler.sharing import arguments
 from onnx_wgpu.compiler.symbols import Symbols
 from onnx_wgpu.compiler.value import Input, Key, Map, Value, View, reader, unreshaped
 from onnx_wgpu.compiler.value import Result as Computed
+from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.dtypes import UINT64, Array, DType, as_dtype
 from onnx_wgpu.core.plan import Constant, Plan
 from onnx_wgpu.core.shapes import Shape
@@ -98,6 +99,12 @@ def fixed_plan(outputs: Sequence[Value], target: Target) -> tuple[Plan, tuple[in
     """The Plan for values of plain sizes, and the register of each of its inputs."""
     schedule = Witness(Facts(), ()).watch(Schedule, outputs, target, Formulas())
     return schedule.plan(())[0], schedule.arguments
+
+
+def traced_capabilities() -> Capabilities:
+    """Those of the adapter that is traced for. A rehearsal gets WebGPU's defaults."""
+    running = tracer.get()
+    return running.target.capabilities if running else Capabilities()
 
 
 def fresh_key(seed: float | None) -> Value:

@@ -56,7 +56,7 @@ SKINNY_VECTORS, UNITS_VECTORS = (4, 8), (16, 32)
 UNITS_GRIDS = {(4, 1): 256, (2, 4): 96, (1, 8): 1}
 #: Workgroup memory for each thread's sums: at most four products, and the squares.
 SUMS_BYTES = 5 * 4
-#: With packed dots a thread stages up to two eights of the vector, as 18 bytes each.
+#: With packed dots a thread stages eight elements a round, in 18 bytes, for up to two rounds.
 DOTS_ROUNDS, EIGHT_BYTES = 2, 18
 
 
@@ -94,10 +94,8 @@ class Problem(NamedTuple):
     capabilities: Capabilities
 
     def one_at_a_time(self, tunables: MatVecTunables) -> Form:
-        codes = self.codes
-        staged = (self.capabilities.workgroup_bytes - SUMS_BYTES * WORKGROUP_SIZE) // (
-            4 * codes.piece_size
-        )
+        room = self.capabilities.workgroup_bytes - SUMS_BYTES * WORKGROUP_SIZE
+        staged = room // (4 * self.codes.piece_size)
         teams = [(size, rows) for size, rows in TEAMS if size <= staged]
         return self._in_teams("matvec", teams, 1, tunables.threads)
 
@@ -162,6 +160,8 @@ class Problem(NamedTuple):
         if not is_in_eights or unit.operand != "f16" or unit.subgroup_size % lines:
             return None
         vectors, capabilities = self._tile_vectors(UNITS_VECTORS), self.capabilities
+        if vectors % unit.m:
+            return None
         # In elements of 16 bytes. A sheet of weights holds the sums in the end.
         pitch = 4 * unit.subgroup_size // lines + 1
         lengths = max(lines * pitch, vectors * (lines // 4 + 1)) | 1, vectors * pitch | 1
@@ -173,7 +173,7 @@ class Problem(NamedTuple):
                 continue
             grid = Grid(down, across, vectors // unit.m, lines // unit.n)
             options: dict[str, Hashable] = {"unit": unit, "grid": grid, "sheet_lengths": lengths}
-            form = Form("units", size, rows, vectors, options) if vectors % unit.m == 0 else None
+            form = Form("units", size, rows, vectors, options)
             wanted = wanted * tunables.threads // MatVecTunables.threads
             if ceil_div(self.codes.rows, rows) >= capabilities.hardware.scaled(wanted):
                 break

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from math import inf, prod, sqrt
 from typing import NamedTuple
 
-from onnx_wgpu.compiler.tracer import computed_once, tracer
+from onnx_wgpu.compiler.tracer import computed_once, traced_capabilities
 from onnx_wgpu.compiler.value import Value, apply, coordinates, full, invoke
-from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.dtypes import BOOL, FLOAT32, INT32
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.layout import Layout
@@ -111,27 +110,19 @@ def attend(q: Value, k: Value, v: Value, scoring: Scoring) -> Value:
     if fits and 0 < k.shape[2] <= MAX_KEYS:
         is_narrow = all(n <= MAX_HELD_SIZE for n in sizes)
         if is_narrow or has_cache or not _can_store(prod(q.shape[:3]) * k.shape[2]):
-            return _in_one_kernel(q, k, v, scoring)[0]
+            return attend_in_one_kernel(q, k, v, scoring)[0]
     return attend_in_steps(q, k, v, scoring)[0]
 
 
 def _can_store(scores: int) -> bool:
     """Whether the adapter has buffers for them."""
-    running = tracer.get()
-    capabilities = running.target.capabilities if running else Capabilities()
-    return FLOAT32.nbytes(scores) <= capabilities.buffer_bytes
+    return FLOAT32.nbytes(scores) <= traced_capabilities().buffer_bytes
 
 
-def append_and_attend(
-    q: Value, k: Value, v: Value, scoring: Scoring, news: Sequence[Value]
-) -> list[Value]:
-    """The result, and the buffers of `k` and `v`. See `Attention.appends` for when it may."""
-    return _in_one_kernel(q, k, v, scoring, news)
-
-
-def _in_one_kernel(
+def attend_in_one_kernel(
     q: Value, k: Value, v: Value, scoring: Scoring, news: Sequence[Value] = ()
 ) -> list[Value]:
+    """The result; with `news`, also the buffers of `k` and `v`. See `Attention.appends`."""
     batch, heads, queries, size = q.shape
     sharing = heads // k.shape[1]
     inputs, rows = [], []

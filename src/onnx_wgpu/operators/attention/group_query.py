@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from onnx_wgpu.compiler.tracer import computed_once, tracer
+from onnx_wgpu.compiler.tracer import computed_once, traced_capabilities
 from onnx_wgpu.compiler.value import Value, apply, coordinates, full, invoke
 from onnx_wgpu.core.dtypes import FLOAT32, INT32, UINT32
 from onnx_wgpu.core.errors import InvalidArgumentError
@@ -21,8 +21,8 @@ from onnx_wgpu.kernels.gather.planner import NOWHERE
 from onnx_wgpu.operators.attention.dot_product import (
     Scoring,
     Window,
-    append_and_attend,
     attend,
+    attend_in_one_kernel,
     merged_heads,
     scores_shape,
     split_heads,
@@ -179,7 +179,7 @@ def _group_query_attention(
         _sinks(head_sink, smooth_softmax == 1, num_heads),
     )
     if table and news:
-        y, *written = append_and_attend(q, k, v, scoring, news)
+        y, *written = attend_in_one_kernel(q, k, v, scoring, news)
         paged = [Paged(x.reshape(paged[0].shape), table) for x in written]
     else:
         y = attend(q, k.narrow(2, 0, spans.total), v.narrow(2, 0, spans.total), scoring)
@@ -260,10 +260,10 @@ def _check_pool(pasts: Sequence[Paged], news: Sequence[Value]) -> None:
 
 def _attention_may_append(pasts: Sequence[Paged], new: Value, spans: _Spans) -> bool:
     """That saves a dispatch. It takes more bindings than WebGPU's default limits give."""
-    running, (_, _, count, size) = tracer.get(), new.shape
-    if not running or not always_equal(count, 1) or size % 4 or size > MAX_HEAD_SIZE:
+    _, _, count, size = new.shape
+    if not always_equal(count, 1) or size % 4 or size > MAX_HEAD_SIZE:
         return False
-    capabilities = running.target.capabilities
+    capabilities = traced_capabilities()
     windows = sum(capabilities.windows(x.dtype.nbytes(x.size)) for x in pasts)
     return spans.total <= MAX_KEYS and windows + OTHER_BINDINGS <= capabilities.data_bindings
 

@@ -144,7 +144,7 @@ def times_vectors(
     if is_alone and (norm := as_rms_normalization(x)):
         vectors, epsilon = [norm.x, norm.gain], norm.epsilon
     halves = halves and not is_alone
-    call = MatVec(count, codes, epsilon, None, experts, halves, integers)
+    call = MatVec(count, codes, epsilon, experts=experts, halves=halves, integers=integers)
     return invoke(call, [*vectors, *matrix], ((count, codes.rows), FLOAT32))[0]
 
 

@@ -155,10 +155,10 @@ def as_rms_normalization(y: Value) -> RmsNormalization | None:
         return as_rms_normalization(whole) if always_equal(whole.shape[-1:], y.shape[-1:]) else None
     (product,) = _operands(y, "cast") or (y,)
     unit, gain = _operands(product, "mul") or (y, y)
-    if unit is y or unit.pinned or not isinstance(unit.source, Result):
+    if unit is y or not (found := _normalized_rows(unit, "rms")):
         return None
-    call, (x, *_) = unit.source.invocation.call, unit.source.invocation.args
-    if not isinstance(call, Normalize) or (call.transform, call.axes) != ("rms", (y.rank - 1,)):
+    x, call = found
+    if x.rank != y.rank:
         return None
     base, (*outer, step), offset = gain.strided()
     is_shared = all(
@@ -180,16 +180,20 @@ def as_unit_norm(y: Value) -> tuple[Value, float] | None:
             return None
         unit, factor = unreshaped(product[0]), float(number.host.item())
     (unit,) = _operands(unit, "cast") or (unit,)
-    if y.pinned or unit.pinned or not isinstance(unit.source, Result):
+    if y.pinned or not (found := _normalized_rows(unit, "unit_norm")):
         return None
-    call, (x, *_) = unit.source.invocation.call, unit.source.invocation.args
-    is_unit = isinstance(call, Normalize) and (call.transform, call.axes) == (
-        "unit_norm",
-        (x.rank - 1,),
-    )
-    return (
-        (x.reshape(y.shape), factor) if is_unit and always_equal(x.shape[-1], y.shape[-1]) else None
-    )
+    x, _ = found
+    return (x.reshape(y.shape), factor) if always_equal(x.shape[-1], y.shape[-1]) else None
+
+
+def _normalized_rows(y: Value, transform: str) -> tuple[Value, Normalize] | None:
+    """The input and the call, if `y` is that transform along the last axis."""
+    if y.pinned or not isinstance(y.source, Result):
+        return None
+    call, (x, *_) = y.source.invocation.call, y.source.invocation.args
+    if not isinstance(call, Normalize) or (call.transform, call.axes) != (transform, (x.rank - 1,)):
+        return None
+    return x, call
 
 
 def _operands(y: Value, op: str) -> tuple[Value, ...] | None:
