@@ -10,7 +10,7 @@ COMMANDS = {
     "prepare": ("zoo.prepare", "download or export the stock models"),
     "models": ("models", "time them, beside ONNX Runtime and PyTorch"),
     "tables": ("tables", "print the stored results of `models`"),
-    "architectures": ("architectures", "time nine architectures with random weights"),
+    "architectures": ("architectures", "time popular architectures with random weights"),
     "engines": ("engines", "time them on wgpu and on Dawn"),
     "noise-decoders": ("zoo.noise_decoders", "write language models with noise for weights"),
     "decoders": ("decoders", "time language models, beside ONNX Runtime and llama.cpp"),

@@ -1,11 +1,11 @@
-"""Times nine popular architectures from NumPy to NumPy, beside PyTorch and ONNX Runtime WebGPU.
+"""Times popular architectures from NumPy to NumPy, beside PyTorch and ONNX Runtime WebGPU.
 
-    python -m benchmarks architectures FOLDER [--only TEXT ...] [--contestants NAME ...]
+    python -m benchmarks architectures FOLDER [--set nine|further] [--only TEXT ...] [--contestants NAME ...]
 
 Models that FOLDER lacks are first exported, with random weights: see `zoo/architectures.py`.
 PyTorch runs in a CUDA graph, without TF32, and ONNX Runtime with graph capture. Contestants load
 and compile side by side, each in a process of its own, and are then timed one at a time.
-There are 17 models, counting both types, and `--jobs 17` takes them all at once.
+The nine are 17 models, counting both types, and `--jobs 17` takes them all at once.
 
 Outputs are checked against PyTorch's, and the exit code is 1 if ours fail or are wrong.
 """
@@ -22,7 +22,7 @@ from benchmarks.command import parser_for, save
 from benchmarks.harness import torch_models
 from benchmarks.harness.contestants import TOLERANCE
 from benchmarks.harness.processes import attempt, hold_cuda_context, new_process
-from benchmarks.zoo.architectures import ARCHITECTURES, built, export
+from benchmarks.zoo.architectures import ARCHITECTURES, SETS, built, export
 from onnx_wgpu.bench.models import LoadedModel, difference
 from onnx_wgpu.bench.timing import median_milliseconds
 from onnx_wgpu.cli.output import say
@@ -34,8 +34,9 @@ TOLERANCES = {"float32": TOLERANCE, "float16": 3e-2}
 _loaded = {}
 
 
-def load(contestant, architecture, dtype, model):
+def load(contestant, name, dtype, model):
     """Gives the difference of its output from the one that was stored with the model."""
+    architecture = ARCHITECTURES[name]
     feeds, wanted = architecture.feeds(dtype), np.load(model.with_suffix(".npy"))
     if contestant == "ours":
         session = ow.InferenceSession(model)
@@ -46,7 +47,8 @@ def load(contestant, architecture, dtype, model):
     else:
         from benchmarks.harness.ort_capture import captured
 
-        _loaded["call"] = captured(model, feeds, wanted, {"batch": len(wanted)})
+        batch = next(iter(architecture.shapes.values()))[0]
+        _loaded["call"] = captured(model, feeds, wanted, {"batch": batch})
     return max(difference(_loaded["call"](), wanted) for _ in range(3))
 
 
@@ -81,7 +83,7 @@ def measure(problems, options):
     rows = {f"{name}-{dtype}": {x: {} for x in options.contestants} for name, dtype in problems}
     exports, loads = [], []
     for (name, dtype), (label, own) in zip(problems, rows.items(), strict=True):
-        given = ARCHITECTURES[name], dtype, options.folder / f"{label}.onnx"
+        given = name, dtype, options.folder / f"{label}.onnx"
         if not given[2].exists():
             exports.append((own[options.contestants[0]], export, *given))
         loads += [(row, load, who, *given) for who, row in own.items()]
@@ -130,6 +132,7 @@ def read_options(arguments):
     parser = parser_for("architectures", __doc__)
     add = parser.add_argument
     add("folder", type=Path, help="for the models, which take 6 GB")
+    add("--set", choices=SETS, default="nine", help="the further ones are of other kinds")
     add("--only", nargs="+", default=[""], help="parts of names, such as vae or float16")
     add("--contestants", nargs="+", choices=CONTESTANTS, default=CONTESTANTS)
     add("--jobs", type=int, default=1, help="models that are exported and loaded at once")
@@ -144,7 +147,7 @@ def main(arguments):
     options.folder.mkdir(parents=True, exist_ok=True)
     problems = [
         (name, dtype)
-        for name, architecture in ARCHITECTURES.items()
+        for name, architecture in SETS[options.set].items()
         for dtype in architecture.dtypes
         if any(text in f"{name}-{dtype}" for text in options.only)
     ]

@@ -19,6 +19,8 @@ class Architecture(NamedTuple):
     shapes: dict[str, tuple[int, ...]]
     #: ONNX files end at 2 GB.
     dtypes: tuple[str, ...] = ("float16", "float32")
+    #: Whether it needs its BatchNorms' statistics, without which its output would vanish.
+    calibrated: bool = False
 
     def feeds(self, dtype):
         random = np.random.default_rng(0)
@@ -122,8 +124,40 @@ def _depth():
     return model, lambda image: model(image).predicted_depth
 
 
+def _from_transformers(name, **settings):
+    def build():
+        import transformers
+
+        kind = getattr(transformers, name)
+        model = kind(kind.config_class(**settings))
+        return model, lambda *given, **named: model(*given, *named.values())[0]
+
+    return build
+
+
+def _r2plus1d():
+    from torchvision.models.video import r2plus1d_18
+
+    model = r2plus1d_18()
+    return model, lambda clips: model(clips)
+
+
+def _retinanet():
+    """Up to its boxes' scores. Picking the boxes takes Python, which a CUDA graph cannot hold."""
+    import torch
+    from torchvision.models.detection import retinanet_resnet50_fpn_v2
+
+    model = retinanet_resnet50_fpn_v2(weights_backbone=None)
+
+    def forward(image):
+        heads = model.head([*model.backbone(image).values()])
+        return torch.cat([heads["bbox_regression"], heads["cls_logits"][..., :4]], -1)
+
+    return model, forward
+
+
 _PHOTOS = {"image": (8, 3, 224, 224)}
-ARCHITECTURES = {
+NINE = {
     "sd-unet": Architecture(
         _sd_unet, {"latents": (2, 4, 64, 64), "time": (2,), "text": (2, 77, 768)}, ("float16",)
     ),
@@ -137,6 +171,40 @@ ARCHITECTURES = {
     "deeplab": Architecture(_deeplab, {"image": (1, 3, 520, 520)}),
     "depth": Architecture(_depth, {"image": (1, 3, 518, 518)}),
 }
+#: Audio, video, mobile, windowed and detection.
+FURTHER = {
+    "wav2vec2": Architecture(_from_transformers("Wav2Vec2Model"), {"audio": (1, 160_000)}),
+    "ast": Architecture(_from_transformers("ASTModel"), {"spectra": (1, 1024, 128)}),
+    "hifigan": Architecture(_from_transformers("SpeechT5HifiGan"), {"spectra": (1, 512, 80)}),
+    "r2plus1d": Architecture(_r2plus1d, {"clips": (2, 3, 16, 112, 112)}),
+    "videomae": Architecture(
+        _from_transformers("VideoMAEForVideoClassification"), {"clips": (1, 16, 3, 224, 224)}
+    ),
+    "mobilenet": Architecture(_from_timm("mobilenetv3_large_100"), _PHOTOS),
+    "efficientnet": Architecture(_from_timm("efficientnet_b0"), _PHOTOS, calibrated=True),
+    "mobilevit": Architecture(_from_timm("mobilevit_s"), {"image": (8, 3, 256, 256)}),
+    "swin": Architecture(_from_timm("swin_tiny_patch4_window7_224"), _PHOTOS),
+    "segformer": Architecture(
+        _from_transformers("SegformerForSemanticSegmentation", num_labels=19),
+        {"image": (1, 3, 1024, 1024)},
+    ),
+    "yolos": Architecture(
+        _from_transformers("YolosForObjectDetection"), {"image": (1, 3, 512, 864)}
+    ),
+    "retinanet": Architecture(_retinanet, {"image": (1, 3, 800, 800)}),
+}
+SETS = {"nine": NINE, "further": FURTHER}
+ARCHITECTURES = NINE | FURTHER
+
+
+def _calibrate(model, feeds, device):
+    import torch
+
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1
+    with torch.no_grad():
+        model.train()(*(torch.from_numpy(array).to(device) for array in feeds.values()))
 
 
 def built(architecture, dtype, device):
@@ -149,16 +217,18 @@ def built(architecture, dtype, device):
         whole.model, whole.forward = architecture.build()
     # Some libraries start convolutions so small that float16 outputs would be all zeros.
     for module in whole.modules():
-        if isinstance(module, torch.nn.Conv2d | torch.nn.ConvTranspose2d):
+        if isinstance(module, torch.nn.modules.conv._ConvNd):
             module.reset_parameters()
+    if architecture.calibrated:
+        _calibrate(whole, architecture.feeds("float32"), device)
     return whole.to(device, getattr(torch, dtype)).eval().requires_grad_(False)
 
 
-def export(architecture, dtype, path):
+def export(name, dtype, path):
     """Writes the model with a symbolic batch, and beside it as .npy what PyTorch computes."""
     import torch
 
-    device = best_device(benchmark=False)
+    architecture, device = ARCHITECTURES[name], best_device(benchmark=False)
     model, feeds = built(architecture, dtype, device), architecture.feeds(dtype)
     inputs = tuple(torch.from_numpy(array).to(device) for array in feeds.values())
     output = model(*inputs).cpu().numpy()
@@ -173,7 +243,7 @@ def export(architecture, dtype, path):
             unfinished,
             input_names=list(feeds),
             output_names=["output"],
-            dynamic_axes={name: {0: "batch"} for name in feeds},
+            dynamic_axes={feed: {0: "batch"} for feed in feeds},
             opset_version=18,
             dynamo=False,
         )
