@@ -51,7 +51,9 @@ def machine(monkeypatch):
     monkeypatch.setattr(adapters, "_open", lambda adapter, *_: adapter)
     monkeypatch.setattr(adapters, "_may_have_gpu", lambda: state.has_gpu)
     monkeypatch.setattr(device_module, "capabilities_of", lambda _: None)
-    monkeypatch.setattr(ow.Device, "_attach", lambda _, own, __: setattr(state, "opened", own))
+    monkeypatch.setattr(
+        ow.Device, "_attach", lambda _, own, __, probes: setattr(state, "opened", own)
+    )
     state.choose = choose
     return state
 

@@ -46,6 +46,8 @@ class Capabilities:
     matrix_units: tuple[MatrixUnit, ...] = ()
     #: Whether `dot4I8Packed` is likely to be one instruction. Metal and FXC spell it out.
     packed_dots: bool = False
+    #: Whether `pack2x16float` was seen to round to nearest even, and to overflow to infinity.
+    rounds_halves: bool = False
 
     @cached_property
     def window_bytes(self) -> int:

@@ -158,6 +158,7 @@ class Kernel:
             subgroups and context.capabilities.subgroups,
             context.capabilities.trusts_compiler,
             context.capabilities.hoists_loads,
+            context.capabilities.rounds_halves,
         )
         baked = pinned(tuple(options.items()))
         shader, used = render(self._template, interface, int(workgroup_size), baked)

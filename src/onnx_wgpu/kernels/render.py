@@ -28,6 +28,7 @@ class Interface(NamedTuple):
     subgroups: bool
     trusts_compiler: bool
     hoists_loads: bool
+    rounds_halves: bool
 
 
 def quad_type(dtype: DType) -> str:

@@ -18,6 +18,7 @@ from onnx_wgpu.core.hardware import Hardware
 from onnx_wgpu.gpu.adapters import AdapterInfo, Wanted, capabilities_of, describe, open_device
 from onnx_wgpu.gpu.executor import Executor
 from onnx_wgpu.gpu.failures import refuse_after_fork
+from onnx_wgpu.gpu.half_rounding import rounds_halves
 from onnx_wgpu.gpu.workers import Job, Workers
 from onnx_wgpu.runtime import tuning_store
 from onnx_wgpu.runtime.cache import BoundedCache
@@ -58,7 +59,7 @@ class Device:
         engine = engine or os.environ.get("ONNX_WGPU_ENGINE") or None
 
         def attach(device: Any) -> None:
-            self._attach(device, capabilities_of(device))
+            self._attach(device, capabilities_of(device), probes=not baseline)
 
         def units_of(info: AdapterInfo) -> Sequence[MatrixUnit]:
             return Verdicts(info).allowed(info.matrix_units)
@@ -68,13 +69,15 @@ class Device:
     @classmethod
     def from_wgpu(cls, device: Any) -> Device:
         """Run on a `wgpu` device of your own, within the features and limits it was opened with."""
-        return cls._with_capabilities(device, capabilities_of(device))
+        return cls._with_capabilities(device, capabilities_of(device), probes=True)
 
     @classmethod
-    def _with_capabilities(cls, device: Any, capabilities: Capabilities) -> Device:
+    def _with_capabilities(
+        cls, device: Any, capabilities: Capabilities, *, probes: bool = False
+    ) -> Device:
         refuse_after_fork()
         self = cls.__new__(cls)
-        self._attach(device, capabilities)
+        self._attach(device, capabilities, probes=probes)
         return self
 
     def _with_hardware(self, measured: Hardware) -> Device:
@@ -84,7 +87,12 @@ class Device:
         return other
 
     def _attach(
-        self, device: Any, capabilities: Capabilities, measured: Hardware | None = None
+        self,
+        device: Any,
+        capabilities: Capabilities,
+        measured: Hardware | None = None,
+        *,
+        probes: bool = False,
     ) -> None:
         adapter = describe(device.adapter)
         mode = "subgroups" if capabilities.subgroups else "plain"
@@ -100,6 +108,10 @@ class Device:
         units = self.verdicts.allowed(capabilities.matrix_units)
         capabilities = replace(capabilities, hardware=hardware, matrix_units=units)
         self.executor = Executor(device, capabilities)
+        if probes:
+            found = rounds_halves(self.executor)
+            self.executor.capabilities = replace(capabilities, rounds_halves=found)
+            self.executor.release_idle()
         #: The runners of `ow.ops`.
         self.programs: BoundedCache[object, Any] = BoundedCache(MAX_PROGRAMS)
         #: What they draw random numbers with.
