@@ -1,6 +1,6 @@
 """Times popular architectures from NumPy to NumPy, beside PyTorch and ONNX Runtime WebGPU.
 
-    python -m benchmarks architectures FOLDER [--set nine|further] [--only TEXT ...] [--contestants NAME ...]
+    python -m benchmarks architectures FOLDER [--set nine|further] [--only TEXT ...]
 
 Models that FOLDER lacks are first exported, with random weights: see `zoo/architectures.py`.
 PyTorch runs in a CUDA graph, without TF32, and ONNX Runtime with graph capture. Contestants load

@@ -3,6 +3,7 @@
 This needs PyTorch, torchvision, timm, transformers and diffusers, and no download.
 """
 
+import sys
 import warnings
 from collections.abc import Callable
 from typing import NamedTuple
@@ -126,10 +127,15 @@ def _depth():
 
 def _from_transformers(name, **settings):
     def build():
+        import torch
         import transformers
 
         kind = getattr(transformers, name)
         model = kind(kind.config_class(**settings))
+        # A mask that hides nothing would slow PyTorch down, and in float16 exports as invalid ONNX.
+        sys.modules[kind.__module__].create_bidirectional_mask = lambda *_, **__: None
+        for own in map(vars, model.modules()):  # A CUDA graph cannot fetch tables from the host.
+            own |= {key: x.to(model.device) for key, x in own.items() if torch.is_tensor(x)}
         return model, lambda *given, **named: model(*given, *named.values())[0]
 
     return build

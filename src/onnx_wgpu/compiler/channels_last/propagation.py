@@ -67,7 +67,9 @@ class _Propagation:
                     planes = own._replace(images=copies * own.images)
                     self._views[value] = _Seen(layout, True)
             case View(base, layout) if own := Planes.of(value.shape):
-                if seen := self._seen(own.to_last.through(layout), base):
+                # An image's pixels as tokens have their channels last already, and are no image.
+                are_tokens = (as_is := self._seen(layout, base)) and as_is.of_last
+                if not are_tokens and (seen := self._seen(own.to_last.through(layout), base)):
                     planes, self._views[value] = own, seen
             case Result(invocation):
                 form = self._forms.of(invocation, writes_last=True)
