@@ -24,7 +24,7 @@ from onnx_wgpu.core.symbolic.guards import Witness
 from onnx_wgpu.graph.interpreter import Scope
 from onnx_wgpu.graph.nodes import read_graph, read_opsets
 
-PLAIN, WITH_SUBGROUPS = Capabilities(), Capabilities(subgroups=True)
+PLAIN, WITH_SUBGROUPS = Capabilities(), Capabilities(subgroups=True, workgroup_bytes=32 << 10)
 #: As an H100 is through Dawn. No browser, and neither Metal nor Direct3D through wgpu, is like it.
 WITH_UNITS = Capabilities(
     workgroup_bytes=48 << 10,

@@ -12,6 +12,7 @@ from small_models import parse, plans
 import onnx_wgpu as ow
 from onnx_wgpu.bench.models import difference
 from onnx_wgpu.core.hardware import LAPTOP
+from onnx_wgpu.kernels.conv import winograd
 from onnx_wgpu.runtime import program_store
 
 PADDED = "<pads = [1, 1, 1, 1]>"
@@ -237,3 +238,35 @@ def test_groups_that_no_workgroup_can_keep(device, dtype, subgroups):
     ran = check(small, KEPT["group-norm"][0], dtype, sizes=[(2, 63, 67)])
     assert ran[ran.index("flat") - 1] == "second-pass"
     assert ran[ran.index("flat") - 2].startswith(("columns", "strided"))
+
+
+def test_tokens_are_not_taken_for_an_image(device):
+    """A mean over them would otherwise ask for the whole residual stream transposed."""
+    model = parse(
+        """g(float[2, 3, 6, 6] x) => (y) {
+        c = Conv(x, w_in) f = Reshape(c, flat) t = Transpose<perm = [0, 2, 1]>(f)
+        p = MatMul(t, matrix) a = Add(t, p) q = MatMul(a, matrix) b = Add(a, q)
+        y = ReduceMean(b, one) }""",
+        **{name: noise(SHAPES[name], 0).astype("f") for name in ("w_in", "matrix")},
+        flat=[0, 0, -1],
+        one=[1],
+    )
+    session = ow.InferenceSession(model, device=device)
+    with mock.patch.object(device.executor, "run", wraps=device.executor.run) as ran:
+        session.run(None, {"x": np.ones((2, 3, 6, 6), np.float32)})
+    assert not {"transpose", "copy"} & {x.variant for x in ran.call_args.args[0].dispatches}
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [DENSE, KEPT["upsampled"][0].replace("b =", "u =") + " b = Conv(u, w)"],
+    ids=["parts", "upsampling"],
+)
+def test_winograd_reads_parts_and_upsamplings(device, monkeypatch, middle):
+    if device.executor.capabilities.compiles_slowly:
+        pytest.skip("Winograd needs a quick compiler")
+    monkeypatch.setattr(winograd, "LEAST_GROUPS", 1)
+    monkeypatch.setattr(winograd, "LEAST_CHANNELS", 8)
+    ran = check(device, middle)
+    assert "conv-winograd" in ran
+    assert not {"concat", "map", "transpose", "copy"} & set(ran)

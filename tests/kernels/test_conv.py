@@ -1,8 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from guarded import check, random_array, run
 from hypothesis import given
 from hypothesis import strategies as st
+
+import onnx_wgpu as ow
 
 EXACT = {"exact": True}
 
@@ -105,3 +109,42 @@ def test_conv_integer_pads_with_the_zero_point(device):
 def test_few_filters_with_channels_last(any_device, channels, filters, pad):
     ran = check_last(any_device, channels_last(channels, filters, (3, 2)), {"pads": [pad] * 4})
     assert "conv-few-filters" in ran
+
+
+@pytest.fixture(params=[True, False], ids=["subgroups", "plain"])
+def roomy_device(device, request):
+    own = device.executor.capabilities
+    if own.compiles_slowly or own.workgroup_bytes < 32 << 10:
+        pytest.skip("Winograd needs 32 KiB of workgroup memory, and a quick compiler")
+    capabilities = replace(own, subgroups=own.subgroups and request.param)
+    return ow.Device._with_capabilities(device.wgpu_device, capabilities)
+
+
+@pytest.mark.parametrize(
+    "attributes", [{}, {"pads": [1] * 4}, {"pads": [2, 0, 1, 5], "dilations": [2, 3]}]
+)
+def test_winograd_is_exact_on_whole_numbers(roomy_device, attributes):
+    inputs = channels_last(24, 44, (3, 3))
+    assert "conv-winograd" in check_last(roomy_device, inputs, attributes, winograd="always")
+
+
+def test_winograd_gives_infinities_and_leaves_their_neighbours_alone(roomy_device):
+    x, weights = whole((2, 8, 9, 10)), np.abs(whole((12, 8, 3, 3), 1)) + 1
+    x[0, 3, 4, 5], x[1, 0, 0, 9], x[1, 7, 6, 2], x[1, 1, 3, 6] = np.inf, -np.inf, np.nan, 2.0**90
+    ran = check(roomy_device, "Conv", [x, weights], {"pads": [1] * 4}, winograd="always")
+    assert ran.endswith("conv-winograd")
+
+
+@pytest.mark.parametrize(
+    ("x", "weights", "strides"),
+    [
+        ((2, 3, 13, 18), (20, 3, 4, 4), [4, 4]),
+        ((2, 1, 4, 9, 6), (8, 1, 2, 3, 2), [2, 3, 2]),
+        ((5, 24, 1, 1), (7, 24, 1, 1), [1, 1]),
+        ((5, 2, 11), (7, 2, 3), [3]),
+    ],
+)
+def test_patches_that_do_not_overlap_make_a_product(device, x, weights, strides):
+    inputs = [whole(x), whole(weights, 1), whole(weights[:1], 2)]
+    ran = check(device, "Conv", inputs, {"strides": strides}, tolerance=EXACT)
+    assert "matmul" in ran

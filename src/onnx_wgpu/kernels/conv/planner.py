@@ -2,14 +2,16 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
-from onnx_wgpu.core.dtypes import DType
+from onnx_wgpu.core.dtypes import FLOAT32, DType
 from onnx_wgpu.core.layout import Layout
 from onnx_wgpu.core.shapes import ceil_div
 from onnx_wgpu.core.symbolic import always_multiple
 from onnx_wgpu.kernels.call import Call, Context, Reads
 from onnx_wgpu.kernels.conv.geometry import Geometry
+from onnx_wgpu.kernels.conv.winograd import Winograd
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.matmul import Matrices, Operands, Product
 from onnx_wgpu.kernels.matmul.matrices import (
@@ -41,6 +43,10 @@ Loader = Literal["patches", "pieces", "quads", "taps"]
 def is_direct(filters: int, depth: int) -> bool:
     """Whether a group of `filters`, each with `depth` weights, is summed without tiles."""
     return filters <= DIRECT_FILTERS and depth <= DIRECT_DEPTH
+
+
+def _is_stored(x: Operand) -> bool:
+    return x.copy is not None and x.copy.layout.is_contiguous
 
 
 class Part(NamedTuple):
@@ -89,7 +95,7 @@ class Convolution(Call):
     def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
         if is_direct(self.filters, self.depth):
             self._plan_direct(context, inputs[0], inputs[1], outputs[0])
-        else:
+        elif not self._plan_winograd(context, inputs, outputs[0]):
             self._plan_tiles(context, inputs, outputs[0])
 
     def _plan_direct(self, context: Context, x: Operand, weights: Operand, y: Sink) -> None:
@@ -110,6 +116,19 @@ class Convolution(Call):
             one_plane=always_multiple(self.geometry.pixels, 4),
             **self._connect(kernel),
         )
+
+    def _plan_winograd(self, context: Context, inputs: Sequence[Operand], y: Sink) -> bool:
+        *data, weights = inputs
+        # Planes are first copied, which only a stored tensor can be.
+        is_float32 = self.operands == "words" and all(x.dtype is FLOAT32 for x in inputs)
+        if not (is_float32 and self.groups == 1 and (self.parts or _is_stored(data[0]))):
+            return False
+        winograd = Winograd(self.batch, self.channels, self.filters, self.geometry)
+        if not winograd.is_chosen(context):
+            return False
+        bind = partial(self._bind_data, context, name="x", data=data, loader="quads")
+        winograd.plan(context, weights, y, bind, parts=len(data), writes_last=self.writes_last)
+        return True
 
     def _plan_tiles(self, context: Context, inputs: Sequence[Operand], y: Sink) -> None:
         count, geometry, depth = max(len(self.parts), 1), self.geometry, self.depth

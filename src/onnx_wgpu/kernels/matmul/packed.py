@@ -13,18 +13,18 @@ MAX_RESULTS = 16
 #: Rows in the grid of threads that sum by dots.
 DOTS_DOWN = 16
 
-#: Rows, columns, threads, and the costs that `PlainTile` explains. They are fitted to float16
-#: products and convolutions of 10 to 600 us. Codes and bytes keep about the same order.
+#: Rows, columns, threads, and the costs that `PlainTile` explains. They are fitted to the float16
+#: products and convolutions of eleven models, in place. Codes and bytes keep about that order.
 #: Panels are not doubled to save a barrier: with twice the workgroup memory, it ran half as fast.
 SHAPES = {
-    "units-128": (128, 128, 128, 770, 530, 12),
-    "units-128-light": (128, 128, 256, 780, 780, 7),
-    "units-64x128": (64, 128, 128, 570, 400, 7),
-    "units-128x64": (128, 64, 128, 590, 370, 6),
-    "units-256x32": (256, 32, 256, 860, 670, 3),
-    "units-64": (64, 64, 128, 500, 250, 5),
-    "dots-128": (128, 128, 256, 3800, 3300, 2),
-    "dots-64": (64, 64, 128, 1700, 850, 2),
+    "units-128": (128, 128, 128, 1000, 500, 8, 2),
+    "units-128-light": (128, 128, 256, 780, 780, 7, 1),
+    "units-64x128": (64, 128, 128, 1110, 370, 4, 3),
+    "units-128x64": (128, 64, 128, 920, 305, 6, 3),
+    "units-256x32": (256, 32, 256, 980, 490, 4, 2),
+    "units-64": (64, 64, 128, 880, 220, 5, 4),
+    "dots-128": (128, 128, 256, 3800, 3300, 2, 1),
+    "dots-64": (64, 64, 128, 1700, 850, 2, 1),
 }
 
 
@@ -35,6 +35,7 @@ class PackedTile(NamedTuple):
     lone_ns: int
     busy_ns: int
     store_steps: int
+    resident: int
     #: Without one, it sums bytes by `dot4I8Packed`.
     unit: MatrixUnit | None = None
     #: Whether a third panel holds what rounding takes from b, which is multiplied too.

@@ -41,6 +41,7 @@ class MatMul(Call):
     stacked: int = 0
 
     fuses_store = True
+    narrows_store = True
     scratch_bindings = SCRATCH_BINDINGS
 
     def reads(self, index: int) -> Reads:

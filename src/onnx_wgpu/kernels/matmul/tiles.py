@@ -54,7 +54,9 @@ class PlainTile(NamedTuple):
     lone_ns: int
     busy_ns: int
     #: The time to store the tile, in steps of `depth`.
-    store_steps: int = 1
+    store_steps: int
+    #: Workgroups that share a multiprocessor. They end together, so a last wave is a whole one.
+    resident: int
 
     @property
     def rows(self) -> int:
@@ -75,14 +77,14 @@ class PlainTile(NamedTuple):
 
 Tile = PlainTile | PackedTile
 PLAIN_TILES = {
-    "128": PlainTile(128, 16, 8, 2200, 1800),
-    "64": PlainTile(64, 32, 8, 1400, 1050),
-    "32": PlainTile(32, 64, 4, 1000, 700),
+    "128": PlainTile(128, 16, 8, 2060, 1690, 2, 2),
+    "64": PlainTile(64, 32, 8, 1300, 1010, 2, 1),
+    "32": PlainTile(32, 64, 4, 1200, 740, 1, 1),
 }
 #: The cost of adding up the parts of a split depth: nanoseconds beyond a bare dispatch, and for
 #: each value, the bytes that the bus would move in its time.
 MERGE_NS = 1000
-MERGE_BYTES = 7.2
+MERGE_BYTES = 6.0
 SPLITS = (1, 2, 3, 4, 6, 8, 16, 32, 64)
 #: A thread makes no more steps than this, which keeps within llvmpipe's limit on loops.
 MAX_STEPS = 4096
@@ -204,8 +206,7 @@ def _quickest(
             product.batches * ceil_div(product.m, tile.rows) * ceil_div(product.n, tile.columns)
         )
         for splits in [tunables.splits] if tunables.splits else _useful_splits(product.k, tile):
-            waves = ceil_div(count * splits, hardware.multiprocessors)
-            step = largest(tile.lone_ns * digits, waves * (tile.busy_ns * digits))
+            step = _step_ns(tile, count * splits, hardware) * digits
             estimate = step * (ceil_div(real(product.k), tile.depth * splits) + tile.store_steps)
             if splits > 1:
                 estimate = estimate + merge_per_part * splits
@@ -214,6 +215,15 @@ def _quickest(
     number = int(best // radix)
     steps = ceil_div(product.k, tiles[number].depth)
     return number, clamp(best % radix, ceil_div(steps, MAX_STEPS), steps)
+
+
+def _step_ns(tile: Tile, groups: int, hardware: Hardware) -> int:
+    """For all workgroups to make one step."""
+    waves = ceil_div(groups, hardware.multiprocessors * tile.resident)
+    together = waves * (tile.resident * tile.busy_ns)
+    if tile.lone_ns >= tile.resident * tile.busy_ns:
+        return largest(together, tile.lone_ns)
+    return smallest(together, ceil_div(groups, hardware.multiprocessors) * tile.lone_ns)
 
 
 def _useful_splits(k: int, tile: Tile) -> list[int]:

@@ -8,13 +8,11 @@ import numpy as np
 from onnx_wgpu.compiler.value import Value, full, invoke, repacked
 from onnx_wgpu.core.dtypes import INT32
 from onnx_wgpu.core.errors import InvalidArgumentError
-from onnx_wgpu.core.shapes import Shape
-from onnx_wgpu.core.symbolic import (
-    largest,
-)
+from onnx_wgpu.core.shapes import Shape, contiguous_strides
+from onnx_wgpu.core.symbolic import always_equal, largest
 from onnx_wgpu.kernels.conv import Convolution, Geometry, is_direct
 from onnx_wgpu.operators.convolution.windows import AUTO_PADS, Window, per_axis, window
-from onnx_wgpu.operators.linalg.matmul import accumulator, operands_of
+from onnx_wgpu.operators.linalg.matmul import accumulator, operands_of, product, swap_last
 from onnx_wgpu.operators.linalg.precision import rounded
 from onnx_wgpu.operators.movement.upsampling import as_upsampling
 from onnx_wgpu.operators.reductions.reduce import widened
@@ -102,6 +100,23 @@ def convolve(
     return invoke(call, inputs, (shape, dtype))[0]
 
 
+def _as_product(x: Value, weights: Value, at: Window) -> Value | None:
+    """Patches that do not overlap are only the pixels rearranged. That pays for a single patch, as
+    in squeeze-and-excitation, and for a stem, whose few channels would be gathered one by one."""
+    (batch, channels, *sizes), (filters, depth, *kernel) = x.shape, weights.shape
+    is_whole = always_equal(tuple(sizes), at.kernel)
+    is_stem = prod(at.strides) > 1 and at.strides == at.kernel and channels % 4 != 0
+    is_plain = max(at.dilations) == 1 and all(always_equal(n, 0) for n in (*at.before, *at.after))
+    if not (is_plain and (is_whole or is_stem)) or channels != depth or 0 in (x.size, weights.size):
+        return None
+    image, plane, *steps = contiguous_strides(x.shape)
+    jumps = [step * size for step, size in zip(steps, kernel, strict=True)]
+    patches = x.view([batch, *at.output, channels, *kernel], [image, *jumps, plane, *steps])
+    rows = weights.reshape([filters, weights.size // filters])
+    y = product(patches.reshape([batch, *at.output, rows.shape[1]]), swap_last(rows))
+    return y.permute([0, y.rank - 1, *range(1, y.rank - 1)])
+
+
 def per_filter(values: Value, y: Value, name: str) -> Value:
     """One value for each output channel, shaped to broadcast against `y`."""
     if values.shape != y.shape[1:2]:
@@ -129,7 +144,7 @@ def conv(
     """Convolve `[batch, channel, *spatial]` with filters `[filter, channel / group, *kernel]`."""
     kernel = kernel_of(X, W, kernel_shape, group)
     at = window(X.shape[2:], kernel, strides, dilations, pads, auto_pad)
-    y = convolve(X, channels_last(W), at, group)
+    y = (group == 1 and _as_product(X, W, at)) or convolve(X, channels_last(W), at, group)
     return with_bias(y, B).astype(X.dtype)
 
 
