@@ -12,6 +12,7 @@ from small_models import parse, plans
 import onnx_wgpu as ow
 from onnx_wgpu.bench.models import difference
 from onnx_wgpu.core.hardware import LAPTOP
+from onnx_wgpu.core.tuning import EVERY_PROBLEM
 from onnx_wgpu.kernels.conv import winograd
 from onnx_wgpu.runtime import program_store
 
@@ -230,14 +231,18 @@ def test_tensors_of_several_bindings(cramped_device, dtype):
     assert "concat" not in check(small, DENSE, dtype, sizes=[(2, 31, 37)])
 
 
-@pytest.mark.parametrize("subgroups", [True, False])
-def test_groups_that_no_workgroup_can_keep(device, dtype, subgroups):
+@pytest.mark.parametrize(
+    ("subgroups", "combine"), [(True, "second-pass"), (False, "last-workgroup")]
+)
+def test_groups_that_no_workgroup_can_keep(device, dtype, monkeypatch, subgroups, combine):
     own = device.executor.capabilities
     own = replace(own, workgroup_size=256, subgroups=subgroups and own.subgroups, matrix_units=())
     small = ow.Device._with_capabilities(device.wgpu_device, own)
+    monkeypatch.setattr(small, "tunings", {EVERY_PROBLEM: {"combine": combine}})
     ran = check(small, KEPT["group-norm"][0], dtype, sizes=[(2, 63, 67)])
     assert ran[ran.index("flat") - 1] == "second-pass"
     assert ran[ran.index("flat") - 2].startswith(("columns", "strided"))
+    assert ran[ran.index("flat") - 2].endswith("-split") or combine != "second-pass"
 
 
 def test_tokens_are_not_taken_for_an_image(device):

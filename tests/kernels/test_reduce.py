@@ -175,3 +175,12 @@ def test_small_squares_carry_into_the_upper_words_of_an_integer_norm(device):
     with scheduled(team_size=64, combine="workgroup"):
         (actual,), _ = run(device, "ReduceL2", [x])
     assert actual.item() == math.isqrt(sum(v * v for v in x[0].tolist()))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_positions_as_uint32(device, dtype):
+    x = random_array((5, 301), dtype)
+    found = ow.ops.arg_min(
+        ow.asarray(x, device=device), axis=1, keepdims=False, index_dtype="uint32"
+    )
+    np.testing.assert_array_equal(found.numpy(), x.argmin(1).astype(np.uint32), strict=True)

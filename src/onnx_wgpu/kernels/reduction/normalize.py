@@ -15,7 +15,7 @@ from onnx_wgpu.kernels.reduction.mappings.column_tiles import ColumnTiles
 from onnx_wgpu.kernels.reduction.mappings.flat import Flat
 from onnx_wgpu.kernels.reduction.mappings.mapping import Mapping, Options
 from onnx_wgpu.kernels.reduction.mappings.shared_tiles import SharedTiles
-from onnx_wgpu.kernels.reduction.mappings.teams_keep import FEW_SPLITS, KeepingTeams
+from onnx_wgpu.kernels.reduction.mappings.teams_keep import KeepingTeams
 from onnx_wgpu.kernels.reduction.mappings.teams_stream import StreamingTeams
 from onnx_wgpu.kernels.reduction.problem import Problem, Slices
 from onnx_wgpu.kernels.reduction.reduce import fold, reduce, stored_type
@@ -81,31 +81,24 @@ class Normalize(Call):
 
         match mapping:
             case SharedTiles():
-                kernel = begin("shared_tiles", "shared-tiles")
+                kernel, groups = begin("shared_tiles", "shared-tiles"), mapping.workgroups
                 kernel.write("y", y, whole_quads=not mapping.has_edges, exact=False)
                 options |= mapping.connect(kernel) | {"pairs": pairs}
-                kernel.launch(
-                    mapping.workgroups, size, subgroups=bool(options["merges"]), **options
-                )
             case ColumnTiles():
                 kernel = begin("column_tiles", "column-tiles", quads=False)
                 kernel.write("y", y, whole_quads=False, exact=False)
                 options |= mapping.connect(kernel) | {"pairs": pairs}
-                kernel.launch(mapping.geometry.tiles, size, subgroups=True, **options)
-            case KeepingTeams() if states:
-                kernel = begin("teams_reread", "reread", quads=mapping.loads_quads)
-                options |= mapping.write(kernel, y) | mapping.connect(kernel)
-                options |= {"sure": 0, "has_few_splits": states.splits <= FEW_SPLITS}
-                kernel.launch(
-                    mapping.geometry.tiles * mapping.spans, size, subgroups=True, **options
-                )
+                groups = mapping.geometry.tiles
             case KeepingTeams():
-                kernel = begin("teams_keep", f"{mapping.name}-kept", quads=mapping.loads_quads)
+                template = "teams_reread" if states else "teams_keep"
+                variant = "reread" if states else f"{mapping.name}-kept"
+                kernel = begin(template, variant, quads=mapping.loads_quads)
                 options |= mapping.write(kernel, y) | mapping.connect(kernel)
-                options |= {"sure": mapping.sure_items}
-                kernel.launch(mapping.geometry.tiles, size, subgroups=True, **options)
+                groups = mapping.geometry.tiles * mapping.spans
             case Flat():
                 kernel = begin("flat", "flat")
                 kernel.write("y", y, whole_quads=True, exact=False)
                 kernel.index("slice_of", mapping.slices.slice_of)
                 mapping.steps.launch(kernel, x.size, **options)
+                return
+        kernel.launch(groups, size, subgroups=bool(options.get("merges", True)), **options)

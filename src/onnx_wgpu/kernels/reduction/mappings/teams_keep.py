@@ -49,7 +49,9 @@ class KeepingTeams(Teams):
 
     @property
     def spans(self) -> int:
-        """The workgroups of a second pass that share a slice."""
+        """The workgroups that share a slice, as only those of a second pass do."""
+        if self.schedule.keep != "reread":
+            return 1
         return ceil_div(self.quads, self.schedule.team_size * self.schedule.items)
 
     @property
@@ -69,7 +71,7 @@ class KeepingTeams(Teams):
         work = self.reading(self.geometry.tiles * self.spans, 1)
         shares_words = slices.is_narrow and self.access != "aligned" and slices.count > 1
         edges = 2 * slices.row_count / (schedule.team_size * self.spans)
-        atomics = schedule.items if slices.columns or self.access == "strided" else edges
+        atomics = 4 * schedule.items if slices.columns or self.access == "strided" else edges
         work = work._replace(nbytes=2 * slices.nbytes, stores=True, atomics=atomics * shares_words)
         if schedule.keep == "registers":
             return work
@@ -82,7 +84,7 @@ class KeepingTeams(Teams):
         """How many of a thread's quads need no mask, at nearly every size that keeps as many."""
         slices, team_size = self.slices, self.schedule.team_size
         has_ragged_rows = slices.has_rows and self.access != "aligned" and self.width == 1
-        if has_ragged_rows or may_vary(slices.size):
+        if has_ragged_rows or self.schedule.keep == "reread" or may_vary(slices.size):
             return 0
         sure = max(n for n in (0, *ITEMS) if n < self.schedule.items)
         if self.access == "aligned" or slices.columns:
@@ -94,11 +96,11 @@ class KeepingTeams(Teams):
         slices = self.slices
         whole_quads = (self.access == "aligned" or slices.count == 1) and y.dtype.bits >= 8
         kernel.write("y", y, whole_quads=whole_quads, exact=False)
-        kernel.parameters(spans=self.spans if self.schedule.keep == "reread" else 1)
-        shares_words = y.dtype.bits == 16 and self.access == "packed" and not whole_quads
+        kernel.parameters(spans=self.spans)
+        is_packed_row = self.access == "packed" and not slices.columns
         return {
             "whole_quads": whole_quads,
-            "shares_words": shares_words and slices.columns,
-            "has_edges": shares_words and not slices.columns,
-            "wide": y.dtype.bits == 64,
+            "has_edges": is_packed_row and y.dtype.bits == 16 and not whole_quads,
+            "sure": self.sure_items,
+            "has_few_splits": self.schedule.splits <= FEW_SPLITS,
         }
