@@ -34,6 +34,7 @@ SHAPES = {
     "per_channel": (16, 1, 1),
     "per_group": (4,),
     "matrix": (16, 16),
+    "w_4x4": (16, 16, 4, 4),
 }
 NUMBERS = {
     "twice": np.float32([1, 1, 2, 2]),
@@ -208,6 +209,13 @@ def test_a_shortcut_is_stored_in_its_own_type(device):
 def test_upsampling_is_in_the_load(device, dtype):
     ran = check(device, KEPT["upsampled"][0], dtype)
     assert all(each.startswith(("conv-", "merge")) for each in ran)
+
+
+def test_the_phases_of_a_transposed_convolution_keep_their_channels_last(device, dtype):
+    middle = "b = ConvTranspose<strides = [2, 2]>(a, w_4x4, bias)"
+    ran = check(device, middle, dtype)
+    assert "transpose" not in ran
+    assert "conv-few-filters" in ran
 
 
 def test_a_concat_is_read_in_parts(device, dtype):

@@ -148,3 +148,18 @@ def test_patches_that_do_not_overlap_make_a_product(device, x, weights, strides)
     inputs = [whole(x), whole(weights, 1), whole(weights[:1], 2)]
     ran = check(device, "Conv", inputs, {"strides": strides}, tolerance=EXACT)
     assert "matmul" in ran
+
+
+@pytest.mark.parametrize(
+    ("kernel", "attributes"),
+    [
+        ((16,), {"strides": [8], "pads": [4, 4]}),
+        ((2, 6), {"strides": [2, 3], "pads": [0, 4, 1, 0], "output_padding": [1, 2]}),
+        ((2, 2, 3), {"strides": [2, 2, 1]}),
+    ],
+)
+def test_a_transposed_convolution_skips_the_gaps_of_its_stride(device, kernel, attributes):
+    x = whole((2, 8, *(5, 4, 3)[: len(kernel)]))
+    inputs = [x, whole((8, 6, *kernel), 1), whole((6,), 2)]
+    ran = check(device, "ConvTranspose", inputs, attributes, tolerance=EXACT)
+    assert not ran.endswith(("conv-32", "merge")), "the phases were not interleaved"

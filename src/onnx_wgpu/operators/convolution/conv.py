@@ -1,15 +1,17 @@
 """Conv and ConvTranspose."""
 
 from collections.abc import Sequence
+from itertools import chain
 from math import prod
+from operator import mul
 
 import numpy as np
 
 from onnx_wgpu.compiler.value import Value, full, invoke, repacked
 from onnx_wgpu.core.dtypes import INT32
 from onnx_wgpu.core.errors import InvalidArgumentError
-from onnx_wgpu.core.shapes import Shape, contiguous_strides
-from onnx_wgpu.core.symbolic import always_equal, largest
+from onnx_wgpu.core.shapes import Shape, ceil_div, contiguous_strides
+from onnx_wgpu.core.symbolic import always_at_most, always_equal, largest
 from onnx_wgpu.kernels.conv import Convolution, Geometry, is_direct
 from onnx_wgpu.operators.convolution.windows import AUTO_PADS, Window, per_axis, window
 from onnx_wgpu.operators.linalg.matmul import accumulator, operands_of, product, swap_last
@@ -168,10 +170,39 @@ def conv_transpose(
     at = _transposed_window(
         X.shape[2:], kernel, strides, dilations, pads, auto_pad, output_padding, output_shape
     )
+    if group == 1 and (y := _by_phases(X, W, B, at)):
+        return y
     channels, filters, taps = W.shape[0] // group, W.shape[1], prod(kernel)
     weights = _rearranged(W, [group, channels, filters, taps], [0, 2, 3, 1])
     y = convolve(X, weights.reshape([group * filters, taps, channels]), at, group, transposed=True)
     return with_bias(y, B).astype(X.dtype)
+
+
+def _by_phases(x: Value, weights: Value, bias: Value | None, at: Window) -> Value | None:
+    """With a stride, most taps of a transposed convolution meet no pixel. So each phase of the
+    stride becomes filters of its own, and their results are interleaved, as in a pixel shuffle."""
+    (channels, filters, *kernel), rank, phases = weights.shape, len(at.kernel), prod(at.strides)
+    divides = all(size % stride == 0 for size, stride in zip(kernel, at.strides, strict=True))
+    is_plain = max(at.dilations) == 1 and all(always_at_most(0, n) for n in at.before)
+    is_plain = is_plain and (not bias or bias.shape == (filters,))
+    if phases == 1 or not (divides and is_plain) or 0 in (x.size, weights.size):
+        return None
+    short = tuple(size // stride for size, stride in zip(kernel, at.strides, strict=True))
+    shape = [channels, filters, *chain(*zip(short, at.strides, strict=True))]
+    order = [*range(3, len(shape), 2), 1, *range(2, len(shape), 2), 0]
+    weights = _rearranged(weights, shape, order).reshape([phases * filters, prod(short), channels])
+
+    ends = [before + size for before, size in zip(at.before, at.output, strict=True)]
+    coarse, ones, zeros = tuple(map(ceil_div, ends, at.strides)), (1,) * rank, (0,) * rank
+    y = convolve(x, weights, Window(short, ones, ones, zeros, zeros, coarse), 1, transposed=True)
+    if bias:
+        tiled = repacked(bias, ("tiled", phases), lambda array: np.tile(array, phases))
+        bias = tiled or bias.broadcast_to([phases, filters]).reshape([phases * filters])
+    y = with_bias(y, bias).astype(x.dtype).reshape([x.shape[0], *at.strides, filters, *coarse])
+    y = y.permute([0, rank + 1, *chain(*((rank + 2 + i, 1 + i) for i in range(rank)))])
+    y = y.reshape([x.shape[0], filters, *map(mul, coarse, at.strides)])
+    strides = contiguous_strides(y.shape)
+    return y.view([*y.shape[:2], *at.output], strides, sum(map(mul, at.before, strides[2:])))
 
 
 def _transposed_window(
