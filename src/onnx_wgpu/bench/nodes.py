@@ -30,15 +30,16 @@ def make_node(
         [f"out{i}" for i in range(outputs)],
         domain=domain,
     )
+    has_schema = not domain and onnx.defs.has(op)
     declared: Mapping[str, Any] = (
-        {} if domain else onnx.defs.get_schema(op, usable_opset(opset)).attributes
+        onnx.defs.get_schema(op, usable_opset(opset)).attributes if has_schema else {}
     )
     for name, value in attrs.items():
         if value is None:
             continue
-        if not domain and name not in declared:
+        if has_schema and name not in declared:
             raise InvalidArgumentError(f"{op} has no attribute {name!r}")
-        kind: Any = None if domain else int(declared[name].type)
+        kind: Any = int(declared[name].type) if has_schema else None
         node.attribute.append(helper.make_attribute(name, _typed(value, kind), attr_type=kind))
     return node
 

@@ -26,7 +26,8 @@ def mismatch(
     Integers and floats below 16 bits must be equal, as must everything when `exact`. float32 gets
     RTOL and ATOL; 16-bit floats get 2 ULP plus ATOL. ATOL is scaled by `magnitude`, each output's
     sum of |a*b|, or else by the largest output if that is below 1. Giving `rtol` or `atol` replaces
-    all that; the other is then 0. NaN matches only NaN, and an infinity only itself.
+    all that; the other is then 0. NaN matches only NaN, and an infinity only itself. Integers that
+    have a magnitude get the scaled ATOL alone.
     """
     actual, expected = np.asarray(actual), np.asarray(expected)
     if actual.shape != expected.shape:
@@ -34,7 +35,8 @@ def mismatch(
     if actual.dtype != expected.dtype:
         return f"type is {actual.dtype}, expected {expected.dtype}"
     dtype = as_dtype(expected.dtype)
-    if rtol is None and atol is None and (exact or not dtype.is_float or dtype.bits < 16):
+    is_whole = magnitude is None if dtype.is_integer else not dtype.is_float or dtype.bits < 16
+    if rtol is None and atol is None and (exact or is_whole):
         rtol = atol = 0.0
     flat_actual, flat_expected = actual.reshape(-1), expected.reshape(-1)
     if rtol is None and atol is None:
@@ -47,7 +49,7 @@ def mismatch(
         if allow_nan and _same_bits(got, want):
             continue
         with np.errstate(all="ignore"):
-            if not dtype.is_float and not rtol and not atol:
+            if not dtype.is_float and not rtol and not atol and (rtol, atol) != (None, None):
                 right = got == want
             else:
                 wide = np.float64 if dtype.bits > 16 else np.float32
@@ -89,6 +91,8 @@ def _largest_up_to_one(values: Array) -> Array:
 def _default_error(values: Array, expected: Array, magnitude: Array) -> Array:
     # Arithmetic may flush what is below the least normal float32.
     absolute = np.fmax(ATOL * magnitude, np.finfo(np.float32).smallest_normal)
+    if expected.dtype.kind in "iu":
+        return np.asarray(absolute)
     if expected.itemsize > 2:
         return np.asarray(absolute + RTOL * np.abs(values))
     kind = ml_dtypes.finfo(expected.dtype)  # type: ignore[no-untyped-call]

@@ -5,12 +5,13 @@ An array of objects holds symbolic numbers. Arithmetic on those gives formulas a
 
 import operator
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from onnx_wgpu.compiler.value import Fill, Input, Iota, Map, Value, View
+from onnx_wgpu.compiler.value import Fill, Input, Iota, Map, Value, View, constant
 from onnx_wgpu.core.dtypes import BOOL, FLOAT32, FLOAT64, Array, DType
 from onnx_wgpu.core.layout import Layout
 from onnx_wgpu.core.plan import Constant
@@ -57,6 +58,14 @@ def evaluate(value: Value, feeds: Mapping[int, Array] = {}) -> Array:
                     _mapped(expr.op, arrays, args[0].dtype, value.dtype), shape, value.dtype
                 )
     raise NotFoldable
+
+
+def folded(value: Value, *sources: Value) -> Value:
+    """A few steps on these sources, as a constant if they are constants. That saves a dispatch."""
+    if all(isinstance(x.source, Constant) for x in sources):
+        with suppress(NotFoldable):
+            return constant(evaluate(value), value.dtype)
+    return value
 
 
 def can_fold(value: Value) -> bool:

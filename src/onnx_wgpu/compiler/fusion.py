@@ -109,7 +109,8 @@ class Fusion:
             # Decoding would not keep the bits of every NaN.
             return Operand.of(load._replace(dtype=value.dtype), value.size)
         # It can move into the store of only one call, the last. The others end here.
-        steps = {x: step for x in args if (step := self._narrowed_step(x)) is not None}
+        narrowed = (x for x in args if x.dtype.bits < 32 or _quantizes(self._operands[x].expr))
+        steps = {x: step for x in narrowed if (step := self._wide_step(x)) is not None}
         for argument in [x for x, step in steps.items() if step < max(steps.values())]:
             self._store(argument)
         # A map too large for any buffer is never stored whole, so it needs no more windows.
@@ -125,9 +126,9 @@ class Fusion:
             fused = _combine(expr, [self._operands[argument] for argument in args])
         return fused
 
-    def _narrowed_step(self, value: Value) -> int | None:
-        """The step whose store would take this map over, if it is a wide result made narrower."""
-        for load in self._operands[value].loads if value.dtype.bits < 32 else ():
+    def _wide_step(self, value: Value) -> int | None:
+        """The step whose store would take this map over, if it is a map of a wide result."""
+        for load in self._operands[value].loads:
             whole = Operand.stored(load.storage, load.dtype, value.size)
             if load.storage in self._wide and load.layout.is_contiguous and _is_stored(whole):
                 return self._wide[load.storage]
@@ -149,7 +150,7 @@ class Fusion:
             operand = self._operands[argument]
             # No dispatch may bind one buffer both to read and to write.
             clashes = any(load.storage in written for load in operand.loads)
-            narrows = self._narrowed_step(argument) is not None
+            narrows = argument.dtype.bits < 32 and self._wide_step(argument) is not None
             if clashes or narrows or not _worth_fusing(operand, call.reads(index)):
                 self._store(argument)
         room = self._room(sink.storage.nbytes for sink in sinks) - call.scratch_bindings
@@ -326,6 +327,11 @@ def _position(leaves: Sequence[Leaf], leaf: Leaf) -> int:
         if known is leaf or (not isinstance(leaf, Uniform) and always_equal(known, leaf)):
             return position
     return len(leaves)
+
+
+@lru_cache(maxsize=4096)
+def _quantizes(expr: Expr) -> bool:
+    return expr.op == "quantize" or any(map(_quantizes, expr.args))
 
 
 @lru_cache(maxsize=4096)

@@ -173,6 +173,13 @@ def find_operator(name: str, opset: int = LATEST_OPSET, domain: str = "") -> Ope
     return next((version for version in versions if opset <= version.until), None)
 
 
+def declared(name: str, domain: str = "") -> Operator:
+    """For an operator that stands on another: one that is model only, or whose checks it wants."""
+    found = find_operator(name, domain=domain)
+    assert found, name
+    return found
+
+
 def all_operators() -> Iterator[Operator]:
     import_all(_PACKAGE, [str(_FOLDER)])
     return _declared()

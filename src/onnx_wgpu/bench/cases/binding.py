@@ -230,7 +230,7 @@ def _attribute(case: Case, name: str, value: Any, result: DType) -> Any:
     if name in TYPE_ATTRIBUTES and isinstance(value, str):
         return element_type(value).onnx
     kinds = onnx.AttributeProto
-    if function := case.domain and find_operator(case.op, domain=case.domain):
+    if (function := find_operator(case.op, domain=case.domain)) and not function.schema:
         kind: int = getattr(kinds, function.attribute_kinds[name])
     else:
         schema: Any = onnx.defs.get_schema(case.op, nodes.usable_opset(case.opset))

@@ -77,8 +77,14 @@ def _bounds(case: Case) -> Iterator[_Bounds]:
             yield from rows(1, 2)
         case "RotaryEmbedding":
             yield from rows(3, 1)
-        case "EmbedLayerNormalization":
+        case "EmbedLayerNormalization" | "QEmbedLayerNormalization":
             yield from [*rows(0, 2), *rows(1, 4), (7, 0, 1), *rows(8, 3)]
+        case "NGramHashMapping":
+            yield 2, 1, USUAL_INTEGERS
+        case "DecoderMaskedMultiHeadAttention":
+            beams = (shape(9) or (1, 1))[1]
+            past = sum(shape(3)[1:] or shape(4)[3:] or shape(5)[2:3]) - 1
+            yield from [(3, 0, 1), (7, past, past), (8, beams, beams), (9, 0, beams - 1)]
         case "Attention" if not case.domain:
             yield 6, 1, shape(1)[-2]
         case "Attention" | "QAttention" | "MultiHeadAttention":

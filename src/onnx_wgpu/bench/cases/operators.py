@@ -27,6 +27,17 @@ _FURTHER_OUTPUTS = {
     **dict.fromkeys(["CausalConvWithState", "LinearAttention"], ("present_state",)),
     **dict.fromkeys(["VarlenCausalConvWithState", "GatedDeltaNet"], ("final_state",)),
     "LinearAttentionGate": ("beta",),
+    "DecoderMaskedMultiHeadAttention": (*_PRESENTS, "qk"),
+    "SparseAttention": _PRESENTS,
+    "PagedAttention": ("key_cache_out", "value_cache_out"),
+    "RemovePadding": ("token_offset", "cumulated_seq_len", "max_seq_len"),
+    "MatMulNBitsQkv": ("K", "V", "input_skip_bias_sum"),
+    "MatMulNBitsMlp": ("input_skip_bias_sum",),
+    "SkipGroupNorm": ("S",),
+    "EngramGate": ("gated_value_normed",),
+    "NGramHashMapping": ("present_ids",),
+    "QEmbedLayerNormalization": ("mask_index_out",),
+    "SimplifiedLayerNormalization": ("inv_std_var",),
     "EmbedLayerNormalization": ("mask_index", "embedding_sum"),
     "SkipLayerNormalization": (*_STATISTICS, "input_skip_bias_sum"),
     "SkipSimplifiedLayerNormalization": (*_STATISTICS, "input_skip_bias_sum"),
@@ -67,9 +78,14 @@ class Signature:
 
 
 @functools.cache
-def _microsoft() -> dict[str, Signature]:
-    """ONNX has no schemas of these, so their functions say what they take."""
-    return {op.name: _of_function(op) for op in registry.all_operators() if op.domain == MICROSOFT}
+def _without_schemas() -> dict[Operator, Signature]:
+    """Microsoft's, and those that ONNX has dropped. Their functions say what they take."""
+    own = (op for op in registry.all_operators() if op.domain in ("", MICROSOFT))
+    return {
+        Operator(op.name, op.domain): _of_function(op)
+        for op in own
+        if op.domain or op.name not in _history()
+    }
 
 
 def _of_function(op: registry.Operator) -> Signature:
@@ -79,7 +95,10 @@ def _of_function(op: registry.Operator) -> Signature:
     further = (Formal(name, required=False) for name in _FURTHER_OUTPUTS.get(op.name, ()))
     return Signature(
         None,
-        tuple(Formal(name, is_required(name)) for name in op.inputs),
+        (
+            *(Formal(name, is_required(name)) for name in op.inputs),
+            *[Formal("inputs", variadic=True)] * op.is_variadic,
+        ),
         (Formal("Y", variadic=True),),
         {name: is_required(name) for name in op.attributes if name != "outputs"},
         named_outputs=(Formal("output"), *further),
@@ -98,7 +117,7 @@ def _history() -> dict[str, list[onnx.defs.OpSchema]]:
 
 @functools.cache
 def _known() -> dict[str, Operator]:
-    known = {name.lower(): Operator(name, MICROSOFT) for name in _microsoft()}
+    known = {operator.name.lower(): operator for operator in _without_schemas()}
     return known | {name.lower(): Operator(name) for name in _history()}
 
 
@@ -130,9 +149,9 @@ def on_path(path: Path) -> Operator | None:
 @functools.cache
 def signatures(operator: Operator) -> tuple[Signature, ...]:
     """Newest first; none for an operator that this project has never heard of."""
-    if operator.domain:
-        known = operator.domain == MICROSOFT and operator.name in _microsoft()
-        return (_microsoft()[operator.name],) if known else ()
+    if operator.domain or operator.name not in _history():
+        known = _without_schemas().get(operator)
+        return (known,) if known else ()
     return tuple(
         Signature(
             schema.since_version if age else None,

@@ -5,13 +5,16 @@ import numpy as np
 
 from onnx_wgpu.bench.nodes import Attrs, Inputs
 from onnx_wgpu.bench.oracle import (
+    attention,
     decoders,
     deformation,
     detection,
+    experimental,
     experts,
     matrix,
     microsoft,
     movement,
+    qlinear,
     quantization,
     randomness,
     recurrent,
@@ -27,10 +30,12 @@ from onnx_wgpu.core.dtypes import Array, as_dtype
 from onnx_wgpu.core.errors import Error, InvalidArgumentError, UnsupportedError
 
 __all__ = [
+    "attention",
     "decoders",
     "deformation",
     "detection",
     "expected",
+    "experimental",
     "is_exact",
     "magnitude",
     "microsoft",
@@ -85,13 +90,14 @@ def magnitude(
     op: str, inputs: Inputs, attrs: Attrs, *, opset: int | None = None, domain: str = ""
 ) -> Array | None:
     """Each output's sum of |a*b|, or the like, for `tolerance.mismatch`. Most have none."""
+    call = Call(op, inputs, attrs, _NEWEST_OPSET, domain, 1)
+    if (ties := qlinear.near_ties(call)) is not None:
+        return np.asarray(ties * (1.5 / ATOL), np.float32)  # One step, and not two.
     if op == "MatMulNBits":
-        call = Call(op, inputs, attrs, _NEWEST_OPSET, domain, 1)
         weights = np.abs(matrix.nbits_weights(call))
         sizes = np.abs(wide(call[0])) + matrix.nbits_permitted_error(call) / ATOL
         return np.asarray(sizes @ weights, np.float32)
     if op in ("MoE", "QMoE"):
-        call = Call(op, inputs, attrs, _NEWEST_OPSET, domain, 1)
         # The values between the two products have the input's type.
         rounding = float(ml_dtypes.finfo(call[0].dtype).eps)  # type: ignore[no-untyped-call]
         return np.asarray(experts.mixed(call)[1] * (1 + rounding / ATOL), np.float32)

@@ -134,7 +134,7 @@ def _group_query_attention(
     if local_window_size == 0 or (local_window_size > 0 and not causal):
         raise InvalidArgumentError("local_window_size must be -1, or positive and causal")
 
-    q, k, v = _heads(query, key, value, num_heads, kv_num_heads)
+    q, k, v = grouped_heads(query, key, value, num_heads, kv_num_heads)
     batch, _, queries, new = scores_shape(q, k, v)
     spans = _spans(seqlens_k, total_sequence_length, query_seqlens, batch, queries)
     borrows = new != queries
@@ -149,8 +149,8 @@ def _group_query_attention(
         is_first = bool(position_ids) and not query_seqlens and queries == spans.total
         positions = _positions(spans, position_ids, is_first, queries)
         cos, sin = (angles_at(cache, positions) for cache in (cos_cache, sin_cache))
-        q = _rotated(q, cos, sin, rotary_interleaved)
-        k = k if borrows else _rotated(k, cos, sin, rotary_interleaved)
+        q = rotated(q, cos, sin, rotary_interleaved)
+        k = k if borrows else rotated(k, cos, sin, rotary_interleaved)
 
     pasts, slide = (past_key, past_value), None
     if sliding_window_cache and past_key:
@@ -176,7 +176,7 @@ def _group_query_attention(
         Window(
             spans.start, spans.length, max(local_window_size - 1, -1), 0 if causal else -1, table
         ),
-        _sinks(head_sink, smooth_softmax == 1, num_heads),
+        sinks(head_sink, smooth_softmax == 1, num_heads),
     )
     if table and news:
         y, *written = attend_in_one_kernel(q, k, v, scoring, news)
@@ -187,7 +187,7 @@ def _group_query_attention(
     return [merged_heads(y).astype(query.dtype), *(paged if table else presents)]
 
 
-def _heads(
+def grouped_heads(
     query: Value, key: Value | None, value: Value | None, heads: int, shared: int
 ) -> list[Value]:
     if min(heads, shared) < 1 or any(x.rank != 3 for x in (query, key, value) if x):
@@ -239,7 +239,7 @@ def _positions(spans: _Spans, given: Value | None, is_first: bool, queries: int)
     return given
 
 
-def _rotated(x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
+def rotated(x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
     features = 2 * pinned(cos.shape[2])
     return rotary_embedding(x, cos, sin, interleaved=interleaved, rotary_embedding_dim=features)
 
@@ -319,7 +319,7 @@ def _copied(past: Value, capacity: int) -> Value:
     return invoke(Concat(batch * heads), [x for x in pieces if x.size != 0], result)[0]
 
 
-def _sinks(given: Value | None, is_smooth: bool, heads: int) -> Value | None:
+def sinks(given: Value | None, is_smooth: bool, heads: int) -> Value | None:
     """A smooth softmax has a sink of 0."""
     if given and given.shape != (heads,):
         raise InvalidArgumentError(f"head_sink must have the shape [{heads}]")

@@ -28,7 +28,7 @@ from onnx_wgpu.operators.reductions.reduce import widened
 from onnx_wgpu.operators.registry import MICROSOFT, operator
 from onnx_wgpu.operators.schema import refuse, require_floats
 
-_MASK_FILTER = -10000.0
+MASK_FILTER = -10000.0
 
 
 @operator("Attention", domain=MICROSOFT)
@@ -44,7 +44,7 @@ def _projected_attention(
     num_heads: int,
     qkv_hidden_sizes: Sequence[int] = (),
     scale: float = 0.0,
-    mask_filter_value: float = _MASK_FILTER,
+    mask_filter_value: float = MASK_FILTER,
     unidirectional: bool = False,
     do_rotary: bool = False,
     rotary_embedding_dim: int = 0,
@@ -56,7 +56,7 @@ def _projected_attention(
     require_floats(input, weights, bias, past, attention_bias)
     qkv = product(input, weights)
     qkv = (qkv + widened(bias).broadcast_to(qkv.shape) if bias else qkv).astype(input.dtype)
-    q, k, v = _projected_heads(qkv, num_heads, qkv_hidden_sizes)
+    q, k, v = projected_heads(qkv, num_heads, qkv_hidden_sizes)
     masks = mask_index, attention_bias, mask_filter_value, unidirectional
     return _after_stacked_past(q, k, v, past, masks, scale, outputs)
 
@@ -75,7 +75,7 @@ def _quantized_attention(
     *,
     num_heads: int,
     scale: float = 0.0,
-    mask_filter_value: float = _MASK_FILTER,
+    mask_filter_value: float = MASK_FILTER,
     unidirectional: bool = False,
     do_rotary: bool = False,
     past_present_share_buffer: bool = False,
@@ -86,7 +86,7 @@ def _quantized_attention(
     qkv = matmul_integer_to_float(
         input, weight, input_scale, weight_scale, input_zero_point, weight_zero_point, bias
     )
-    q, k, v = _projected_heads(qkv, num_heads, ())
+    q, k, v = projected_heads(qkv, num_heads, ())
     masks = mask_index, None, mask_filter_value, unidirectional
     return _after_stacked_past(q, k, v, past, masks, scale, outputs)
 
@@ -106,7 +106,7 @@ def _multi_head_attention(
     *,
     num_heads: int,
     scale: float = 0.0,
-    mask_filter_value: float = _MASK_FILTER,
+    mask_filter_value: float = MASK_FILTER,
     unidirectional: bool = False,
     outputs: int = 1,
 ) -> list[Value]:
@@ -119,11 +119,9 @@ def _multi_head_attention(
     require_floats(query, key, value, bias, attention_bias, past_key, past_value)
     if (past_key is None) != (past_value is None):
         raise InvalidArgumentError("give past_key with past_value")
-    q, k, v = (split_heads(x, num_heads) for x in _unpacked(query, key, value))
+    q, k, v = (split_heads(x, num_heads) for x in unpacked(query, key, value))
     if bias:
-        biased = _with_bias([q, k, v], bias)
-        is_cache = key is not None and key.rank == 4  # It has had its bias.
-        q, k, v = [biased[0], k, v] if is_cache else biased
+        q, k, v = with_bias([q, k, v], bias, is_cache=bool(key and key.rank == 4))
     past = past_key.shape[2] if past_key and past_key.rank == 4 else 0
     if past_key and past_value:
         k, v = concat(past_key, k, axis=2), concat(past_value, v, axis=2)
@@ -131,7 +129,7 @@ def _multi_head_attention(
     return [_attended(q, k, v, past, masks, scale), k, v]
 
 
-def _projected_heads(qkv: Value, heads: int, widths: Sequence[int]) -> list[Value]:
+def projected_heads(qkv: Value, heads: int, widths: Sequence[int]) -> list[Value]:
     if qkv.rank != 3:
         raise InvalidArgumentError("the input must have 3 axes, and the weights 2")
     # Views of the heads only simplify if the width, which is a model's own, is a plain number.
@@ -143,7 +141,7 @@ def _projected_heads(qkv: Value, heads: int, widths: Sequence[int]) -> list[Valu
     return [split_heads(qkv.narrow(2, *span), heads) for span in zip(starts, widths, strict=False)]
 
 
-def _unpacked(query: Value, key: Value | None, value: Value | None) -> list[Value]:
+def unpacked(query: Value, key: Value | None, value: Value | None) -> list[Value]:
     """A packed input is `[batch, position, head, part, size]`."""
 
     def parts(x: Value) -> list[Value]:
@@ -159,14 +157,16 @@ def _unpacked(query: Value, key: Value | None, value: Value | None) -> list[Valu
     raise InvalidArgumentError("the query, key and value are neither separate nor packed")
 
 
-def _with_bias(parts: Sequence[Value], bias: Value) -> list[Value]:
+def with_bias(parts: Sequence[Value], bias: Value, *, is_cache: bool = False) -> list[Value]:
+    """The keys and values of a cache have had theirs."""
     widths = [x.shape[1] * x.shape[3] for x in parts]
     if bias.shape != (sum(widths),):
         raise InvalidArgumentError(f"bias must have the shape [{sum(widths)}]")
-    return [
+    biased = [
         x + bias.narrow(0, start, width).reshape([x.shape[1], 1, x.shape[3]])
         for x, start, width in zip(parts, accumulate(widths, initial=0), widths, strict=False)
     ]
+    return [biased[0], *parts[1:]] if is_cache else biased
 
 
 #: The mask of keys, what else is added to the scores, what the mask adds, and whether it is causal.
@@ -190,12 +190,7 @@ def _after_stacked_past(
 def _attended(q: Value, k: Value, v: Value, past: int, masks: _Masks, scale: float) -> Value:
     mask, extra, filter_value, is_causal = masks
     shape = scores_shape(q, k, v)
-    bias = None
-    if mask:
-        bias = apply("where", _visible(mask, shape), full((), 0, FLOAT32), filter_value)
-        bias = computed_once((mask, filter_value), bias)  # Every layer has the same.
-    if extra:
-        bias = bias + widened(extra) if bias else widened(extra)
+    bias = added_to_scores(mask, extra, filter_value, shape)
     queries, keys, window = *shape[2:], None
     if is_causal and queries > 1 and keys <= past + queries:
         window = Window(past, keys, ahead=0)
@@ -206,6 +201,18 @@ def _attended(q: Value, k: Value, v: Value, past: int, masks: _Masks, scale: flo
     bias = bias and bias.broadcast_to(shape)
     scoring = Scoring(scale or None, bias=bias, window=window, undefined="nan")
     return merged_heads(attend(q, k, v, scoring)).astype(q.dtype)
+
+
+def added_to_scores(
+    mask: Value | None, extra: Value | None, filter_value: float, shape: Shape
+) -> Value | None:
+    bias = None
+    if mask:
+        bias = apply("where", _visible(mask, shape), full((), 0, FLOAT32), filter_value)
+        bias = computed_once((mask, filter_value), bias)  # Every layer has the same.
+    if extra:
+        bias = bias + widened(extra) if bias else widened(extra)
+    return bias
 
 
 def _visible(mask: Value, shape: Shape) -> Value:

@@ -138,6 +138,24 @@ def _multimodal_rotary_embedding(
     return _rotated(input, cos, sin, interleaved, num_heads, rotary_embedding_dim)
 
 
+@operator("GemmaRotaryEmbedding", domain=MICROSOFT)
+def _gemma_rotary_embedding(
+    emb: Value, q: Value, q_rot: Value, k: Value, k_rot: Value
+) -> list[Value]:
+    """`x * cos(emb) + x_rot * sin(emb)` for the queries and the keys, whose heads share angles."""
+    require_floats(emb)
+    require_floats(q, q_rot, k, k_rot)
+    if emb.rank != 3 or q.rank != 4 or k.rank != 4:
+        raise InvalidArgumentError("emb needs 3 axes, and the queries and keys 4")
+    angles = widened(emb).reshape([emb.shape[0], 1, *emb.shape[1:]])
+    cos, sin = apply("cos", angles), apply("sin", angles)
+
+    def turned(x: Value, partner: Value) -> Value:
+        return (widened(x) * cos + widened(partner) * sin).broadcast_to(x.shape).astype(x.dtype)
+
+    return [turned(q, q_rot), turned(k, k_rot)]
+
+
 def _rotated(
     input: Value,
     cos: Value,

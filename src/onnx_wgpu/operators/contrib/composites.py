@@ -12,15 +12,18 @@ from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.shapes import normalize_axis
 from onnx_wgpu.core.symbolic import pinned
 from onnx_wgpu.operators.convolution.conv import Sizes, conv, convolve, kernel_of, with_bias
-from onnx_wgpu.operators.convolution.windows import window
+from onnx_wgpu.operators.convolution.windows import channels_first, window
 from onnx_wgpu.operators.elementwise.activations import geglu, gelu, swish
 from onnx_wgpu.operators.elementwise.arithmetic import clip
 from onnx_wgpu.operators.indexing.gather import gather
 from onnx_wgpu.operators.linalg.matmul import gemm, product, swap_last
+from onnx_wgpu.operators.quantization.qlinear import dequantized
 from onnx_wgpu.operators.reductions.normalization import (
+    as_matrix,
     group_normalization,
     layer_normalization,
     rms_normalization,
+    softmax,
 )
 from onnx_wgpu.operators.reductions.reduce import average, total, widened
 from onnx_wgpu.operators.registry import MICROSOFT, find_operator, operator
@@ -30,7 +33,7 @@ _ACTIVATIONS = """Celu Elu HardSigmoid HardSwish LeakyRelu Relu Selu Sigmoid Sof
     ThresholdedRelu""".split()  # noqa: SIM905
 
 
-def _plus(x: Value, *terms: Value | None) -> Value:
+def plus(x: Value, *terms: Value | None) -> Value:
     """In float32. The terms broadcast to `x`."""
     return sum((widened(term.broadcast_to(x.shape)) for term in terms if term), widened(x))
 
@@ -48,7 +51,7 @@ def _skip_layer_normalization(
 ) -> list[Value]:
     """LayerNormalization of `input + bias + skip`. That sum is the fourth output."""
     require_floats(input, skip, gamma, beta, bias)
-    summed = _plus(input, bias, skip)  # It may be beyond float16, where its norm is not.
+    summed = plus(input, bias, skip)  # It may be beyond float16, where its norm is not.
     y, *statistics = layer_normalization(summed, gamma, beta, epsilon=epsilon, outputs=outputs)
     return [y.astype(input.dtype), *statistics, summed.astype(input.dtype)]
 
@@ -71,7 +74,7 @@ def _skip_simplified_layer_normalization(
 ) -> list[Value]:
     """RMSNormalization of `input + bias + skip`, a mean of 0, the inverse root, and that sum."""
     require_floats(input, skip, gamma, bias)
-    summed = _plus(input, bias, skip)
+    summed = plus(input, bias, skip)
     y, inverse = _simplified_layer_normalization(summed, gamma, epsilon=epsilon)
     return [y, full(inverse.shape, 0, FLOAT32), inverse, summed.astype(input.dtype)]
 
@@ -108,13 +111,54 @@ def _embed_layer_normalization(
         raise InvalidArgumentError(f"the model has {position_embedding.shape[0]} positions")
     segment_ids = segment_ids or full((), 0, INT32)
     segments = segment_embedding and gather(segment_embedding, segment_ids)
-    summed = _plus(gather(word_embedding, input_ids), positions, segments)
+    summed = plus(gather(word_embedding, input_ids), positions, segments)
     lengths = full([batch], 0, INT32)
     if mask:
         is_one = apply("equal", mask.broadcast_to(input_ids.shape), 1, dtype=BOOL)
         lengths = total(is_one.astype(INT32), [1])
     (y,) = layer_normalization(summed, gamma, beta, epsilon=epsilon)
     return [y.astype(gamma.dtype), lengths.reshape([batch]), summed.astype(gamma.dtype)]
+
+
+@operator("QEmbedLayerNormalization", domain=MICROSOFT)
+def _quantized_embed_layer_normalization(
+    input_ids: Value,
+    segment_ids: Value | None = None,
+    word_embedding_quant: Value | None = None,
+    position_embedding_quant: Value | None = None,
+    segment_embedding: Value | None = None,
+    gamma_quant: Value | None = None,
+    beta_quant: Value | None = None,
+    mask: Value | None = None,
+    word_embedding_scale: Value | None = None,
+    position_embedding_scale: Value | None = None,
+    segment_embedding_scale: Value | None = None,
+    gamma_scale: Value | None = None,
+    beta_scale: Value | None = None,
+    word_embedding_zero_point: Value | None = None,
+    position_embedding_zero_point: Value | None = None,
+    segment_embedding_zero_point: Value | None = None,
+    gamma_zero_point: Value | None = None,
+    beta_zero_point: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 0,
+) -> list[Value]:
+    """EmbedLayerNormalization with weights of 8 bits."""
+    segments = segment_embedding, segment_embedding_scale, segment_embedding_zero_point
+    return _embed_layer_normalization(
+        input_ids,
+        segment_ids,
+        dequantized(word_embedding_quant, word_embedding_scale, word_embedding_zero_point),
+        dequantized(
+            position_embedding_quant, position_embedding_scale, position_embedding_zero_point
+        ),
+        segment_embedding and dequantized(*segments),
+        dequantized(gamma_quant, gamma_scale, gamma_zero_point),
+        dequantized(beta_quant, beta_scale, beta_zero_point),
+        mask,
+        epsilon=epsilon,
+    )[:2]
 
 
 @operator("GroupNorm", domain=MICROSOFT)
@@ -139,6 +183,60 @@ def _group_norm(
     return y.permute([0, 2, 3, 1]) if channels_last else y
 
 
+@operator("SkipGroupNorm", domain=MICROSOFT)
+def _skip_group_norm(
+    X: Value,
+    gamma: Value,
+    beta: Value,
+    skip: Value,
+    bias: Value | None = None,
+    *,
+    groups: int,
+    activation: bool,
+    epsilon: float = 1e-5,
+    channels_last: bool = True,
+) -> list[Value]:
+    """GroupNorm of `X + skip + bias`, and that sum. The skip may be `[batch, channel]`."""
+    require_floats(X, skip, bias)
+    if X.rank != 4 or skip.rank not in (2, 4) or (bias and bias.rank != 1):
+        raise InvalidArgumentError("X must have 4 axes, skip 2 or 4, and bias 1")
+
+    def per_pixel(x: Value) -> Value:
+        rows, channels = (1, *x.shape)[-2:]
+        return x.reshape([rows, 1, 1, channels] if channels_last else [rows, channels, 1, 1])
+
+    summed = plus(X, skip if skip.rank == 4 else per_pixel(skip), bias and per_pixel(bias))
+    y = _group_norm(
+        summed,
+        gamma,
+        beta,
+        groups=groups,
+        activation=activation,
+        epsilon=epsilon,
+        channels_last=channels_last,
+    )
+    return [y.astype(X.dtype), summed.astype(X.dtype)]
+
+
+@operator("BiasSoftmax", domain=MICROSOFT)
+def _bias_softmax(data: Value, bias: Value, *, is_inner_broadcast: bool, axis: int = 1) -> Value:
+    """Softmax of `data + bias` over all axes from `axis` on.
+
+    The rows of the bias come round again, or with `is_inner_broadcast` each serves a run of rows.
+    """
+    require_floats(data, bias)
+    if data.size == 0:
+        return data
+    rows, width = as_matrix(data, axis).shape
+    if bias.size == 0 or bias.size % width != 0 or data.size % bias.size != 0:
+        raise InvalidArgumentError(f"bias must hold rows of {width} that divide the data's {rows}")
+    own = bias.size // width
+    outer = (own, rows // own) if is_inner_broadcast else (rows // own, own)
+    spread = bias.reshape([own, 1, width] if is_inner_broadcast else [own, width])
+    y = softmax(plus(data.reshape([*outer, width]), spread))
+    return y.astype(data.dtype).reshape(data.shape)
+
+
 @operator("Gelu", domain=MICROSOFT)
 def _exact_gelu(X: Value) -> Value:
     require_floats(X)
@@ -148,13 +246,13 @@ def _exact_gelu(X: Value) -> Value:
 @operator("BiasGelu", domain=MICROSOFT)
 def _bias_gelu(A: Value, B: Value) -> Value:
     require_floats(A, B)
-    return gelu(_plus(A, B)).astype(A.dtype)
+    return gelu(plus(A, B)).astype(A.dtype)
 
 
 @operator("FastGelu", domain=MICROSOFT)
 def _fast_gelu(X: Value, bias: Value | None = None) -> Value:
     require_floats(X, bias)
-    return gelu(_plus(X, bias), approximate="tanh").astype(X.dtype)
+    return gelu(plus(X, bias), approximate="tanh").astype(X.dtype)
 
 
 @operator("QuickGelu", domain=MICROSOFT)
@@ -169,7 +267,7 @@ def _bias_split_gelu(X: Value, bias: Value) -> Value:
     require_floats(X, bias)
     if X.rank == 0 or X.shape[-1] % 2 != 0:
         raise InvalidArgumentError("the last axis must have an even size")
-    x, half = _plus(X, bias), X.shape[-1] // 2
+    x, half = plus(X, bias), X.shape[-1] // 2
     linear, gate = (x.narrow(X.rank - 1, start, half) for start in (0, half))
     return geglu(gate, linear).astype(X.dtype)
 
@@ -196,6 +294,20 @@ def _fused_matmul(
 
     y = product(matrices(A, transBatchA, transA), matrices(B, transBatchB, transB))
     return (y if alpha == 1 else y * alpha).astype(A.dtype)
+
+
+@operator("TransposeMatMul", domain=MICROSOFT)
+def _transpose_matmul(
+    A: Value, B: Value, *, alpha: float = 1.0, transA: bool = False, transB: bool = False
+) -> Value:
+    """What became FusedMatMul."""
+    return _fused_matmul(A, B, alpha=alpha, transA=transA, transB=transB)
+
+
+@operator("GemmFastGelu", domain=MICROSOFT)
+def _gemm_fast_gelu(X: Value, W: Value, bias: Value | None = None) -> Value:
+    require_floats(X, W, bias)
+    return _fast_gelu(plus(product(X, W), bias)).astype(X.dtype)
 
 
 @operator("FusedGemm", domain=MICROSOFT)
@@ -235,7 +347,7 @@ def _nhwc_conv(
     """Conv, where the data, the weights and the result have their channels last."""
     require_floats(X, W, B)
     pinned(W.shape)  # Only channels that are known can stay last.
-    x, w = (v.permute([0, v.rank - 1, *range(1, v.rank - 1)]) if v.rank > 2 else v for v in (X, W))
+    x, w = map(channels_first, (X, W))
     kernel = kernel_of(x, w, kernel_shape, group)
     at = window(x.shape[2:], kernel, strides, dilations, pads, auto_pad)
     y = convolve(x, W.reshape([W.shape[0], prod(kernel), W.shape[-1]]), at, group)

@@ -1,11 +1,12 @@
 """Sliding windows: what kernel_shape, strides, dilations, pads, auto_pad and ceil_mode mean."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from onnx_wgpu.compiler.value import Value
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.shapes import Shape, ceil_div
-from onnx_wgpu.core.symbolic import formula, largest
+from onnx_wgpu.core.symbolic import formula, largest, pinned
 
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
@@ -77,3 +78,20 @@ def window(
                 )
         output.append(largest(count, 0))
     return Window(tuple(kernel), strides, dilations, tuple(before), tuple(after), tuple(output))
+
+
+def channels_first(x: Value) -> Value:
+    """A view of `[batch, *spatial, channel]` in ONNX's order."""
+    if x.rank < 3:
+        raise InvalidArgumentError(f"{x} lacks a batch, a spatial or a channel axis")
+    return x.permute([0, x.rank - 1, *range(1, x.rank - 1)])
+
+
+def on_channels(function: Callable[[Value], Value], x: Value, *, are_last: bool) -> Value:
+    """A function of images in ONNX's order, for images that may have their channels last."""
+    if not are_last:
+        return function(x)
+    # Only channels that are known can stay last.
+    first = channels_first(x)
+    y = function(first.reshape([x.shape[0], pinned(x.shape[-1]), *first.shape[2:]]))
+    return y.permute([0, *range(2, y.rank), 1])

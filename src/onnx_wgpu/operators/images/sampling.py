@@ -14,7 +14,7 @@ from onnx_wgpu.operators.indexing.scatter import scatter_elements
 from onnx_wgpu.operators.movement.positions import offset_by, strided_positions, take
 from onnx_wgpu.operators.movement.reshape import read_shape
 from onnx_wgpu.operators.reductions.reduce import refuse_float64, total, widened
-from onnx_wgpu.operators.registry import operator
+from onnx_wgpu.operators.registry import MICROSOFT, declared, operator
 
 _PADDING_MODES = ("zeros", "border", "reflection")
 #: Coordinates are clamped to this, far outside any image, so that they fit int32.
@@ -67,6 +67,20 @@ def grid_sample(
     refuse_float64(X)
     y = total(samples.astype(FLOAT32) * weights, range(2, 2 + rank))
     return rounded(y, X.dtype).reshape(shape)
+
+
+@operator("GridSample", domain=MICROSOFT)
+def _grid_sample_of_microsoft(
+    X: Value,
+    Grid: Value,
+    *,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = False,
+) -> list[Value]:
+    """What PyTorch exported before opset 16."""
+    attributes = {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
+    return declared("GridSample").apply([X, Grid], attributes)
 
 
 def _inside(index: Value, size: int, padding_mode: str, align_corners: bool) -> Value:

@@ -1,8 +1,12 @@
 """Products of quantized tensors. Zero points and scales fuse into the kernels' loads and stores."""
 
+from functools import partial
+
+from onnx_wgpu.compiler.folding import folded
 from onnx_wgpu.compiler.value import Value, apply, full
 from onnx_wgpu.core.dtypes import FLOAT32, INT8, INT32, UINT8
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
+from onnx_wgpu.core.symbolic import always_equal
 from onnx_wgpu.operators.convolution.conv import (
     Sizes,
     channels_last,
@@ -11,8 +15,8 @@ from onnx_wgpu.operators.convolution.conv import (
     per_filter,
     takes_tiles,
 )
-from onnx_wgpu.operators.convolution.windows import window
-from onnx_wgpu.operators.linalg.matmul import Factors, product
+from onnx_wgpu.operators.convolution.windows import on_channels, window
+from onnx_wgpu.operators.linalg.matmul import Factors, product, swap_last
 from onnx_wgpu.operators.quantization.linear import dynamic_quantize_linear
 from onnx_wgpu.operators.reductions.reduce import widened
 from onnx_wgpu.operators.registry import MICROSOFT, operator
@@ -50,6 +54,11 @@ def _byte_zeros(x: Value, zero_point: Value | None, axis: int, *summed: int) -> 
     return zeros.broadcast_to(shape)
 
 
+def _require_bytes(*inputs: Value | None) -> None:
+    if not all(x.dtype in (INT8, UINT8) for x in inputs if x):
+        raise InvalidArgumentError("the factors and the zero points must be int8 or uint8")
+
+
 def _requantized(total: Value, scale: Value, zero_point: Value) -> Value:
     scaled = total.astype(FLOAT32) * scale
     if zero_point.dtype.is_float:
@@ -70,7 +79,10 @@ def matmul_integer(
         a_zeros = a_zeros.broadcast_to([*factors.shape[:-1], 1])
         b_zeros = b_zeros.broadcast_to([*factors.shape[:-2], *b_zeros.shape[-2:]])
         return factors.tiled(INT32, "bytes", a_zeros, b_zeros)
-    return product(_centred(A, a_zero_point, -2), _centred(B, b_zero_point, -1))
+    a = _centred(A, a_zero_point, -2)
+    if b_zeros and not always_equal(B.strided()[1][-1], 1):  # Transposed weights stay as they lie.
+        return product(a, swap_last(_centred(swap_last(B), swap_last(b_zeros), -2)))
+    return product(a, _centred(B, b_zero_point, -1))
 
 
 @operator("MatMulIntegerToFloat", domain=MICROSOFT)
@@ -85,8 +97,7 @@ def matmul_integer_to_float(
 ) -> Value:
     """`matmul_integer(A, B) * a_scale * b_scale + bias`, in the type of the scales."""
     require_floats(a_scale, b_scale, bias)
-    if not all(x.dtype in (INT8, UINT8) for x in (A, B, a_zero_point, b_zero_point) if x):
-        raise InvalidArgumentError("the matrices and their zero points must be int8 or uint8")
+    _require_bytes(A, B, a_zero_point, b_zero_point)
     y = matmul_integer(A, B, a_zero_point, b_zero_point).astype(FLOAT32)
     scale = widened(_along(a_scale, y.rank, -2)) * widened(_along(b_scale, y.rank, -1))
     y = y * scale.broadcast_to(y.shape)
@@ -119,7 +130,44 @@ def qlinear_matmul(
     y = matmul_integer(a, b, a_zero_point, b_zero_point)
     scale = widened(_along(a_scale, y.rank, -2)) * widened(_along(b_scale, y.rank, -1))
     scale = apply("div_exact", scale, widened(_along(y_scale, y.rank, -2)))
+    scale = folded(scale, a_scale, b_scale, y_scale)
     return _requantized(y, scale.broadcast_to(y.shape), _along(y_zero_point, y.rank, -2))
+
+
+@operator("QGemm", domain=MICROSOFT)
+def _qgemm(
+    A: Value,
+    a_scale: Value,
+    a_zero_point: Value,
+    B: Value,
+    b_scale: Value,
+    b_zero_point: Value,
+    C: Value | None = None,
+    y_scale: Value | None = None,
+    y_zero_point: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: bool = False,
+    transB: bool = False,
+) -> Value:
+    """`alpha * (A @ B + C)`, with C in steps of the product. Without `y_scale` it is float32."""
+    _require_bytes(A, B, a_zero_point, b_zero_point, y_zero_point)
+    require_floats(a_scale, b_scale, y_scale)
+    if A.rank != 2 or B.rank != 2 or (C and C.dtype is not INT32):
+        raise InvalidArgumentError("A and B must be matrices, and C must be int32")
+    if any(x.size != 1 for x in (a_scale, a_zero_point, y_scale, y_zero_point) if x):
+        raise InvalidArgumentError("only B may have several scales and zero points")
+    if bool(y_scale) != bool(y_zero_point):
+        raise InvalidArgumentError("give y_scale with y_zero_point")
+    a, b = swap_last(A) if transA else A, swap_last(B) if transB else B
+    y = matmul_integer(a, b, a_zero_point, b_zero_point)
+    y = y + C.broadcast_to(y.shape) if C else y
+    scale = widened(a_scale.reshape(())) * alpha * widened(_along(b_scale, 2, -1))
+    if not y_scale or not y_zero_point:
+        return y.astype(FLOAT32) * folded(scale, a_scale, b_scale).broadcast_to(y.shape)
+    scale = apply("div_exact", scale, widened(y_scale.reshape(())))
+    scale = folded(scale, a_scale, b_scale, y_scale)
+    return _requantized(y, scale.broadcast_to(y.shape), y_zero_point.reshape(()))
 
 
 @operator("ConvInteger")
@@ -182,6 +230,45 @@ def qlinear_conv(
         strides=strides,
     )
     y = y + per_filter(B, y, "B") if B else y
-    w_scale = w_scale.reshape(()) if w_scale.size == 1 else per_filter(w_scale, y, "w_scale")
-    scale = apply("div_exact", x_scale.reshape(()) * w_scale, y_scale.reshape(()))
-    return _requantized(y, scale, y_zero_point.reshape(()))
+    each = w_scale.reshape(()) if w_scale.size == 1 else per_filter(w_scale, y, "w_scale")
+    scale = apply("div_exact", x_scale.reshape(()) * each, y_scale.reshape(()))
+    return _requantized(y, folded(scale, x_scale, w_scale, y_scale), y_zero_point.reshape(()))
+
+
+@operator("QLinearConv", domain=MICROSOFT)
+def _qlinear_conv_of_microsoft(
+    x: Value,
+    x_scale: Value,
+    x_zero_point: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero_point: Value,
+    y_scale: Value,
+    y_zero_point: Value,
+    B: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    channels_last: bool = False,
+    dilations: Sizes = None,
+    group: int = 1,
+    kernel_shape: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Value:
+    """The data may have its channels last. The weights never do."""
+    _require_bytes(x, x_zero_point, w, w_zero_point, y_zero_point)
+    if any(s.dtype is not FLOAT32 for s in (x_scale, w_scale, y_scale)) or (
+        B and B.dtype is not INT32
+    ):
+        raise InvalidArgumentError("the scales must be float32, and B must be int32")
+    others = x_scale, x_zero_point, w, w_scale, w_zero_point, y_scale, y_zero_point, B
+    conv = partial(
+        qlinear_conv,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    return on_channels(lambda images: conv(images, *others), x, are_last=channels_last)

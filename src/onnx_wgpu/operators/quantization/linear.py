@@ -7,7 +7,7 @@ from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.layout import Axis
 from onnx_wgpu.core.shapes import Shape, ceil_div, contiguous_strides, normalize_axis
 from onnx_wgpu.operators.reductions.reduce import extremum
-from onnx_wgpu.operators.registry import operator
+from onnx_wgpu.operators.registry import MICROSOFT, declared, operator
 
 _PRECISIONS = (FLOAT32, FLOAT16, BFLOAT16)
 _QUANTIZED = tuple(
@@ -72,6 +72,21 @@ def dequantize_linear(
         wide = INT32 if x.dtype.is_integer else FLOAT32
         x = apply("sub", x.astype(wide), zero.astype(wide))
     return apply("mul", x.astype(FLOAT32), scale.astype(FLOAT32), dtype=target)
+
+
+@operator("QuantizeLinear", domain=MICROSOFT)
+def _quantize_linear_of_microsoft(
+    x: Value, y_scale: Value, y_zero_point: Value | None = None, *, axis: int = 1
+) -> list[Value]:
+    """It brought 4 and 16 bits to opsets before 21."""
+    return declared("QuantizeLinear").apply([x, y_scale, y_zero_point], {"axis": axis})
+
+
+@operator("DequantizeLinear", domain=MICROSOFT)
+def _dequantize_linear_of_microsoft(
+    x: Value, x_scale: Value, x_zero_point: Value | None = None, *, axis: int = 1
+) -> list[Value]:
+    return declared("DequantizeLinear").apply([x, x_scale, x_zero_point], {"axis": axis})
 
 
 @operator("DynamicQuantizeLinear")

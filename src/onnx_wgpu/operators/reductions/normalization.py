@@ -1,17 +1,15 @@
 """Operators that transform each group of elements by its statistics."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from math import prod
 from typing import NamedTuple
 
-from onnx_wgpu.compiler.folding import NotFoldable, evaluate
+from onnx_wgpu.compiler.folding import folded
 from onnx_wgpu.compiler.value import (
     Map,
     Result,
     Value,
     apply,
-    constant,
     coordinates,
     full,
     invoke,
@@ -87,7 +85,7 @@ def hardmax(input: Value, *, axis: int = -1) -> Value:
     return (coordinates(input.shape, axis) - winner < 1).astype(input.dtype)
 
 
-def _as_matrix(x: Value, axis: int) -> Value:
+def as_matrix(x: Value, axis: int) -> Value:
     """Before opset 13, all axes from `axis` on count as one."""
     axis = normalize_axis(axis, x.rank)
     return x.reshape([prod(x.shape[:axis]), prod(x.shape[axis:])])
@@ -95,17 +93,17 @@ def _as_matrix(x: Value, axis: int) -> Value:
 
 @operator("Softmax", until=12)
 def _softmax_flat(input: Value, *, axis: int = 1) -> Value:
-    return softmax(_as_matrix(input, axis)).reshape(input.shape)
+    return softmax(as_matrix(input, axis)).reshape(input.shape)
 
 
 @operator("LogSoftmax", until=12)
 def _log_softmax_flat(input: Value, *, axis: int = 1) -> Value:
-    return log_softmax(_as_matrix(input, axis)).reshape(input.shape)
+    return log_softmax(as_matrix(input, axis)).reshape(input.shape)
 
 
 @operator("Hardmax", until=12)
 def _hardmax_flat(input: Value, *, axis: int = 1) -> Value:
-    return hardmax(_as_matrix(input, axis)).reshape(input.shape)
+    return hardmax(as_matrix(input, axis)).reshape(input.shape)
 
 
 @operator("LayerNormalization")
@@ -270,10 +268,7 @@ def batch_normalization(
     if not training_mode:
         if outputs > 1:
             raise UnsupportedError("the running statistics need training_mode, from opset 14")
-        factor = gain / apply("sqrt", variance + epsilon)
-        if all(isinstance(x.source, Constant) for x in (scale, input_var)):
-            with suppress(NotFoldable):  # It saves a dispatch.
-                factor = constant(evaluate(factor))
+        factor = folded(gain / apply("sqrt", variance + epsilon), scale, input_var)
         y = (widened(X) - mean) * factor + shift
         return (y.astype(X.dtype),)
     axes = [axis for axis in range(X.rank) if axis != 1]
@@ -300,7 +295,7 @@ def _batch_normalization_spatial(
     if spatial:
         return batch_normalization(X, scale, B, mean, var, epsilon=epsilon)[0]
     flat = [value.reshape([value.size]) for value in (scale, B, mean, var)]
-    y = batch_normalization(_as_matrix(X, 1), flat[0], flat[1], flat[2], flat[3], epsilon=epsilon)
+    y = batch_normalization(as_matrix(X, 1), flat[0], flat[1], flat[2], flat[3], epsilon=epsilon)
     return y[0].reshape(X.shape)
 
 
