@@ -164,7 +164,7 @@ def attention_nodes(t):
         [np.int32([2]), RANDOM.integers(0, 2, (2, 2, 8), np.int32)],
         heads | {"past_present_share_buffer": 1},
     )
-    inputs = [*new, mask, *floats((4, 2, 1, 6)), *past, np.int32([5])]
+    inputs = [*new, mask, *floats((1, 2, 1, 6)), *past, np.int32([5])]
     yield name, [*inputs, *beams, bias], shared, 3
     yield name, [*inputs, *beams], shared | {"output_qk": 1, "scale": 0.2}, 4
     yield name, inputs, shared | {"output_qk": 1}, 4

@@ -58,16 +58,6 @@ def test_node_with_symbolic_sizes(name, device):
     check_case(node_tests()[name], device, with_open_sizes)
 
 
-# The epsilon attribute came with onnx 1.24, and its test with it.
-@pytest.mark.parametrize("name", sorted(node_tests().keys() & {"test_mvn_epsilon"}))
-def test_a_float64_case_passes_in_float32(name, device):
-    case = node_tests()[name]
-    (((x,), (want,)),) = case.data_sets
-    (node,) = case.model.graph.node
-    (got,) = backend.run_node(node, [as_array(x).astype(np.float32)], device)
-    assert_close(got, as_array(want).astype(np.float32), case.rtol, case.atol)
-
-
 def test_a_padded_average_does_not_count_the_overhang_of_ceil_mode(device):
     """The last window of each axis has 4 of its 5 taps on the input, and there is no padding.
 

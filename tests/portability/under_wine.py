@@ -32,6 +32,9 @@ TESTS = [
     "bench/test_self_test.py::test_it_passes_and_says_where",
     "test_onnx_nodes.py",
     "test_edge_cases.py",
+    "test_model_cases.py",
+    "graph/test_float64.py",
+    "scalar/test_float64_arithmetic.py",
 ]
 #: Wine reports that it made a symbolic link, and makes none.
 NEEDS_LINKS = "tests/graph/test_weights.py::test_the_hubs_cache_may_share_files_among_repositories"

@@ -72,7 +72,8 @@ def can_fold(value: Value) -> bool:
     """Whether `evaluate` knows the step that gives this value."""
     source = value.source
     if isinstance(source, Map):
-        return source.expr.op == "cast" or source.expr.op in _MAPS
+        is_function = value.dtype is FLOAT64 and source.expr.op in _FUNCTIONS
+        return source.expr.op == "cast" or source.expr.op in _MAPS or is_function
     return isinstance(source, Constant | Fill | Iota | View)
 
 
@@ -125,6 +126,8 @@ def _mapped(op: str, arrays: list[Array], given: DType, wanted: DType) -> Any:
         return _cast(arrays[0], wanted)
     if op == "cast":
         return _each(partial(_cast_number, given=given, wanted=wanted), arrays)
+    if op in _FUNCTIONS and given is FLOAT64 and not is_symbolic:
+        return getattr(np, op)(*arrays)
     if op not in _MAPS:
         raise NotFoldable
     on_arrays, on_numbers = _MAPS[op]
@@ -232,4 +235,6 @@ _MAPS: dict[str, tuple[Callable[..., Any], Callable[..., Any] | None]] = {
     "not": (operator.invert, lambda a: 1 - a),
     "where": (np.where, lambda condition, a, b: a if condition else b),
 }
+#: NumPy has them under the same names. They are folded in float64 alone, where the GPU is slow.
+_FUNCTIONS = ("cos", "exp", "expm1", "fmod", "log", "log1p", "sin", "tan", "tanh")
 _ON_INTEGERS = {"div": _divide_integers, "mod": _remainder_of_integers, "pow": _power_of_integers}

@@ -361,8 +361,7 @@ def apply(op: str, *args: Value | Scalar, dtype: DType | None = None) -> Value:
     scalar.check(op, dtype, [value.dtype for value in values])
     expr = node(op, dtype, *(arg(i, value.dtype) for i, value in enumerate(values)))
     result = Value(shape, dtype, Map(expr, values))
-    # These are loops. Inlined at each load of an unrolled kernel, they can take minutes to compile.
-    result.pinned = dtype.bits == 64 and op in ("div", "mod", "fmod", "pow")
+    result.pinned = scalar.must_be_stored(op, dtype)
     return result
 
 

@@ -18,6 +18,8 @@ from onnx_wgpu.operators.registry import find_operator
 
 #: Stands in for every size that the model leaves open.
 _SAMPLE_SIZE = 2
+#: Domains that ONNX Runtime writes at its highest level of optimization.
+_OF_ONE_MACHINE = {"com.microsoft.nchwc": "the CPU", "com.ms.internal.nhwc": "the provider"}
 
 
 class Refusal(NamedTuple):
@@ -41,6 +43,8 @@ def refuse_unknown_operators(graph: Graph) -> None:
     if not refused:
         return
     first, names = refused[0], list(dict.fromkeys(refusal.node.full_op for refusal in refused))
+    if first.node.domain in _OF_ONE_MACHINE:  # The others are of the same kind.
+        raise UnsupportedError(f"{first.place}: {first.reason}")
     others = f"; nor are {', '.join(names[1:])}" * (len(names) > 1)
     hint = f"; `onnx-wgpu inspect` lists all {len(refused)} such nodes" * (len(refused) > 1)
     raise UnsupportedError(f"{first.place}: {first.reason}{others}{hint}")
@@ -75,6 +79,11 @@ def _unknown_operator(node: Node, opsets: Mapping[str, int]) -> str | None:
     opset = opsets[node.domain]
     if find_operator(node.op, opset, node.domain) or has_body(node.op, node.domain, opset):
         return None
+    if node.domain in _OF_ONE_MACHINE:
+        return (
+            f"{node.full_op} has a layout that fits only {_OF_ONE_MACHINE[node.domain]} for which "
+            "ONNX Runtime optimized this file; use the original, or save it at ORT_ENABLE_EXTENDED"
+        )
     return f"the operator {node.full_op} (opset {opset}) is not supported"
 
 

@@ -12,7 +12,7 @@ from onnx.defs import OpSchema
 
 from onnx_wgpu.compiler.sequences import is_tensor
 from onnx_wgpu.compiler.value import Value
-from onnx_wgpu.core.dtypes import ALL, INT32, INT64, UINT32, DType, as_dtype
+from onnx_wgpu.core.dtypes import ALL, FLOAT64, INT32, INT64, UINT32, DType, as_dtype
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 
 #: Integer attributes that name an element type, for which a NumPy dtype will do as well.
@@ -91,11 +91,12 @@ def check_types(schema: OpSchema | None, inputs: Sequence[Value | None]) -> None
                 )
 
 
-def require_floats(*inputs: Value | None) -> None:
+def require_floats(*inputs: Value | None, or_float64: bool = False) -> None:
     """For an operator with no schema here: those that are given must share one float type."""
     dtypes = dict.fromkeys(value.dtype for value in inputs if value)
     if len(dtypes) > 1 or not all(dtype.is_float and dtype.bits >= 16 for dtype in dtypes):
         raise InvalidArgumentError(f"needs one float type, not {' and '.join(map(str, dtypes))}")
+    refuse(float64=FLOAT64 in dtypes and not or_float64)
 
 
 def refuse(**features: object) -> None:

@@ -10,13 +10,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from math import isclose
 from typing import NamedTuple
 
-from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from onnx_wgpu.graph.nodes import Graph, Node
 from onnx_wgpu.graph.ordering import producers, use_counts
 
 _COMMUTATIVE = ("Add", "Mul")
 #: Exporters write constants with seven digits, or round them to a narrow type.
-_TOLERANCES = {FLOAT32: 1e-6, FLOAT16: 2**-11, BFLOAT16: 2**-8}
+_TOLERANCES = {FLOAT32: 1e-6, FLOAT16: 2**-11, BFLOAT16: 2**-8, FLOAT64: 1e-15}
 
 
 class Op:

@@ -7,7 +7,7 @@ An operation on a register class is either in the table below, or is the library
 import re
 from collections.abc import Sequence
 
-from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from onnx_wgpu.core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, UINT64, DType
 from onnx_wgpu.core.errors import UnsupportedError
 from onnx_wgpu.core.expr import Expr
 from onnx_wgpu.kernels.scalar.casts import CASTS, cast
@@ -67,6 +67,10 @@ _MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
 #: The result is a value of the operands' type already, so it needs no rounding.
 _EXACT = frozenset({"min", "max", "sign", "fmod", "bitwise_and", "bitwise_or", "bitwise_xor"})
 _EXACT_FOR_FLOATS = _EXACT | {"neg", "abs", "floor", "ceil", "round"}
+#: A product is longer, but a matrix product has no room to store its own.
+_SHORT_IN_FLOAT64 = frozenset(
+    {"abs", "bitcast", "max", "min", "mul", "neg", "relu", "sign", "where"}
+)
 #: How many bits of a float32 mantissa each precision of quantization lacks.
 _DROPPED_BITS = {FLOAT32: 0, FLOAT16: 13, BFLOAT16: 16}
 
@@ -120,6 +124,13 @@ def is_long(expr: Expr) -> bool:
     return len(link(function("f", expr, []))) > LONG_CODE
 
 
+def must_be_stored(op: str, dtype: DType) -> bool:
+    """Inlined at each load of an unrolled kernel, these can take minutes to compile."""
+    if dtype is FLOAT64:
+        return op not in CASTS and op not in _SHORT_IN_FLOAT64
+    return dtype.bits == 64 and op in ("div", "mod", "fmod", "pow")  # They are loops.
+
+
 def guess(name: str, expr: Expr, arg_dtypes: Sequence[DType]) -> str:
     """`function` without the rare branches of quantization, or "" if `expr` has none.
 
@@ -142,7 +153,7 @@ def _could_cancel(expr: Expr) -> bool:
 
 
 def _is_float_sum(expr: Expr) -> bool:
-    return expr.op in ("add", "sub") and expr.dtype.is_float
+    return expr.op in ("add", "sub") and expr.dtype.is_float and expr.dtype is not FLOAT64
 
 
 def _terms(expr: Expr) -> set[Expr]:
@@ -169,6 +180,8 @@ def _apply(op: str, dtype: DType, types: Sequence[DType], args: Sequence[str]) -
         return f"{op}({', '.join(args)}, {_DROPPED_BITS[types[0]]}u)"
 
     code = _spell(op, register_class(types[0]), args)
+    if FLOAT64 in types and (len(set(types)) > 1 or dtype not in (FLOAT64, BOOL, UINT64)):
+        raise UnsupportedError(f"{op} is not supported on float64 tensors")
     if code is None:
         raise UnsupportedError(f"{op} is not supported on {types[0].name} tensors")
     exact = op in (_EXACT_FOR_FLOATS if dtype.is_float else _EXACT) and types[0] is dtype

@@ -4,6 +4,10 @@ fn sort_rank_f32(x: f32) -> u32 {
   return select(bitcast<u32>(float_rank(x)) ^ SIGN_BIT, 0xffffffffu, is_nan(x));
 }
 
+fn sort_rank_f64(x: vec2<u32>) -> vec2<u32> {
+  return select(sort_rank_i64(float_rank64(x)), vec2(0xffffffffu), is_nan_f64(x));
+}
+
 fn sort_rank_i32(x: i32) -> u32 {
   return bitcast<u32>(x) ^ SIGN_BIT;
 }

@@ -152,4 +152,4 @@ class Scan(Call):
 
 
 def _accumulator(dtype: DType) -> DType:
-    return FLOAT32 if dtype.is_float else dtype
+    return FLOAT32 if dtype.is_float and dtype.bits < 32 else dtype

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from math import prod
 
 from onnx_wgpu.compiler.value import Value, apply, full
-from onnx_wgpu.core.dtypes import BOOL, FLOAT32, INT32
+from onnx_wgpu.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.shapes import normalize_axis
 from onnx_wgpu.core.symbolic import pinned
@@ -25,7 +25,7 @@ from onnx_wgpu.operators.reductions.normalization import (
     rms_normalization,
     softmax,
 )
-from onnx_wgpu.operators.reductions.reduce import average, total, widened
+from onnx_wgpu.operators.reductions.reduce import average, summable, total, widened
 from onnx_wgpu.operators.registry import MICROSOFT, find_operator, operator
 from onnx_wgpu.operators.schema import require_floats
 
@@ -34,8 +34,8 @@ _ACTIVATIONS = """Celu Elu HardSigmoid HardSwish LeakyRelu Relu Selu Sigmoid Sof
 
 
 def plus(x: Value, *terms: Value | None) -> Value:
-    """In float32. The terms broadcast to `x`."""
-    return sum((widened(term.broadcast_to(x.shape)) for term in terms if term), widened(x))
+    """In float32 at least. The terms broadcast to `x`."""
+    return sum((summable(term.broadcast_to(x.shape)) for term in terms if term), summable(x))
 
 
 @operator("SkipLayerNormalization", domain=MICROSOFT)
@@ -50,7 +50,7 @@ def _skip_layer_normalization(
     outputs: int = 1,
 ) -> list[Value]:
     """LayerNormalization of `input + bias + skip`. That sum is the fourth output."""
-    require_floats(input, skip, gamma, beta, bias)
+    require_floats(input, skip, gamma, beta, bias, or_float64=True)
     summed = plus(input, bias, skip)  # It may be beyond float16, where its norm is not.
     y, *statistics = layer_normalization(summed, gamma, beta, epsilon=epsilon, outputs=outputs)
     return [y.astype(input.dtype), *statistics, summed.astype(input.dtype)]
@@ -61,11 +61,12 @@ def _simplified_layer_normalization(
     X: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> list[Value]:
     """RMSNormalization, and the inverse root. It is in the default domain, but not ONNX's."""
-    require_floats(X)
-    require_floats(scale)
-    mean_square = average(widened(X) * widened(X), range(normalize_axis(axis, X.rank), X.rank))
+    require_floats(X, or_float64=True)
+    require_floats(scale, or_float64=True)
+    mean_square = average(summable(X) * summable(X), range(normalize_axis(axis, X.rank), X.rank))
     inverse = 1.0 / apply("sqrt", mean_square + epsilon)
-    return [rms_normalization(X, scale, axis=axis, epsilon=epsilon), inverse]
+    stash = FLOAT64 if stash_type == FLOAT64.onnx else FLOAT32
+    return [rms_normalization(X, scale, axis=axis, epsilon=epsilon), inverse.astype(stash)]
 
 
 @operator("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
@@ -73,7 +74,7 @@ def _skip_simplified_layer_normalization(
     input: Value, skip: Value, gamma: Value, bias: Value | None = None, *, epsilon: float = 1e-12
 ) -> list[Value]:
     """RMSNormalization of `input + bias + skip`, a mean of 0, the inverse root, and that sum."""
-    require_floats(input, skip, gamma, bias)
+    require_floats(input, skip, gamma, bias, or_float64=True)
     summed = plus(input, bias, skip)
     y, inverse = _simplified_layer_normalization(summed, gamma, epsilon=epsilon)
     return [y, full(inverse.shape, 0, FLOAT32), inverse, summed.astype(input.dtype)]
@@ -284,7 +285,7 @@ def _fused_matmul(
     transBatchB: bool = False,
 ) -> Value:
     """`alpha * A @ B`. With `transBatch`, a matrix's rows are the first axis."""
-    require_floats(A, B)
+    require_floats(A, B, or_float64=True)
 
     def matrices(x: Value, rows_first: bool, transposes: bool) -> Value:
         if rows_first and x.rank < 3:

@@ -17,7 +17,7 @@ from onnx_wgpu.operators.convolution.windows import AUTO_PADS, Window, per_axis,
 from onnx_wgpu.operators.linalg.matmul import accumulator, operands_of, product, swap_last
 from onnx_wgpu.operators.linalg.precision import rounded
 from onnx_wgpu.operators.movement.upsampling import as_upsampling
-from onnx_wgpu.operators.reductions.reduce import widened
+from onnx_wgpu.operators.reductions.reduce import refuse_float64, widened
 from onnx_wgpu.operators.registry import operator
 
 Sizes = Sequence[int] | None
@@ -67,6 +67,7 @@ def convolve(
 
     Bytes that take tiles come with their `zeros`: one for the data, and one for each filter.
     """
+    refuse_float64(x)
     filters, _, channels = weights.shape
     if x.shape[1] != channels * group:
         raise InvalidArgumentError(

@@ -5,7 +5,7 @@ from functools import partial, reduce
 
 from onnx_wgpu.compiler.value import Value, apply, full
 from onnx_wgpu.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64
-from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
+from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.shapes import broadcast_shapes
 from onnx_wgpu.operators.registry import MICROSOFT, operator
 
@@ -48,12 +48,11 @@ def mod(a: Value, b: Value, *, fmod: bool = False) -> Value:
 @operator("Pow")
 def pow(x: Value, y: Value) -> Value:
     """`x ** y`, in the type of `x`. A negative base takes whole exponents; integers are exact."""
-    if FLOAT64 in (x.dtype, y.dtype):
-        raise UnsupportedError("pow is not supported on float64 tensors")
     if x.dtype is y.dtype:
         return apply("pow", x, y)
     x, y = _broadcast([x, y])
-    real = apply("pow", x.astype(FLOAT32), y.astype(FLOAT32)).astype(x.dtype)
+    wide = FLOAT64 if FLOAT64 in (x.dtype, y.dtype) else FLOAT32
+    real = apply("pow", x.astype(wide), y.astype(wide)).astype(x.dtype)
     if x.dtype.is_float:
         return real
     whole = apply("pow", x.astype(INT64), y.astype(INT64)).astype(x.dtype)

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnx_wgpu.compiler.value import Value, apply, constant, coordinates, full
 from onnx_wgpu.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, Array, as_dtype
-from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
+from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.shapes import Shape, ceil_div, clamp
 from onnx_wgpu.core.symbolic import (
     formula,
@@ -39,11 +39,10 @@ def range(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> V
     if dtype.is_float:
         span = smallest(largest((last - first) / step, 0.0), float(1 << 62))
         count = formula("integer", formula("ceil", span))
-        if dtype.bits < 32 and as_dtype(stash_type) is FLOAT64:
-            raise UnsupportedError("a stash_type of float64 is not supported")
     else:
         count = ceil_div(last - first, step) if step > 0 else ceil_div(first - last, -step)
-    wide = FLOAT32 if dtype.is_float and dtype.bits < 32 else dtype
+    stash = FLOAT64 if stash_type == FLOAT64.onnx else FLOAT32
+    wide = stash if dtype.is_float and dtype.bits < 32 else dtype
     steps = coordinates([largest(count, 0)], 0).astype(wide)
     return apply("add", steps * step, first).astype(dtype)
 

@@ -16,7 +16,7 @@ from onnx_wgpu.operators.indexing.gather import gather
 from onnx_wgpu.operators.movement.concat_pad import concat
 from onnx_wgpu.operators.movement.positions import strided_positions, take
 from onnx_wgpu.operators.reductions.cumulative import last_count, running
-from onnx_wgpu.operators.reductions.reduce import extremum, index_type, refuse_float64
+from onnx_wgpu.operators.reductions.reduce import extremum, index_type
 from onnx_wgpu.operators.registry import operator
 
 #: The bounds of a chunk of a long row.
@@ -37,7 +37,6 @@ def topk(
 
     They always come sorted. Ties take the lower index, and NaN counts as the largest value.
     """
-    refuse_float64(X)
     axis, k, dtype = normalize_axis(axis, X.rank), K.item(), index_type(index_dtype)
     before, width, after = X.shape[:axis], X.shape[axis], X.shape[axis + 1 :]
     if not 0 <= k <= width:

@@ -14,7 +14,7 @@ from onnx_wgpu.operators.indexing.gather import gather
 from onnx_wgpu.operators.indexing.selection import first_labels
 from onnx_wgpu.operators.movement.positions import strided_positions, take
 from onnx_wgpu.operators.reductions.cumulative import last_count, running
-from onnx_wgpu.operators.reductions.reduce import index_type, refuse_float64
+from onnx_wgpu.operators.reductions.reduce import index_type
 from onnx_wgpu.operators.registry import operator
 
 
@@ -32,7 +32,6 @@ def unique(
     Further outputs are where each first appears, which of them each of X's is, and their counts.
     -0 equals +0, and all NaNs are one value, the largest. It waits for the count.
     """
-    refuse_float64(X)
     if outputs > 4:
         raise InvalidArgumentError(f"it has 4 outputs, not {outputs}")
     dtype = index_type(index_dtype)

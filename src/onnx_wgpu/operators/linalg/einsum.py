@@ -9,7 +9,7 @@ from onnx_wgpu.compiler.value import Value
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.shapes import contiguous_strides
 from onnx_wgpu.operators.linalg.matmul import accumulator, operands_of, product
-from onnx_wgpu.operators.reductions.reduce import total, widened
+from onnx_wgpu.operators.reductions.reduce import summable, total
 from onnx_wgpu.operators.registry import operator
 
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
@@ -104,7 +104,7 @@ def _product(a: _Term, b: _Term, keep: Sequence[str], sizes: Mapping[str, int]) 
     columns = [label for label in b.labels if label not in a.labels]
     left, right = a.arranged(batch, rows, inner), b.arranged(batch, inner, columns)
     if not inner or operands_of(left, right) != "halves":
-        left, right = widened(left), widened(right)
+        left, right = summable(left), summable(right)
     labels = [*batch, *rows, *columns]
     sums = product(left, right).astype(accumulator(left)) if inner else left * right
     return _Term(sums.reshape([sizes[label] for label in labels]), labels)

@@ -15,7 +15,7 @@ from onnx_wgpu.kernels.matmul import MatMul, Matrices, Operands, Product
 from onnx_wgpu.kernels.matvec import MAX_VECTORS, Codes, Experts, MatVec
 from onnx_wgpu.operators.linalg.precision import rounded
 from onnx_wgpu.operators.reductions.normalization import as_rms_normalization
-from onnx_wgpu.operators.reductions.reduce import refuse_float64, total, widened
+from onnx_wgpu.operators.reductions.reduce import refuse_float64, summable, total
 from onnx_wgpu.operators.registry import operator
 
 #: Matrices with no more results than this would leave most of a tile empty.
@@ -27,8 +27,7 @@ MakesCall = Callable[..., MatMul]
 
 
 def accumulator(x: Value) -> DType:
-    refuse_float64(x)
-    return FLOAT32 if x.dtype.is_float else x.dtype
+    return FLOAT32 if x.dtype.is_float and x.dtype.bits < 32 else x.dtype
 
 
 def swap_last(x: Value) -> Value:
@@ -94,7 +93,7 @@ class Factors(NamedTuple):
 
 
 def product(a: Value, b: Value) -> Value:
-    """NumPy's matmul. Floats give float32, so that a bias can follow before it is rounded."""
+    """NumPy's matmul. Narrow floats give float32, so a bias can follow before it is rounded."""
     # A depth of 1 would gain nothing, and is how rotary embeddings make angles of positions.
     if not always_equal(a.shape[-1:], (1,)):
         a, b = rounded(a), rounded(b)
@@ -184,8 +183,8 @@ def _by_reduction(a: Value, b: Value, batch: Shape) -> Value:
         base, (*outer, own, depth), offset = _strided(x, batch)
         pair = [own, 0] if is_left else [0, own]
         if along_k:
-            return widened(base.view([*batch, m, n, k], [*outer, *pair, depth], offset))
-        return widened(base.view([*batch, k, m, n], [*outer, depth, *pair], offset))
+            return summable(base.view([*batch, m, n, k], [*outer, *pair, depth], offset))
+        return summable(base.view([*batch, k, m, n], [*outer, depth, *pair], offset))
 
     return total(factor(a, True) * factor(b, False), [len(batch) + 2 * along_k])
 
@@ -215,9 +214,9 @@ def gemm(
     y = y.reshape([*left.shape[:-1], right.shape[1]])
     terms = [(y, alpha)]
     if C:
-        bias = widened(C.broadcast_to(y.shape))
+        bias = summable(C.broadcast_to(y.shape))
         terms += [(bias, beta)] if beta != 0 else []
-    if not all(float(factor).is_integer() for _, factor in terms):
+    if y.dtype.is_integer and not all(float(factor).is_integer() for _, factor in terms):
         terms = [(term.astype(FLOAT32), factor) for term, factor in terms]
     first, *rest = (term if factor == 1 else term * factor for term, factor in terms)
     return sum(rest, first).astype(A.dtype)

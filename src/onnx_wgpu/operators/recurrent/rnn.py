@@ -11,7 +11,7 @@ from onnx_wgpu.core.shapes import Shape
 from onnx_wgpu.kernels.recurrent import STATE_PLANES, Cell, Recurrence, make_cell
 from onnx_wgpu.operators.linalg.matmul import product, swap_last
 from onnx_wgpu.operators.movement.concat_pad import concat
-from onnx_wgpu.operators.reductions.reduce import widened
+from onnx_wgpu.operators.reductions.reduce import refuse_float64, widened
 from onnx_wgpu.operators.registry import MICROSOFT, operator
 from onnx_wgpu.operators.schema import require_floats
 
@@ -26,6 +26,7 @@ def _layer(
 ) -> list[Value]:
     """All hidden states, then the last of each state."""
     X, W, R, B, lengths = inputs
+    refuse_float64(X)
     if X.rank != 3 or R.rank != 3:
         raise InvalidArgumentError("X and R must have 3 axes")
     steps, rows = (X.shape[1], X.shape[0]) if layout else X.shape[:2]

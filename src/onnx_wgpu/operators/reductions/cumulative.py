@@ -15,7 +15,6 @@ def running(
     x: Value, axis: int, op: str, neutral: Scalar, exclusive: bool = False, reverse: bool = False
 ) -> Value:
     """`op` over each prefix. Narrow floats accumulate in float32."""
-    refuse_float64(x)
     axis = normalize_axis(axis, x.rank)
     inner = prod(x.shape[axis + 1 :])
     call = Scan(x.shape[axis], inner, op, neutral, bool(exclusive), bool(reverse))
@@ -45,4 +44,5 @@ def cumprod(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = F
 @operator("LogCumSumExp")
 def log_cumsum_exp(X: Value, *, axis: int = 0) -> Value:
     """The logarithm of the running sum of exponentials along `axis`, without overflow."""
+    refuse_float64(X)
     return running(X, axis, "log_add_exp", -inf)

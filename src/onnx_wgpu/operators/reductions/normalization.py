@@ -15,7 +15,7 @@ from onnx_wgpu.compiler.value import (
     invoke,
     unreshaped,
 )
-from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT32, as_dtype
+from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, UINT32, as_dtype
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.core.shapes import normalize_axes, normalize_axis
@@ -24,21 +24,53 @@ from onnx_wgpu.kernels.reduction import Normalize, Transform, reducers
 from onnx_wgpu.operators.reductions.reduce import (
     arg_max,
     average,
+    extremum,
     fold,
-    refuse_float64,
+    log_of_exponentials,
+    norm,
+    summable,
     total,
-    widened,
 )
 from onnx_wgpu.operators.registry import operator
 
 
 def normalized(x: Value, axes: Sequence[int], transform: Transform, epsilon: float = 0.0) -> Value:
-    """The result is float32, so that a scale and a bias can follow before it is rounded."""
-    refuse_float64(x)
+    """Narrow floats give float32, so that a scale and a bias can follow before it is rounded."""
+    if x.dtype is FLOAT64:
+        return _spelled_out(x, axes, transform, epsilon)
     return invoke(Normalize(x.shape, tuple(axes), transform, epsilon), [x], (x.shape, FLOAT32))[0]
 
 
+def _spelled_out(x: Value, axes: Sequence[int], transform: Transform, epsilon: float) -> Value:
+    """The kernel knows only float32."""
+    if transform == "unit_norm":
+        return _over_norm(x, norm(x, axes))
+    if transform in ("softmax", "log_softmax"):
+        x = x - extremum(x, axes, "max")
+        if transform == "log_softmax":
+            return x - log_of_exponentials(x, axes)
+        weights = apply("exp", x)
+        return weights / total(weights, axes)
+    x = x if transform == "rms" else _centred(x, axes)
+    if transform == "mean_variance":
+        return x / (apply("sqrt", average(x * x, axes)) + epsilon)
+    return x / apply("sqrt", average(x * x, axes) + epsilon)
+
+
+def _centred(x: Value, axes: Sequence[int]) -> Value:
+    """Shifted by one of the group's elements first, so that constant data gives exactly 0."""
+    x = x - extremum(x, axes, "max")
+    return x - average(x, axes)
+
+
+def _over_norm(x: Value, size: Value) -> Value:
+    return apply("where", size <= 0.0, 0.0, summable(x) / size)
+
+
 def _variance(x: Value, axes: Sequence[int]) -> Value:
+    if x.dtype is FLOAT64:
+        x = _centred(x, axes)
+        return average(x * x, axes)
     return fold(x, axes, reducers.moments(FLOAT32), FLOAT32, float("nan"))
 
 
@@ -51,7 +83,7 @@ def _per_channel(x: Value, values: Value, name: str) -> Value:
     channels = x.shape[1] if x.rank > 1 else 1
     if values.shape != (channels,):
         raise InvalidArgumentError(f"{name} must have shape [{channels}]")
-    return widened(values).reshape([channels, *[1] * (x.rank - 2)])
+    return summable(values).reshape([channels, *[1] * (x.rank - 2)])
 
 
 @operator("MeanVarianceNormalization")
@@ -122,11 +154,12 @@ def layer_normalization(
     The second and third outputs are the mean and the inverse standard deviation.
     """
     axes = _from_axis(X, axis)
-    y = normalized(X, axes, "standardize", epsilon) * widened(Scale).broadcast_to(X.shape)
-    y = y + widened(B).broadcast_to(X.shape) if B else y
+    y = normalized(X, axes, "standardize", epsilon) * summable(Scale).broadcast_to(X.shape)
+    y = y + summable(B).broadcast_to(X.shape) if B else y
     if outputs == 1:
         return (y.astype(X.dtype),)
-    statistics = average(X, axes), 1.0 / apply("sqrt", _variance(X, axes) + epsilon)
+    x = X.astype(FLOAT64) if stash_type == FLOAT64.onnx else X
+    statistics = average(x, axes), 1.0 / apply("sqrt", _variance(x, axes) + epsilon)
     return (y.astype(X.dtype), *(s.astype(as_dtype(stash_type)) for s in statistics))[:outputs]
 
 
@@ -136,7 +169,7 @@ def rms_normalization(
 ) -> Value:
     """Divide by the root mean square of the axes from `axis` on, then scale."""
     y = normalized(X, _from_axis(X, axis), "rms", epsilon)
-    return (y * widened(scale).broadcast_to(X.shape)).astype(scale.dtype)
+    return (y * summable(scale).broadcast_to(X.shape)).astype(scale.dtype)
 
 
 class RmsNormalization(NamedTuple):
@@ -243,7 +276,7 @@ def _as_fill(x: Value) -> Value:
     """PyTorch exports a GroupNorm with scales of 1 and biases of 0 here, which need no loads."""
     is_at_hand = isinstance(x.source, Constant) and x.source.store is None
     numbers = set(x.read().reshape(-1).tolist()) if is_at_hand else set()
-    return full(x.shape, numbers.pop(), FLOAT32) if numbers in ({0}, {1}) else x
+    return full(x.shape, numbers.pop(), summable(x).dtype) if numbers in ({0}, {1}) else x
 
 
 @operator("BatchNormalization")
@@ -269,12 +302,12 @@ def batch_normalization(
         if outputs > 1:
             raise UnsupportedError("the running statistics need training_mode, from opset 14")
         factor = folded(gain / apply("sqrt", variance + epsilon), scale, input_var)
-        y = (widened(X) - mean) * factor + shift
+        y = (summable(X) - mean) * factor + shift
         return (y.astype(X.dtype),)
     axes = [axis for axis in range(X.rank) if axis != 1]
     y = normalized(X, axes, "standardize", epsilon) * gain + shift
     running = [
-        (widened(old) * momentum + new.reshape(old.shape) * (1 - momentum)).astype(old.dtype)
+        (summable(old) * momentum + new.reshape(old.shape) * (1 - momentum)).astype(old.dtype)
         for old, new in ((input_mean, average(X, axes)), (input_var, _variance(X, axes)))
     ]
     return (y.astype(X.dtype), *running)[:outputs]
@@ -307,5 +340,4 @@ def lp_normalization(input: Value, *, axis: int = -1, p: int = 2) -> Value:
         raise InvalidArgumentError(f"p must be 1 or 2, not {p}")
     if p == 2:
         return normalized(input, axes, "unit_norm").astype(input.dtype)
-    norm = total(apply("abs", input), axes)
-    return apply("where", norm <= 0.0, 0.0, widened(input) / norm).astype(input.dtype)
+    return _over_norm(input, total(apply("abs", input), axes)).astype(input.dtype)

@@ -7,7 +7,17 @@ from math import inf, nan, prod
 from numpy.typing import DTypeLike
 
 from onnx_wgpu.compiler.value import Value, apply, full, invoke
-from onnx_wgpu.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT32, DType, as_dtype
+from onnx_wgpu.core.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT32,
+    UINT64,
+    DType,
+    as_dtype,
+)
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.expr import Scalar
 from onnx_wgpu.core.shapes import Shape, normalize_axes, normalize_axis
@@ -17,13 +27,18 @@ from onnx_wgpu.operators.registry import operator
 
 def refuse_float64(x: Value) -> None:
     if x.dtype is FLOAT64:
-        raise UnsupportedError("float64 arithmetic is not supported; cast to float32")
+        raise UnsupportedError("float64 is not supported by this operator; cast to float32")
+
+
+def summable(x: Value) -> Value:
+    """Narrow floats accumulate in float32."""
+    return x.astype(FLOAT32) if x.dtype.is_float and x.dtype.bits < 32 else x
 
 
 def widened(x: Value) -> Value:
-    """Narrow floats accumulate in float32."""
+    """`summable`, for an operator that would lose the digits of float64."""
     refuse_float64(x)
-    return x.astype(FLOAT32) if x.dtype.is_float else x
+    return summable(x)
 
 
 def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool = True) -> Shape:
@@ -41,16 +56,18 @@ def fold(
 
 
 def total(x: Value, axes: Sequence[int]) -> Value:
-    """The sum, in float32 for any float."""
-    x = widened(x)
+    """The sum, in float32 for narrower floats."""
+    x = summable(x)
     return fold(x, axes, reducers.monoid("add", 0, x.dtype), x.dtype, 0)
 
 
 def average(x: Value, axes: Sequence[int]) -> Value:
-    """The mean, in float32 for any float and in 64 bits for integers."""
+    """The mean, in float32 for narrower floats and in 64 bits for integers."""
     count = prod(x.shape[axis] for axis in axes)
     if count == 0:
         return total(x, axes) + (nan if x.dtype.is_float else 0)
+    if x.dtype is FLOAT64:  # As an integer, the count may stay symbolic.
+        return total(x, axes) / full((), count, INT64).astype(FLOAT64)
     return total(x.astype(INT64) if x.dtype in (INT32, UINT32) else x, axes) / count
 
 
@@ -59,7 +76,7 @@ def extremum(x: Value, axes: Sequence[int], op: str) -> Value:
     dtype = x.dtype
     low, high = (-inf, inf) if dtype.is_float else dtype.limits
     neutral = high if op == "min" else low
-    x = x.astype(UINT32) if dtype is BOOL else widened(x)
+    x = x.astype(UINT32) if dtype is BOOL else summable(x)
     return fold(x, axes, reducers.monoid(op, neutral, x.dtype), x.dtype, neutral).astype(dtype)
 
 
@@ -70,23 +87,41 @@ def _reduce(
     keepdims: bool,
     noop_with_empty_axes: bool,
 ) -> Value:
-    refuse_float64(data)
     chosen = normalize_axes(axes.ints() if axes else (), data.rank)
     if not chosen and not noop_with_empty_axes:
         chosen = tuple(range(data.rank))
     return how(data, chosen).astype(data.dtype).reshape(reduced_shape(data.shape, chosen, keepdims))
 
 
-def _norm(x: Value, axes: Sequence[int]) -> Value:
-    return fold(x, axes, reducers.norm(x.dtype), x.dtype, 0)
+def norm(x: Value, axes: Sequence[int]) -> Value:
+    if x.dtype is not FLOAT64:
+        return fold(x, axes, reducers.norm(x.dtype), x.dtype, 0)
+    # A power of two brings the largest square into range, and rounds nothing.
+    largest, one = extremum(apply("abs", x), axes, "max"), full((), 1, FLOAT64)
+    scale = apply(
+        "where", largest > 2.0**450, 2.0**-600, apply("where", largest < 2.0**-450, 2.0**600, one)
+    )
+    return apply("sqrt", _sum_of_squares(x * scale, axes)) / scale
 
 
 def _product(x: Value, axes: Sequence[int]) -> Value:
-    x = widened(x)
+    x = summable(x)
     return fold(x, axes, reducers.monoid("mul", 1, x.dtype), x.dtype, 1)
 
 
+def log_of_exponentials(x: Value, axes: Sequence[int]) -> Value:
+    """For float64 whose largest is 0. Its 1 stays out of the sum, and so swallows no small term."""
+    is_peak = x >= 0.0
+    others = total(apply("where", is_peak, 0.0, apply("exp", x)), axes)
+    return apply("log1p", others + (total(is_peak.astype(INT32), axes) - 1).astype(FLOAT64))
+
+
 def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
+    if x.dtype is FLOAT64:
+        peak = extremum(x, axes, "max")
+        return apply(
+            "where", apply("abs", peak) < inf, peak + log_of_exponentials(x - peak, axes), peak
+        )
     return fold(x.astype(FLOAT32), axes, reducers.log_exponentials(FLOAT32), FLOAT32, -inf)
 
 
@@ -95,12 +130,12 @@ def _sum_of_magnitudes(x: Value, axes: Sequence[int]) -> Value:
 
 
 def _sum_of_squares(x: Value, axes: Sequence[int]) -> Value:
-    x = widened(x)
+    x = summable(x)
     return total(x * x, axes)
 
 
 def _log_sum(x: Value, axes: Sequence[int]) -> Value:
-    return apply("log", total(x, axes).astype(FLOAT32))
+    return apply("log", total(x, axes).astype(FLOAT64 if x.dtype is FLOAT64 else FLOAT32))
 
 
 @operator("ReduceL2")
@@ -115,7 +150,7 @@ def reduce_l2(
 
     Integers give the exact floor of the root, and saturate.
     """
-    return _reduce(_norm, data, axes, keepdims, noop_with_empty_axes)
+    return _reduce(norm, data, axes, keepdims, noop_with_empty_axes)
 
 
 @operator("ReduceSum")
@@ -236,7 +271,8 @@ def index_type(index_dtype: DTypeLike) -> DType:
 def _arg_extreme(
     data: Value, axis: int, keepdims: bool, last: bool, index_dtype: DTypeLike, *, largest: bool
 ) -> Value:
-    refuse_float64(data)
+    if data.dtype is FLOAT64:  # NaN has the highest rank, and must win either way.
+        data, largest = apply("sort_rank", data if largest else -data, dtype=UINT64), True
     axis, dtype = normalize_axis(axis, data.rank), index_type(index_dtype)
     if data.shape[axis] == 0:
         raise InvalidArgumentError(f"axis {axis} is empty, so it has no index to give")

@@ -5,7 +5,7 @@ from math import inf, prod
 import numpy as np
 
 from onnx_wgpu.compiler.value import Value, apply, constant, coordinates, full, invoke
-from onnx_wgpu.core.dtypes import BOOL, FLOAT32, as_dtype
+from onnx_wgpu.core.dtypes import BOOL, FLOAT32, FLOAT64, as_dtype
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.shapes import check_shape, normalize_axis
 from onnx_wgpu.kernels.fourier import Fourier
@@ -125,9 +125,10 @@ def mel_weight_matrix(
         raise InvalidArgumentError(f"{high} Hz is beyond the spectrum at a sample rate of {rate}")
     # Each corner is rounded down to a bin, which takes float64 to decide as other runtimes do.
     mels = np.linspace(np.log1p(low / 700), np.log1p(high / 700), bands + 2, endpoint=False)
-    corners = constant((length + 1) * (700 * np.expm1(mels)) // rate, FLOAT32)
+    wide = FLOAT64 if output_datatype == FLOAT64.onnx else FLOAT32
+    corners = constant((length + 1) * (700 * np.expm1(mels)) // rate, wide)
     left, peak, right = (corners.narrow(0, start, bands) for start in range(3))
-    at = coordinates(shape, 0).astype(FLOAT32)
+    at = coordinates(shape, 0).astype(wide)
     rising = (at - left) / apply("max", peak - left, 1)
     falling = (right - at) / apply("max", right - peak, 1)
     slopes = apply("max", apply("where", at < peak, rising, falling), 0)
