@@ -7,13 +7,13 @@ ARGS ?=
 # The tests start over a hundred interpreters, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench test test-quick test-failures test-load test-browser test-minilm test-sizes test-models test-ray lint module wheel vulkan
+.PHONY: bench test test-quick test-failures test-load test-tools test-browser test-minilm test-sizes test-models test-ray lint module wheel vulkan
 
 bench: $(VENV)/.installed vulkan
 	$(BIN)/onnx-wgpu bench $(ARGS)
 
 # Most shaders run once here, so optimizing them costs llvmpipe more than it saves.
-test test-quick test-failures test-load: export GALLIVM_PERF ?= nopt
+test test-quick test-failures test-load test-tools: export GALLIVM_PERF ?= nopt
 # Its idle threads spin, on the cores that the other workers need.
 test test-quick: export OPENBLAS_NUM_THREADS ?= 1
 test: $(VENV)/.installed-dev vulkan
@@ -30,6 +30,11 @@ test-failures: $(VENV)/.installed-dev vulkan
 # 2,000 requests to `onnx-wgpu serve`, of which a tenth are malformed or abandoned.
 test-load: $(VENV)/.installed-dev vulkan
 	$(BIN)/pytest -s tests/server/under_load.py $(ARGS)
+
+# Small networks through each mode of ONNX Runtime's quantizer and optimizer, and every form of the
+# operators that those write.
+test-tools: $(VENV)/.installed-dev vulkan
+	$(BIN)/pytest --thorough tests/tools tests/test_tool_operators.py tests/graph/test_float64.py $(ARGS)
 
 # These download models from huggingface.co, or in the wheels of the applications that ship them,
 # and keep them in build/models. Only test-models needs PyTorch.

@@ -11,6 +11,7 @@ COMMANDS = {
     "models": ("models", "time them, beside ONNX Runtime and PyTorch"),
     "tables": ("tables", "print the stored results of `models`"),
     "architectures": ("architectures", "time popular architectures with random weights"),
+    "quantized": ("quantized", "time a ResNet-50 of 8 bits, as QDQ and in operator form"),
     "engines": ("engines", "time them on wgpu and on Dawn"),
     "noise-decoders": ("zoo.noise_decoders", "write language models with noise for weights"),
     "decoders": ("decoders", "time language models, beside ONNX Runtime and llama.cpp"),

@@ -41,9 +41,15 @@ def measure(contestant, models, feeds, wanted, seconds):
     sessions = {form: loader(contestant, model, 0)() for form, model in models.items()}
     calls = {form: partial(session.run, None, feeds) for form, session in sessions.items()}
     rows = {form: {"difference": difference(call()[0], wanted)} for form, call in calls.items()}
-    rounds = [{form: median_milliseconds(call, seconds / ROUNDS) for form, call in calls.items()} for _ in range(ROUNDS)]
+    rounds = [
+        {form: median_milliseconds(call, seconds / ROUNDS) for form, call in calls.items()}
+        for _ in range(ROUNDS)
+    ]
     for form, row in rows.items():
-        row |= {"ms": median(each[form] for each in rounds), "is_right": row["difference"] <= TOLERANCE}
+        row |= {
+            "ms": median(each[form] for each in rounds),
+            "is_right": row["difference"] <= TOLERANCE,
+        }
         if contestant == "ours":
             row["dispatches"] = LoadedModel(sessions[form], feeds, ow.default_device()).dispatches
     return rows
@@ -62,8 +68,17 @@ def report(label, rows):
     for form in filter(rows.get, FORMS):
         row = rows[form]
         more = f", {row['dispatches']} dispatches" if "dispatches" in row else ""
-        say(f"{label}, {form}: {row['ms']:.2f} ms{more}, differs by {row['difference']:.1e}" + ", WRONG" * (not row["is_right"]))
-    say(f"{label}: " + (rows.get("error") or f"operators over qdq, {rows['operators']['ms'] / rows['qdq']['ms']:.2f}"))
+        say(
+            f"{label}, {form}: {row['ms']:.2f} ms{more}, differs by {row['difference']:.1e}"
+            + ", WRONG" * (not row["is_right"])
+        )
+    say(
+        f"{label}: "
+        + (
+            rows.get("error")
+            or f"operators over qdq, {rows['operators']['ms'] / rows['qdq']['ms']:.2f}"
+        )
+    )
 
 
 def main(arguments):
@@ -74,20 +89,26 @@ def main(arguments):
     parser.add_argument("--seconds", type=float, default=0.6, help="of timing, for each form")
     parser.add_argument("--json", type=Path, help="written as the results come")
     options, results, is_right = parser.parse_args(arguments), {}, True
-    images = np.random.default_rng(0).standard_normal((max(options.batches), 3, options.size, options.size), np.float32)
+    images = np.random.default_rng(0).standard_normal(
+        (max(options.batches), 3, options.size, options.size), np.float32
+    )
     plain = onnxruntime.SessionOptions()
     plain.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     hold_cuda_context()
     with tempfile.TemporaryDirectory() as folder:
         models = written(Path(folder), {"images": images[:1]})
-        (wanted,) = onnxruntime.InferenceSession(models["qdq"], plain, ["CPUExecutionProvider"]).run(None, {"images": images})
+        (wanted,) = onnxruntime.InferenceSession(
+            models["qdq"], plain, ["CPUExecutionProvider"]
+        ).run(None, {"images": images})
         for who in options.contestants:
             with new_process() as process:
                 for batch in options.batches:
                     rows = results[label := f"{who}, batch {batch}"] = {}
                     job = who, models, {"images": images[:batch]}, wanted[:batch], options.seconds
                     rows |= attempt(rows, process, measure, *job) or {}
-                    is_right &= who != "ours" or all(rows.get(form, {}).get("is_right") for form in FORMS)
+                    is_right &= who != "ours" or all(
+                        rows.get(form, {}).get("is_right") for form in FORMS
+                    )
                     report(label, rows)
                     save(results, options.json)
     return int(not is_right)

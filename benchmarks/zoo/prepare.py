@@ -16,6 +16,7 @@ import onnx
 
 from benchmarks.command import parser_for
 from benchmarks.inputs.feeds import images
+from benchmarks.zoo.quantized import quantize
 from benchmarks.zoo.sources import DOWNLOADS, EXPORTS
 
 SOURCES = DOWNLOADS | EXPORTS
@@ -57,15 +58,8 @@ def make_4bit(source, target):
 
 
 def make_qdq(source, target):
-    from onnxruntime.quantization import CalibrationDataReader, quantize_static
-
-    class Reader(CalibrationDataReader):
-        feeds = iter({"pixel_values": image[None]} for image in images(4))
-
-        def get_next(self):
-            return next(self.feeds, None)
-
-    quantize_static(source, target, Reader(), per_channel=True)
+    feeds = ({"pixel_values": image[None]} for image in images(4))
+    quantize(source, target, feeds, per_channel=True)
 
 
 def make_optimized(source, target, flags=()):

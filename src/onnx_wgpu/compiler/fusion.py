@@ -30,6 +30,7 @@ from onnx_wgpu.core.symbolic import always_at_most, always_equal, largest
 from onnx_wgpu.core.symbolic.guards import origin
 from onnx_wgpu.kernels.call import Reads
 from onnx_wgpu.kernels.operands import Leaf, Load, Operand, Position, Sink, Storage, Uniform
+from onnx_wgpu.kernels.scalar import is_emulated
 
 #: Bounds on one fused expression, which keep shaders quick to compile and parameters few.
 MAX_NODES = 48
@@ -224,7 +225,7 @@ class Fusion:
     def _absorb(self, step: Step, index: int, leaf: Load, producer: Step) -> bool:
         operand, result = step.inputs[0], producer.outputs[0]
         is_whole = leaf.layout.is_contiguous and always_equal(operand.size, result.size)
-        if not is_whole or result.leaves:
+        if not is_whole or result.leaves or is_emulated(operand.expr):
             return False
         if leaf.dtype is not result.dtype:
             return False  # It reads the stored bits as another type.

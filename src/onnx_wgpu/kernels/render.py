@@ -51,6 +51,7 @@ def _shader_template() -> "Template":
         quad_type=quad_type,
         function=scalar.function,
         guess=scalar.guess,
+        is_emulated=scalar.is_emulated,
         literal=scalar.literal,
         remembered=_remembered,
         LANES=range(4),

@@ -14,6 +14,7 @@ from onnx_wgpu.kernels.items import CopyTunables, most_held
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.map.ragged import Ragged, ragged_loads, steps_over_runs
 from onnx_wgpu.kernels.operands import Load, Operand, Sink, Storage
+from onnx_wgpu.kernels.scalar import is_emulated
 from onnx_wgpu.kernels.transpose import plan_transpose
 
 #: A repeated block this large may leave the cache before its next use.
@@ -39,7 +40,7 @@ def plan_map(context: Context, operand: Operand, storage: Storage) -> None:
         operand = operand._replace(expr=operand.expr.args[0])  # It changes no stored bit.
     if operand.copy:
         operand = _as_words(operand.copy)
-    if plan_transpose(context, operand, storage):
+    if not is_emulated(operand.expr) and plan_transpose(context, operand, storage):
         return
     if operand.copy and _has_ragged_runs(operand.copy):
         _plan_runs(context, operand.copy, storage)

@@ -78,7 +78,9 @@ def fold(context: Context, mapping: StreamingTeams, x: Operand, y: Sink | States
     second_pass.write(kernel, y, whole_quads=bool(options.get("whole_results")))
     if is_last:
         kernel.bind("mailbox", context.mailbox, "atomic<u32>", 4, writable=True)
-    if context.capabilities.compiles_slowly and x.copy is None:
+    if mapping.problem.reducer.is_emulated:
+        options |= {"has_whole_loop": False, "count": 1}
+    elif context.capabilities.compiles_slowly and x.copy is None:
         options |= {"has_whole_loop": False, "count": 1 if is_long(x.expr) else schedule.items}
     kernel.parameters(splits=schedule.splits)
     kernel.computes(x.size)

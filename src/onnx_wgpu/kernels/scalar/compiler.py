@@ -6,6 +6,7 @@ An operation on a register class is either in the table below, or is the library
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from onnx_wgpu.core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, UINT64, DType
 from onnx_wgpu.core.errors import UnsupportedError
@@ -67,10 +68,18 @@ _MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
 #: The result is a value of the operands' type already, so it needs no rounding.
 _EXACT = frozenset({"min", "max", "sign", "fmod", "bitwise_and", "bitwise_or", "bitwise_xor"})
 _EXACT_FOR_FLOATS = _EXACT | {"neg", "abs", "floor", "ceil", "round"}
-#: A product is longer, but a matrix product has no room to store its own.
-_SHORT_IN_FLOAT64 = frozenset(
-    {"abs", "bitcast", "max", "min", "mul", "neg", "relu", "sign", "where"}
-)
+_SHORT_IN_FLOAT64 = CASTS | {
+    "abs",
+    "arg",
+    "bitcast",
+    "const",
+    "max",
+    "min",
+    "neg",
+    "relu",
+    "sign",
+    "where",
+}
 #: How many bits of a float32 mantissa each precision of quantization lacks.
 _DROPPED_BITS = {FLOAT32: 0, FLOAT16: 13, BFLOAT16: 16}
 
@@ -127,8 +136,18 @@ def is_long(expr: Expr) -> bool:
 def must_be_stored(op: str, dtype: DType) -> bool:
     """Inlined at each load of an unrolled kernel, these can take minutes to compile."""
     if dtype is FLOAT64:
-        return op not in CASTS and op not in _SHORT_IN_FLOAT64
+        return (
+            op not in _SHORT_IN_FLOAT64 and op != "mul"
+        )  # A matrix product has no room for its own.
     return dtype.bits == 64 and op in ("div", "mod", "fmod", "pow")  # They are loops.
+
+
+@lru_cache(maxsize=4096)
+def is_emulated(expr: Expr) -> bool:
+    """Whether it has arithmetic of float64. Each step is hundreds of instructions, so a shader
+    should hold few copies of it."""
+    is_own = expr.dtype is FLOAT64 and expr.op not in _SHORT_IN_FLOAT64
+    return is_own or any(map(is_emulated, expr.args))
 
 
 def guess(name: str, expr: Expr, arg_dtypes: Sequence[DType]) -> str:

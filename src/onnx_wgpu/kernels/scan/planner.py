@@ -20,7 +20,7 @@ from onnx_wgpu.core.tuning import size_class, tunable
 from onnx_wgpu.kernels.call import Call, Context
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.operands import Operand, Sink
-from onnx_wgpu.kernels.scalar import is_long
+from onnx_wgpu.kernels.scalar import is_emulated, is_long
 
 #: Splitting reads the input twice, so it must win more than that: it starts below these counts,
 #: on the reference GPU.
@@ -57,7 +57,8 @@ class Scan(Call):
 
     def plan(self, context: Context, inputs: Sequence[Operand], outputs: Sequence[Sink]) -> None:
         (x,), (y,) = inputs, outputs
-        form = "rows" if self.inner == 1 else "columns"
+        has_rows = self.inner == 1 and not is_emulated(self._combine(x.dtype))
+        form = "rows" if has_rows else "columns"
         problem = f"scan-{form}/{x.dtype.bits}/{size_class(self.length)}/{size_class(x.size)}"
         tunables = context.tuning.choose(problem, ScanTunables())
         if context.capabilities.compiles_slowly and is_long(self._combine(x.dtype)):

@@ -23,7 +23,8 @@ class GatheringThread(Mapping):
     @property
     def fits(self) -> bool:
         most = MOST_GATHERED if self.slices.has_rows else LONGEST_ROW
-        return not self.problem.size_varies and always_at_most(self.slices.size, most)
+        may_unroll = not (self.problem.size_varies or self.problem.reducer.is_emulated)
+        return may_unroll and always_at_most(self.slices.size, most)
 
     @property
     def workgroups(self) -> int:

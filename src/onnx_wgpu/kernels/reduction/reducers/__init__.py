@@ -16,6 +16,7 @@ from typing import NamedTuple
 from onnx_wgpu.core.dtypes import DType
 from onnx_wgpu.core.expr import Expr, Scalar, arg, const, node
 from onnx_wgpu.core.symbolic import always_at_most
+from onnx_wgpu.kernels import scalar
 
 
 class Reducer(NamedTuple):
@@ -37,6 +38,10 @@ class Reducer(NamedTuple):
         if self.dtype.is_float:
             return 13 if self.dtype.name == "float16" else 16
         return 32 - self.dtype.bits
+
+    @property
+    def is_emulated(self) -> bool:
+        return self.combine is not None and scalar.is_emulated(self.combine)
 
     @property
     def merges_subgroups(self) -> bool:
