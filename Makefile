@@ -34,7 +34,7 @@ test-load: $(VENV)/.installed-dev vulkan
 # Small networks through each mode of ONNX Runtime's quantizer and optimizer, and every form of the
 # operators that those write.
 test-tools: $(VENV)/.installed-dev vulkan
-	$(BIN)/pytest --thorough tests/tools tests/test_tool_operators.py tests/graph/test_float64.py $(ARGS)
+	$(BIN)/pytest --thorough tests/tools tests/graph/test_float64.py $(ARGS)
 
 # These download models from huggingface.co, or in the wheels of the applications that ship them,
 # and keep them in build/models. Only test-models needs PyTorch.

@@ -10,7 +10,10 @@ from onnxruntime.quantization import QuantFormat, QuantType, quantize_dynamic
 from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.fusion_options import FusionOptions
 from onnxruntime.transformers.onnx_model import OnnxModel
+from onnxruntime.transformers.onnx_model_bert import BertOnnxModel
+from onnxruntime.transformers.onnx_model_unet import UnetOnnxModel
 
 import onnx_wgpu as ow
 from benchmarks.zoo.quantized import quantize, resnet
@@ -41,6 +44,13 @@ ENCODER = """g(int64[n, t] ids) => (float[n, t, 32] hidden, float[n, 1, t, 8] st
     h0 = MatMul(g, up) h = Add(h0, b) i = Div(h, root) j = Erf(i) l = Add(j, one) m = Mul(h, l)
     hidden = Mul(m, half) states = LSTM<hidden_size = 8>(g, gates, again) }"""
 
+#: A residual block of a UNet, with PyTorch's spelling of GroupNorm.
+UNET = """g(float[n, 8, 6, 6] images, float[n, 8, 1, 1] time) => (float[n, 8, 6, 6] y) {
+    a = Conv<pads = [1, 1, 1, 1]>(images, w, bias) b = Add(a, time)
+    c = Reshape(b, groups) d = InstanceNormalization(c, ones, zeros) e = Shape(b) f = Reshape(d, e)
+    g = Mul(f, gain) h = Add(g, shift) i = Sigmoid(h) j = Mul(h, i)
+    k = Conv<pads = [1, 1, 1, 1]>(j, v, other) y = Add(k, images) }"""
+
 
 def noise(*shape):
     return RANDOM.standard_normal(shape, np.float32) / np.float32(np.prod(shape[1:]) ** 0.5)
@@ -54,6 +64,18 @@ def parsed(text, **weights):
 
 
 NETWORKS = {
+    "unet": parsed(
+        UNET,
+        w=noise(8, 8, 3, 3),
+        v=noise(8, 8, 3, 3),
+        bias=noise(8),
+        other=noise(8),
+        gain=noise(8, 1, 1),
+        shift=noise(8, 1, 1),
+        groups=np.int64([0, 2, -1]),
+        ones=np.float32([1, 1]),
+        zeros=np.float32([0, 0]),
+    ),
     "detector": parsed(
         DETECTOR,
         first=noise(16, 3, 3, 3),
@@ -80,6 +102,7 @@ NETWORKS = {
     ),
 }
 FEEDS = {
+    "unet": {"images": noise(2, 8, 6, 6) * 17, "time": noise(2, 8, 1, 1)},
     "detector": {"images": RANDOM.standard_normal((2, 3, 16, 16), np.float32)},
     "encoder": {"ids": RANDOM.integers(0, 50, (2, 9))},
 }
@@ -123,6 +146,17 @@ def optimized(level, first=None):
         if first:
             first(source, source := target.with_name("first.onnx"), feeds)
         on_the_cpu(source, level, target)
+
+    return write
+
+
+def for_transformers(kind, name):
+    """`optimizer.py` would import PyTorch."""
+
+    def write(source, target, _):
+        model = kind(onnx.load(source))
+        model.optimize(FusionOptions(name))
+        model.save_model_to_file(str(target))
 
     return write
 
@@ -190,6 +224,13 @@ MODES = {
     "fp4": ("encoder", by_class(lambda x: MatMulBnb4Quantizer(x, 0, 16)), "MatMulBnb4", FLOATS),
     "nf4": ("encoder", by_class(lambda x: MatMulBnb4Quantizer(x, 1, 64)), "MatMulBnb4", FLOATS),
     "float16": ("encoder", halved, "Cast", HALVES),
+    "bert": (
+        "encoder",
+        for_transformers(BertOnnxModel, "bert"),
+        "SkipLayerNormalization BiasGelu",
+        FLOATS,
+    ),
+    "unet": ("unet", for_transformers(UnetOnnxModel, "unet"), "NhwcConv SkipGroupNorm", FLOATS),
     "basic": ("detector", optimized(LEVELS.ORT_ENABLE_BASIC), "Conv", FLOATS),
     "extended": ("detector", optimized(LEVELS.ORT_ENABLE_EXTENDED), "FusedConv QuickGelu", FLOATS),
     "extended-encoder": ("encoder", optimized(LEVELS.ORT_ENABLE_EXTENDED), "FusedMatMul", FLOATS),
@@ -225,7 +266,8 @@ def test_it_gives_onnx_runtimes_results(mode, tmp_path):
     onnx.save(NETWORKS[network], source := tmp_path / "source.onnx")
     write(source, path := tmp_path / "written.onnx", feeds := FEEDS[network])
     assert set(operators.split()) <= operators_in(path)
-    results = (x.run(None, feeds) for x in (ow.InferenceSession(path), on_the_cpu(path)))
+    peer = on_the_cpu(source if mode == "unet" else path)  # It has no CPU kernels for that one.
+    results = (x.run(None, feeds) for x in (ow.InferenceSession(path), peer))
     for got, want in zip(*results, strict=True):
         assert want.std() > 0.02
         assert difference(got, want) <= tolerance

@@ -64,7 +64,8 @@ def case_file(op, inputs, attributes, outputs):
     }
 
 
-def assert_checked(device, node):
+@pytest.mark.parametrize("node", NODES, ids=NAMES)
+def test_check_takes_it(device, node):
     reading = Reading()
     reading.add_document(case_file(*node), "file")
     assert reading.faults == []
@@ -72,19 +73,6 @@ def assert_checked(device, node):
     assert result.status == "ok", result
 
 
-@pytest.mark.parametrize(
-    "node",
-    [
-        pytest.param(node, marks=() if FIRSTS[node[0]] == number else pytest.mark.thorough)
-        for number, node in enumerate(NODES)
-    ],
-    ids=NAMES,
-)
-def test_check_takes_it(device, node):
-    assert_checked(device, node)
-
-
-@pytest.mark.thorough
 @pytest.mark.parametrize("node", NODES, ids=NAMES)
 def test_with_symbolic_sizes(node):
     session = ow.InferenceSession(with_open_axes(model_of(*node)))
