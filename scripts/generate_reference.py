@@ -44,6 +44,28 @@ Sizes: TypeAlias = Sequence[int] | None
 
 PAGE_TEMPLATE = Path(__file__).with_name("operators.md.in").read_text(encoding="utf-8")
 
+#: Those of Microsoft's that ONNX Runtime 1.32 cannot run on a CPU.
+WITHOUT_CPU_KERNEL = {
+    *[
+        "BiasAdd",
+        "BiasSoftmax",
+        "BiasSplitGelu",
+        "GatedRelativePositionBias",
+        "GemmFastGelu",
+        "GemmaRotaryEmbedding",
+        "GroupNorm",
+        "MatMulNBitsMlp",
+        "MatMulNBitsQkv",
+        "NhwcConv",
+        "PackedAttention",
+        "PackedMultiHeadAttention",
+        "PagedAttention",
+        "RemovePadding",
+        "RestorePadding",
+        "SkipGroupNorm",
+    ]
+}
+
 TYPE_GROUPS = {
     "floats": {d for d in ALL if d.name in ("float32", "float16", "bfloat16")},
     "integers": {dtype for dtype in ALL if dtype.is_integer and dtype.bits >= 8},
@@ -114,7 +136,7 @@ def row(name: str, domain: str, passed: int, tests: int) -> str:
         f"{opsets[0]}+",
         types(schema.find(name, LATEST_OPSET, domain)),
         "own" if own else "expansion",
-        f"{passed} of {tests}" if tests else "",
+        f"{passed} of {tests}" if tests else "no CPU kernel" * (name in WITHOUT_CPU_KERNEL),
     ]
     return f"| {' | '.join(cells)} |"
 

@@ -234,7 +234,10 @@ NODES = [
     for family, dtypes in (
         (qlinear_nodes, (np.uint8, np.int8)),
         (hash_nodes, (np.int64, np.int32)),
-        *((family, (np.float32,)) for family in (product_nodes, composite_nodes, attention_nodes)),
+        *(
+            (family, (np.float32, np.float16))
+            for family in (product_nodes, composite_nodes, attention_nodes)
+        ),
     )
     for dtype in dtypes
     for op, inputs, *rest in family(dtype)

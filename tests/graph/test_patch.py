@@ -16,7 +16,7 @@ import onnx_wgpu as ow
 
 X = np.float32([-1, 2])
 RELU = parse("g(float[n] x) => (float[n] y) { y = Relu(x) }").SerializeToString()
-EXP64 = parse("g(double[n] x) => (double[n] y) { y = Exp(x) }").SerializeToString()
+EXP64 = parse("g(double[n] x) => (double[n] y) { e = Exp(x) y = Shrink(e) }").SerializeToString()
 CLASSICAL = onnx.parser.parse_model(
     """<ir_version: 10, opset_import: ["": 18, "ai.onnx.ml": 1]> g(float[n] x) => (float[n] y) {
         a = ai.onnx.ml.Scaler<offset = [0.0], scale = [2.0]>(x)
@@ -120,7 +120,7 @@ def test_with_fallback_it_goes_to_onnx_runtime():
             InferenceSession(b"nonsense")
     assert type(session) is InferenceSession
     assert session.run(None, {"x": X})[0].tolist() == [0, 1]
-    with pytest.warns(UserWarning, match="to ONNX Runtime: Exp.*float64") as warned:
+    with pytest.warns(UserWarning, match="to ONNX Runtime: Shrink.*float64") as warned:
         results = [late.run(None, {"x": np.zeros(2)})[0].tolist() for _ in range(2)]
     assert (results, len(warned)) == ([[1, 1]] * 2, 1)
     assert late.get_providers() == ["CPUExecutionProvider"]

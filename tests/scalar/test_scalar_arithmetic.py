@@ -139,9 +139,9 @@ def test_casts_match_numpy(source):
         assert_identical(evaluate("cast", target, x), x.astype(target))
 
 
-def test_float64_arithmetic_is_refused_by_name():
+def test_float64_meets_no_narrower_float():
     with pytest.raises(UnsupportedError, match=r"add.*float64"):
-        scalar.check("add", dtypes.FLOAT64, [dtypes.FLOAT64] * 2)
+        scalar.check("add", dtypes.FLOAT32, [dtypes.FLOAT32, dtypes.FLOAT64])
 
 
 def test_link_adds_only_what_is_missing():

@@ -52,6 +52,13 @@ _NEWEST_OPSET = 29
 #: Plain sums and means are dot products with a constant.
 _DOT_PRODUCTS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
 _DOT_PRODUCTS |= {"AveragePool", "CumSum", "GlobalAveragePool", "ReduceMean", "ReduceSum"}
+#: They multiply factors that they have made in the input's type, as ONNX Runtime does.
+_ROUNDED_FACTORS = {
+    "DecoderMaskedMultiHeadAttention",
+    "PackedAttention",
+    "PackedMultiHeadAttention",
+}
+_ROUNDED_FACTORS |= {"MatMulBnb4", "MatMulNBitsMlp", "MatMulNBitsQkv"}
 
 
 def expected(
@@ -86,6 +93,11 @@ def is_exact(op: str) -> bool:
     return op in reference.EXACT
 
 
+def _rounding(call: Call) -> float:
+    """Of the first input's type, in units of ATOL."""
+    return float(ml_dtypes.finfo(call[0].dtype).eps) / ATOL  # type: ignore[no-untyped-call]
+
+
 def magnitude(
     op: str, inputs: Inputs, attrs: Attrs, *, opset: int | None = None, domain: str = ""
 ) -> Array | None:
@@ -99,8 +111,10 @@ def magnitude(
         return np.asarray(sizes @ weights, np.float32)
     if op in ("MoE", "QMoE"):
         # The values between the two products have the input's type.
-        rounding = float(ml_dtypes.finfo(call[0].dtype).eps)  # type: ignore[no-untyped-call]
-        return np.asarray(experts.mixed(call)[1] * (1 + rounding / ATOL), np.float32)
+        return np.asarray(experts.mixed(call)[1] * (1 + _rounding(call)), np.float32)
+    if op in _ROUNDED_FACTORS and call[0].itemsize == 2:
+        largest = np.abs(wide(expected(op, inputs, attrs, domain=domain)[0])).max(initial=0)
+        return np.asarray(largest * _rounding(call), np.float32)
     if op in ("DFT", "STFT"):
         return signals.typical_bin(expected(op, inputs, attrs, opset=opset)[0])
     if op not in _DOT_PRODUCTS or inputs[0] is None or not as_dtype(inputs[0].dtype).is_float:

@@ -22,7 +22,7 @@ from onnx_wgpu.bench.suites.writing import Entry, Shape, entry, label, listed, r
 
 def entries() -> Iterator[Entry]:
     families = _maps, _indexing, _reductions, _scans, _products, _narrow_products, _windows
-    for family in (*families, _recurrences, _decoders, _spectra, _detections, _rarities):
+    for family in (*families, _recurrences, _decoders, _spectra, _detections, _rarities, _float64):
         yield from family()
 
 
@@ -196,6 +196,19 @@ def _rarities() -> Iterator[Entry]:
     yield deformation(2, 6, 9)
     yield determinants(33, 5)
     yield bigrams(3, 67, 7)
+    inputs = {"a": tensor([1, 64]), "b": tensor([256], "uint8", max=256), "absmax": tensor([8])}
+    sizes = {"K": 64, "N": 8, "block_size": 64, "quant_type": 1}
+    yield entry("com.microsoft.MatMulBnb4", "nf4", inputs, {"y": tensor([1, 8])}, sizes)
+
+
+def _float64() -> Iterator[Entry]:
+    x, y = (
+        tensor([3, 131], "float64", dist="uniform", scale=9),
+        tensor([3, 131], "float64", relTolerance=1e-14),
+    )
+    yield entry("Pow", "float64", {"x": x, "y": x}, {"z": y})
+    yield entry("Sin", "float64", {"x": x}, {"y": y})
+    yield entry("ReduceMean", "float64", {"x": x}, {"y": y | {"shape": [1, 1]}})
 
 
 def _recurrences() -> Iterator[Entry]:
