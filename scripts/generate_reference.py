@@ -45,26 +45,10 @@ Sizes: TypeAlias = Sequence[int] | None
 PAGE_TEMPLATE = Path(__file__).with_name("operators.md.in").read_text(encoding="utf-8")
 
 #: Those of Microsoft's that ONNX Runtime 1.32 cannot run on a CPU.
-WITHOUT_CPU_KERNEL = {
-    *[
-        "BiasAdd",
-        "BiasSoftmax",
-        "BiasSplitGelu",
-        "GatedRelativePositionBias",
-        "GemmFastGelu",
-        "GemmaRotaryEmbedding",
-        "GroupNorm",
-        "MatMulNBitsMlp",
-        "MatMulNBitsQkv",
-        "NhwcConv",
-        "PackedAttention",
-        "PackedMultiHeadAttention",
-        "PagedAttention",
-        "RemovePadding",
-        "RestorePadding",
-        "SkipGroupNorm",
-    ]
-}
+WITHOUT_CPU_KERNEL = """BiasAdd BiasSoftmax BiasSplitGelu GatedRelativePositionBias GemmFastGelu
+    GemmaRotaryEmbedding GroupNorm MatMulNBitsMlp MatMulNBitsQkv NhwcConv PackedAttention
+    PackedMultiHeadAttention PagedAttention RemovePadding RestorePadding
+    SkipGroupNorm""".split()  # noqa: SIM905
 
 TYPE_GROUPS = {
     "floats": {d for d in ALL if d.name in ("float32", "float16", "bfloat16")},
