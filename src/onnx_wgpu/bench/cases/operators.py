@@ -97,7 +97,7 @@ def _of_function(op: registry.Operator) -> Signature:
         None,
         (
             *(Formal(name, is_required(name)) for name in op.inputs),
-            *[Formal("inputs", variadic=True)] * op.is_variadic,
+            *[Formal("inputs", variadic=True)] * ("inputs" in op.parameters),
         ),
         (Formal("Y", variadic=True),),
         {name: is_required(name) for name in op.attributes if name != "outputs"},
