@@ -246,6 +246,7 @@ MODES = {
         QLINEAR,
         BYTES,
     ),
+    "all-qdq-signed": ("detector", optimized(LEVELS.ORT_ENABLE_ALL, statically()), "QGemm", BYTES),
     "all-qdq": (
         "detector",
         optimized(LEVELS.ORT_ENABLE_ALL, statically(**UNSIGNED, **FORCED)),
@@ -285,6 +286,19 @@ def test_a_file_for_one_cpu_says_what_to_do(tmp_path):
         ow.UnsupportedError, match=r"nchwc.* fits only the CPU .* ORT_ENABLE_EXTENDED"
     ):
         ow.InferenceSession(path)
+
+
+@pytest.mark.parametrize("last", [0, 1])
+def test_a_lone_pool_in_that_layout_runs(last):
+    text = """<ir_version: 10, opset_import: ["": 17, "com.microsoft.nchwc": 1]>
+        g(float[2, 16, 16, 16] x) => (float[n, a, b, c] y) {{
+        blocked = com.microsoft.nchwc.ReorderInput<channels_last = {0}>(x)
+        pooled = com.microsoft.nchwc.MaxPool<kernel_shape = [2, 1], strides = [2, 1]>(blocked)
+        y = com.microsoft.nchwc.ReorderOutput<channels = 16, channels_last = {1}>(pooled) }}"""
+    model, x = onnx.parser.parse_model(text.format(last, 1 - last)), noise(2, 16, 16, 16)
+    wanted = np.moveaxis(x, -1 if last else 1, 1).reshape(2, 16, 8, 2, 16).max(3)
+    (y,) = ow.InferenceSession(model).run(None, {"x": x})
+    np.testing.assert_array_equal(y, np.moveaxis(wanted, 1, 1 if last else -1))
 
 
 def test_operator_form_is_fused_as_qdq_is(tmp_path):
