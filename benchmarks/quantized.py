@@ -4,6 +4,7 @@
 
 Its weights are seeded noise. Both forms have uint8 activations, and int8 weights with a scale for
 each filter. A time is the median from NumPy to NumPy, and the forms take turns in three rounds.
+ONNX Runtime leaves to its CPU provider the nodes that its WebGPU provider lacks.
 
 Outputs are checked against ONNX Runtime's CPU provider on the QDQ form, with its optimizer off:
 its integer kernels saturate on CPUs without VNNI. The exit code is 1 if ours are wrong.

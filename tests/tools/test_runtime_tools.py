@@ -297,7 +297,7 @@ def test_a_lone_pool_in_that_layout_runs(last):
         y = com.microsoft.nchwc.ReorderOutput<channels = 16, channels_last = {1}>(pooled) }}"""
     model, x = onnx.parser.parse_model(text.format(last, 1 - last)), noise(2, 16, 16, 16)
     wanted = np.moveaxis(x, -1 if last else 1, 1).reshape(2, 16, 8, 2, 16).max(3)
-    (y,) = ow.InferenceSession(model).run(None, {"x": x})
+    (y,) = ow.InferenceSession(model, fuse=bool(last)).run(None, {"x": x})
     np.testing.assert_array_equal(y, np.moveaxis(wanted, 1, 1 if last else -1))
 
 

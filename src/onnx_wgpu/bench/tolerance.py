@@ -35,8 +35,8 @@ def mismatch(
     if actual.dtype != expected.dtype:
         return f"type is {actual.dtype}, expected {expected.dtype}"
     dtype = as_dtype(expected.dtype)
-    is_whole = magnitude is None if dtype.is_integer else not dtype.is_float or dtype.bits < 16
-    if rtol is None and atol is None and (exact or is_whole):
+    may_err = dtype.bits >= 16 if dtype.is_float else magnitude is not None
+    if rtol is None and atol is None and (exact or not may_err):
         rtol = atol = 0.0
     flat_actual, flat_expected = actual.reshape(-1), expected.reshape(-1)
     if rtol is None and atol is None:
@@ -49,7 +49,7 @@ def mismatch(
         if allow_nan and _same_bits(got, want):
             continue
         with np.errstate(all="ignore"):
-            if not dtype.is_float and not rtol and not atol and (rtol, atol) != (None, None):
+            if not dtype.is_float and not rtol and not atol and 0 in (rtol, atol):
                 right = got == want
             else:
                 wide = np.float64 if dtype.bits > 16 else np.float32

@@ -13,13 +13,14 @@ from onnx_wgpu.core.errors import Error, UnsupportedError
 from onnx_wgpu.graph.expansion import has_body
 from onnx_wgpu.graph.interpreter import Scope
 from onnx_wgpu.graph.nodes import Graph, Node
+from onnx_wgpu.graph.rewriting.blocked_pools import BLOCKED, unblock_pools
 from onnx_wgpu.graph.signature import read_argument
 from onnx_wgpu.operators.registry import find_operator
 
 #: Stands in for every size that the model leaves open.
 _SAMPLE_SIZE = 2
 #: Domains that ONNX Runtime writes at its highest level of optimization.
-_OF_ONE_MACHINE = {"com.microsoft.nchwc": "the CPU", "com.ms.internal.nhwc": "the provider"}
+_OF_ONE_MACHINE = {BLOCKED: "the CPU", "com.ms.internal.nhwc": "the provider"}
 
 
 class Refusal(NamedTuple):
@@ -93,6 +94,7 @@ def refusals(graph: Graph, proto: onnx.ModelProto) -> list[Refusal]:
     def refuse_to_read(value: Value) -> NoReturn:
         raise _NeedsData
 
+    graph = unblock_pools(graph)
     return rehearse(lambda: list(_refusals(graph, _declared_values(proto))), refuse_to_read)
 
 

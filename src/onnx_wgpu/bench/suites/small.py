@@ -202,10 +202,8 @@ def _rarities() -> Iterator[Entry]:
 
 
 def _float64() -> Iterator[Entry]:
-    x, y = (
-        tensor([3, 131], "float64", dist="uniform", scale=9),
-        tensor([3, 131], "float64", relTolerance=1e-14),
-    )
+    x = tensor([3, 131], "float64", dist="uniform", scale=9)
+    y = tensor([3, 131], "float64", relTolerance=1e-14)
     yield entry("Pow", "float64", {"x": x, "y": x}, {"z": y})
     yield entry("Sin", "float64", {"x": x}, {"y": y})
     yield entry("ReduceMean", "float64", {"x": x}, {"y": y | {"shape": [1, 1]}})

@@ -5,6 +5,7 @@ from dataclasses import replace
 from onnx_wgpu.graph.nodes import Graph, Node
 from onnx_wgpu.graph.ordering import pruned
 from onnx_wgpu.graph.rewriting import rules  # noqa: F401  (Importing them fills the list.)
+from onnx_wgpu.graph.rewriting.blocked_pools import unblock_pools
 from onnx_wgpu.graph.rewriting.constants import fold_constants
 from onnx_wgpu.graph.rewriting.projections import join_projections, move_attention_biases
 from onnx_wgpu.graph.rewriting.registry import apply_rules
@@ -13,7 +14,7 @@ from onnx_wgpu.graph.rewriting.widening import widen_statistics
 
 def rewritten(graph: Graph, *, fuse: bool) -> Graph:
     nodes = tuple(_with_rewritten_subgraphs(node, fuse) for node in graph.nodes)
-    graph = fold_constants(pruned(replace(graph, nodes=nodes), graph.outputs))
+    graph = fold_constants(pruned(unblock_pools(replace(graph, nodes=nodes)), graph.outputs))
     if fuse:
         graph = apply_rules(join_projections(move_attention_biases(graph)))
     return pruned(widen_statistics(pruned(graph, graph.outputs)), graph.outputs)

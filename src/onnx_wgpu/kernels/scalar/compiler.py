@@ -68,18 +68,8 @@ _MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
 #: The result is a value of the operands' type already, so it needs no rounding.
 _EXACT = frozenset({"min", "max", "sign", "fmod", "bitwise_and", "bitwise_or", "bitwise_xor"})
 _EXACT_FOR_FLOATS = _EXACT | {"neg", "abs", "floor", "ceil", "round"}
-_SHORT_IN_FLOAT64 = CASTS | {
-    "abs",
-    "arg",
-    "bitcast",
-    "const",
-    "max",
-    "min",
-    "neg",
-    "relu",
-    "sign",
-    "where",
-}
+_SHORT_IN_FLOAT64 = CASTS | {"arg", "bitcast", "const", "where"}
+_SHORT_IN_FLOAT64 |= {"abs", "max", "min", "neg", "relu", "sign"}
 #: How many bits of a float32 mantissa each precision of quantization lacks.
 _DROPPED_BITS = {FLOAT32: 0, FLOAT16: 13, BFLOAT16: 16}
 
@@ -135,10 +125,8 @@ def is_long(expr: Expr) -> bool:
 
 def must_be_stored(op: str, dtype: DType) -> bool:
     """Inlined at each load of an unrolled kernel, these can take minutes to compile."""
-    if dtype is FLOAT64:
-        return (
-            op not in _SHORT_IN_FLOAT64 and op != "mul"
-        )  # A matrix product has no room for its own.
+    if dtype is FLOAT64:  # A matrix product has no room for all its terms.
+        return op not in _SHORT_IN_FLOAT64 and op != "mul"
     return dtype.bits == 64 and op in ("div", "mod", "fmod", "pow")  # They are loops.
 
 

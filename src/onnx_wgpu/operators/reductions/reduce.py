@@ -97,10 +97,9 @@ def norm(x: Value, axes: Sequence[int]) -> Value:
     if x.dtype is not FLOAT64:
         return fold(x, axes, reducers.norm(x.dtype), x.dtype, 0)
     # A power of two brings the largest square into range, and rounds nothing.
-    largest, one = extremum(apply("abs", x), axes, "max"), full((), 1, FLOAT64)
-    scale = apply(
-        "where", largest > 2.0**450, 2.0**-600, apply("where", largest < 2.0**-450, 2.0**600, one)
-    )
+    largest = extremum(apply("abs", x), axes, "max")
+    scale = apply("where", largest < 2.0**-450, 2.0**600, full((), 1, FLOAT64))
+    scale = apply("where", largest > 2.0**450, 2.0**-600, scale)
     return apply("sqrt", _sum_of_squares(x * scale, axes)) / scale
 
 
@@ -119,9 +118,8 @@ def log_of_exponentials(x: Value, axes: Sequence[int]) -> Value:
 def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
     if x.dtype is FLOAT64:
         peak = extremum(x, axes, "max")
-        return apply(
-            "where", apply("abs", peak) < inf, peak + log_of_exponentials(x - peak, axes), peak
-        )
+        y = peak + log_of_exponentials(x - peak, axes)
+        return apply("where", apply("abs", peak) < inf, y, peak)
     return fold(x.astype(FLOAT32), axes, reducers.log_exponentials(FLOAT32), FLOAT32, -inf)
 
 

@@ -5,16 +5,19 @@ That layout fits one CPU, and other nodes in it are refused. But a saved QDQ net
     ReorderInput ─ MaxPool ─ ReorderOutput
 """
 
+from dataclasses import replace
+
 from onnx_wgpu.compiler.value import Value
-from onnx_wgpu.graph.nodes import Node
-from onnx_wgpu.graph.rewriting.matching import Match, Op, Pattern
-from onnx_wgpu.graph.rewriting.registry import DOMAIN, Attributes, Replacement, rewrites
+from onnx_wgpu.graph.nodes import Graph, Node
+from onnx_wgpu.graph.ordering import pruned
+from onnx_wgpu.graph.rewriting.matching import Match, Matcher, Op, Pattern
+from onnx_wgpu.graph.rewriting.registry import DOMAIN, Attributes
 from onnx_wgpu.operators.convolution.windows import channels_first
 from onnx_wgpu.operators.registry import declared, operator
 
-_BLOCKED = Op("com.microsoft.nchwc.ReorderInput", "x", label="input")
+BLOCKED = "com.microsoft.nchwc"
 _POOLS: Pattern = [
-    Op(f"com.microsoft.nchwc.{name}", _BLOCKED, label="pool")
+    Op(f"{BLOCKED}.{name}", Op(f"{BLOCKED}.ReorderInput", "x", label="input"), label="pool")
     for name in ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
 ]
 
@@ -25,8 +28,19 @@ def _pool(x: Value, *, op: str, window: Attributes, reads_last: bool, writes_las
     return y.permute([0, *range(2, y.rank), 1]) if writes_last else y
 
 
-@rewrites(Op("com.microsoft.nchwc.ReorderOutput", _POOLS), allow_shared=True)
-def blocked_pool(match: Match) -> Replacement:
+def unblock_pools(graph: Graph) -> Graph:
+    if BLOCKED not in graph.opsets:
+        return graph
+    matcher, pattern = Matcher(graph), Op(f"{BLOCKED}.ReorderOutput", _POOLS)
+
+    def rewritten(node: Node) -> Node:
+        return next(map(_plain, matcher.matches(pattern, node, allow_shared=True)), node)
+
+    nodes, opsets = tuple(map(rewritten, graph.nodes)), {**graph.opsets, DOMAIN: 1}
+    return pruned(replace(graph, nodes=nodes, opsets=opsets), graph.outputs)
+
+
+def _plain(match: Match) -> Node:
     first, pool, last = match.labelled["input"], match.labelled["pool"], match.root
     attributes = {
         "op": pool.op,
@@ -34,4 +48,4 @@ def blocked_pool(match: Match) -> Replacement:
         "reads_last": first.attributes.get("channels_last", 0),
         "writes_last": last.attributes.get("channels_last", 0),
     }
-    return Replacement(Node("Pool", first.inputs, last.outputs, attributes, DOMAIN, pool.name))
+    return Node("Pool", first.inputs, last.outputs, attributes, DOMAIN, pool.name)
