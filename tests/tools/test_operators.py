@@ -108,6 +108,9 @@ def has_a_peer(op, inputs, attributes, outputs):
     """Its CPU provider lacks some, and docs/operators.md says where it is plainly wrong."""
     if split(op) not in ON_ITS_CPU:
         return False
+    schema = SCHEMAS[split(op)]  # That of an earlier release may be shorter.
+    if len(inputs) > schema.max_input or not attributes.keys() <= schema.attributes.keys():
+        return False
     match split(op)[1]:
         case "QLinearAdd":  # It insists on the zero points that its schema calls optional.
             return inputs[2] is not None
