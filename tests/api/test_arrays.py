@@ -64,7 +64,7 @@ INTEGERS = np.arange(100, dtype=np.uint8)
         (lambda: ow.ops.concat([INTEGERS, INTEGERS], axis=0), "one by one"),
         (lambda: ow.ops.arg_min(INTEGERS, axis=1), "ArgMin.*axis 1"),
         (lambda: ow.ops.arg_min(INTEGERS, dim=0), "no attribute 'dim'"),
-        (lambda: ow.ops.asin(np.ones(3)), "float64"),
+        (lambda: ow.ops.mish(np.ones(3)), "float64"),
         (lambda: ow.asarray([[1], [2, 3]]), "cannot make a tensor"),
         (lambda: ow.asarray([1.0, None], np.float32), "object"),
         (lambda: ow.asarray(["1"], np.float32), "string"),

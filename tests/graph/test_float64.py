@@ -137,8 +137,8 @@ def test_no_operator_narrows_it():
 def test_the_rest_is_refused_by_name():
     with pytest.raises(ow.UnsupportedError, match=r"Conv.*float64"):
         ow.ops.conv(ROWS[None], ROWS[None])
-    with pytest.raises(ow.UnsupportedError, match=r"Asin.*float64"):
-        ow.ops.asin(ROWS)
+    with pytest.raises(ow.UnsupportedError, match=r"Mish.*float64"):
+        ow.ops.mish(ROWS)
 
 
 NORM = """g(float16[n, 37] x) => ({result}[n, 37] y) {{

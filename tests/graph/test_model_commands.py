@@ -38,11 +38,11 @@ def test_inspect_lists_every_unsupported_node(command):
     code, printed = command("inspect m.onnx")
     assert (code, printed.splitlines()[-1]) == (0, "Supported.")
     text = """g(double[n] x) => (double[n] y) {
-        [first] a = Asin(x) [second] b = Acos(a) [third] y = my.Magic(b) }"""
+        [first] a = Mish(x) [second] b = Softsign(a) [third] y = my.Magic(b) }"""
     onnx.save(parse(text), "bad.onnx")
     code, printed = command("inspect bad.onnx")
     assert code == 1
-    for words in ("Asin 'first'", "Acos 'second'", "float64", "my.Magic", "3 of the nodes"):
+    for words in ("Mish 'first'", "Softsign 'second'", "float64", "my.Magic", "3 of the nodes"):
         assert words in printed
 
 
@@ -50,11 +50,11 @@ def test_inspect_groups_by_operator_and_looks_inside_branches(command):
     chain = " ".join(f"v{i + 1} = my.Magic(v{i})" for i in range(40))
     text = f"""g(float[2] v0, double[2] d, bool flag) => (float[2] v40, double[2] y) {{ {chain}
         [outer] y = If<then_branch = t() => (double[2] a) {{ a = Identity(d) }},
-                       else_branch = e() => (double[2] b) {{ [inner] b = Asin(d) }}>(flag) }}"""
+                       else_branch = e() => (double[2] b) {{ [inner] b = Mish(d) }}>(flag) }}"""
     onnx.save(parse(text), "bad.onnx")
     code, printed = command("inspect bad.onnx")
     assert (code, printed.count("is not supported")) == (1, 2)
-    for words in ("my.Magic, 40 nodes", "and 37 more", "Asin 'inner' in If 'outer'"):
+    for words in ("my.Magic, 40 nodes", "and 37 more", "Mish 'inner' in If 'outer'"):
         assert words in printed
 
 

@@ -41,6 +41,11 @@ FUNCTIONS = {
         name: getattr(np, name)
         for name in ("cos", "exp", "expm1", "log", "log1p", "sin", "tan", "tanh")
     },
+    **{name: getattr(np, name) for name in ("cosh", "sinh")},
+    **{
+        f"a{name}": getattr(np, f"arc{name}")
+        for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh")
+    },
     "sigmoid": lambda x: np.where(x < 0, np.exp(x), 1) / (1 + np.exp(-abs(x))),
     "erf": np.vectorize(math.erf),
 }

@@ -83,6 +83,13 @@ fn log_extended(x: Extended) -> Extended {
   return plus_octaves_extended(small_log1p_extended(f), x.exponent + is_high);
 }
 
+fn log1p_extended(x: Extended) -> Extended {
+  if x.exponent < -2 {
+    return small_log1p_extended(x);
+  }
+  return log_extended(plus_one_extended(x));
+}
+
 fn exp_f64(x: vec2<u32>) -> vec2<u32> {
   return f64_from_extended(exp_extended(extended_from_f64(x)));
 }
@@ -95,12 +102,8 @@ fn log_f64(x: vec2<u32>) -> vec2<u32> {
   return f64_from_extended(log_extended(extended_from_f64(x)));
 }
 
-fn log1p_f64(bits: vec2<u32>) -> vec2<u32> {
-  let x = extended_from_f64(bits);
-  if x.exponent < -2 {
-    return f64_from_extended(small_log1p_extended(x));
-  }
-  return f64_from_extended(log_extended(plus_one_extended(x)));
+fn log1p_f64(x: vec2<u32>) -> vec2<u32> {
+  return f64_from_extended(log1p_extended(extended_from_f64(x)));
 }
 
 fn sigmoid_f64(x: vec2<u32>) -> vec2<u32> {
@@ -111,6 +114,41 @@ fn sigmoid_f64(x: vec2<u32>) -> vec2<u32> {
 fn tanh_f64(x: vec2<u32>) -> vec2<u32> {
   let grown = expm1_extended(scaled_extended(extended_from_f64(x), 1));
   return f64_from_extended(div_extended(grown, add_extended(grown, power_extended(1, 0u))));
+}
+
+fn sinh_f64(x: vec2<u32>) -> vec2<u32> {
+  let grown = expm1_extended(extended_from_f64(abs_f64(x)));
+  let twice = add_extended(grown, div_extended(grown, plus_one_extended(grown)));
+  return copy_sign_f64(f64_from_extended(scaled_extended(twice, -1)), x);
+}
+
+fn cosh_f64(x: vec2<u32>) -> vec2<u32> {
+  let grown = exp_extended(extended_from_f64(x));
+  let twice = add_extended(grown, div_extended(power_extended(0, 0u), grown));
+  return f64_from_extended(scaled_extended(twice, -1));
+}
+
+// x / (1 + sqrt(1 + x^2)): the tangent of half the angle whose tangent is x.
+fn half_tangent_extended(x: Extended) -> Extended {
+  return div_extended(x, plus_one_extended(sqrt_extended(plus_one_extended(mul_extended(x, x)))));
+}
+
+fn asinh_f64(x: vec2<u32>) -> vec2<u32> {
+  let a = extended_from_f64(abs_f64(x));
+  let y = log1p_extended(mul_extended(a, plus_one_extended(half_tangent_extended(a))));
+  return select(copy_sign_f64(f64_from_extended(y), x), x, is_inf_f64(x));
+}
+
+fn acosh_f64(x: vec2<u32>) -> vec2<u32> {
+  let t = add_extended(extended_from_f64(x), power_extended(0, SIGN_BIT));
+  let root = mul_extended(sqrt_extended(t), sqrt_extended(add_extended(t, power_extended(1, 0u))));
+  return f64_from_extended(log1p_extended(add_extended(t, root)));
+}
+
+fn atanh_f64(x: vec2<u32>) -> vec2<u32> {
+  let a = extended_from_f64(abs_f64(x));
+  let ratio = div_extended(scaled_extended(a, 1), plus_one_extended(neg_extended(a)));
+  return copy_sign_f64(f64_from_extended(scaled_extended(log1p_extended(ratio), -1)), x);
 }
 
 // 2 x exp(-x^2) / sqrt(pi) times a series of positive terms. From 6 on, the nearest result is 1.
@@ -197,4 +235,30 @@ fn cos_f64(x: vec2<u32>) -> vec2<u32> {
 fn tan_f64(bits: vec2<u32>) -> vec2<u32> {
   let x = extended_from_f64(bits);
   return f64_from_extended(div_extended(sine_extended(x, (bits.y >> 31u) * 2u), sine_extended(x, 1u)));
+}
+
+// The series takes an eighth of the angle. From 2^100 on, all angles are alike.
+fn atan_extended(x: Extended) -> Extended {
+  var t = Extended(x.mantissa, min(x.exponent, 100), x.flags);
+  for (var halvings = 0; halvings < 3; halvings++) {
+    t = half_tangent_extended(t);
+  }
+  let sum = series_extended(neg_extended(mul_extended(t, t)), 14, vec2(2, -1), vec3(0, 2, 1));
+  return scaled_extended(mul_extended(t, sum), 3);
+}
+
+fn atan_f64(x: vec2<u32>) -> vec2<u32> {
+  return f64_from_extended(atan_extended(extended_from_f64(x)));
+}
+
+fn asin_f64(bits: vec2<u32>) -> vec2<u32> {
+  let x = extended_from_f64(bits);
+  let leg = sqrt_extended(mul_extended(plus_one_extended(x), plus_one_extended(neg_extended(x))));
+  return f64_from_extended(atan_extended(div_extended(x, leg)));
+}
+
+fn acos_f64(bits: vec2<u32>) -> vec2<u32> {
+  let x = extended_from_f64(bits);
+  let square = div_extended(plus_one_extended(neg_extended(x)), plus_one_extended(x));
+  return f64_from_extended(scaled_extended(atan_extended(sqrt_extended(square)), 1));
 }
