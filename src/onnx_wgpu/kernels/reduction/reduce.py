@@ -50,11 +50,9 @@ def _by_threads(context: Context, mapping: GatheringThread, x: Operand, y: Sink)
     shares_words = y.dtype.bits in (8, 16)
     kernel.read("x", x, quads=False)
     kernel.write("y", y, whole_quads=shares_words)
-    options = mapping.connect(kernel) | {
-        "reducer": mapping.problem.reducer,
-        "shares_words": shares_words,
-    }
-    kernel.launch(mapping.workgroups, mapping.schedule.workgroup_size, subgroups=False, **options)
+    options = mapping.connect(kernel) | {"reducer": mapping.problem.reducer}
+    size = mapping.schedule.workgroup_size
+    kernel.launch(mapping.workgroups, size, subgroups=False, shares_words=shares_words, **options)
 
 
 def reduce(context: Context, mapping: StreamingTeams, x: Operand, y: Sink | States) -> None:

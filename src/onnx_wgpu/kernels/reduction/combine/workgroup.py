@@ -53,9 +53,8 @@ class Geometry(NamedTuple):
         if lanes == self.team_size:
             return merges, 0
         shuffles = lanes.bit_length() - 1
-        return shuffles + ceil_div(self.team_size, lanes * lanes) + min(
-            shuffles, merges - shuffles
-        ), 1
+        collected = ceil_div(self.team_size, lanes * lanes)
+        return shuffles + collected + min(shuffles, merges - shuffles), 1
 
     def connect(self, kernel: Kernel) -> None:
         """Give `workgroup.wgsl.jinja` its parameters."""
