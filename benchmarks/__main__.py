@@ -17,6 +17,7 @@ COMMANDS = {
     "decoders": ("decoders", "time language models, beside ONNX Runtime and llama.cpp"),
     "serving": ("serving", "time streamed clients of a language model's server"),
     "applications": ("applications", "record and replay the sessions of rapidocr and Piper"),
+    "transcription": ("transcription", "time optimum's Whisper, unedited, beside ONNX Runtime"),
     "suppression": ("suppression", "time NonMaxSuppression on a detector's boxes"),
     "sweep": ("sweep", "write cases like the sweep's, from another seed"),
     "reduction-costs": ("reduction_costs", "time reductions, and fit their cost model"),

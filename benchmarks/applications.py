@@ -84,13 +84,13 @@ def verdict(excerpts, reference):
     return {"difference": gap, "is_right": gap <= TOLERANCE}
 
 
-def measure(application, options):
+def compete(options, work, *trial):
+    """Each contestant's row. `work(contestant, *trial)` gives it, and excerpts to check."""
     names = list(dict.fromkeys([*options.contestants, *([REFERENCE] if options.check else [])]))
     rows, excerpts = {name: {} for name in names}, {}
-    trial = options.folder / f"{application}.npz", options.models, options.count, options.threads
     with tempfile.TemporaryDirectory() as caches, ExitStack() as stack:
         for name, process, version in zip(names, *started(stack, names, Path(caches)), strict=True):
-            if measured := attempt(rows[name], process, replay, name, *trial):
+            if measured := attempt(rows[name], process, work, name, *trial):
                 rows[name], excerpts[name] = measured
                 rows[name] |= {"version": version} if version else {}
             process.shutdown()
@@ -100,6 +100,16 @@ def measure(application, options):
     return rows
 
 
+def gap_of(row):
+    gap = f"{row['difference']:.1e}" if "difference" in row else ""
+    return gap + (" wrong" if row.get("is_right") is False else "")
+
+
+def are_ours_wrong(rows, options):
+    row = rows.get("ours")
+    return row is not None and ("error" in row or (options.check and not row.get("is_right")))
+
+
 def report(application, rows):
     lines, ours = [], rows.get("ours", {}).get("mean_ms")
     for name, row in rows.items():
@@ -107,9 +117,7 @@ def report(application, rows):
             say(f"{application}, {name}: {row['error']}")
             continue
         times = [figure(row[key], 2) for key in ("first_s", "mean_ms", "worst_ms")]
-        gap = f"{row['difference']:.1e}" if "difference" in row else ""
-        gap += " wrong" if row.get("is_right") is False else ""
-        lines.append([name, *times, f"{row['mean_ms'] / ours:.2f}x" if ours else "", gap])
+        lines.append([name, *times, f"{row['mean_ms'] / ours:.2f}x" if ours else "", gap_of(row)])
     table([application, "first, s", "mean ms", "worst ms", "mean / ours", "difference"], lines)
     say()
 
@@ -117,11 +125,12 @@ def report(application, rows):
 def replay_all(options):
     results = {"threads": options.threads, "cuda_context": hold_cuda_context(), "applications": {}}
     for application in options.only:
-        rows = results["applications"][application] = measure(application, options)
+        path = options.folder / f"{application}.npz"
+        trial = path, options.models, options.count, options.threads
+        rows = results["applications"][application] = compete(options, replay, *trial)
         report(application, rows)
         save(results, options.json)
-    ours = [rows["ours"] for rows in results["applications"].values() if "ours" in rows]
-    return int(any("error" in row or (options.check and not row.get("is_right")) for row in ours))
+    return int(any(are_ours_wrong(rows, options) for rows in results["applications"].values()))
 
 
 def record_all(options):
