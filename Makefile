@@ -7,13 +7,13 @@ ARGS ?=
 # The tests start over a hundred interpreters, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench test test-quick test-failures test-load test-tools test-browser test-minilm test-sizes test-models test-ray lint module wheel vulkan
+.PHONY: bench test test-quick test-failures test-exec test-load test-tools test-browser test-minilm test-sizes test-models test-ray lint module wheel vulkan
 
 bench: $(VENV)/.installed vulkan
 	$(BIN)/onnx-wgpu bench $(ARGS)
 
 # Most shaders run once here, so optimizing them costs llvmpipe more than it saves.
-test test-quick test-failures test-load test-tools: export GALLIVM_PERF ?= nopt
+test test-quick test-failures test-exec test-load test-tools: export GALLIVM_PERF ?= nopt
 # Its idle threads spin, on the cores that the other workers need.
 test test-quick: export OPENBLAS_NUM_THREADS ?= 1
 test: $(VENV)/.installed-dev vulkan
@@ -26,6 +26,10 @@ test-quick: $(VENV)/.installed-dev vulkan
 # Interrupts, lost devices and the like, each in a process of its own.
 test-failures: $(VENV)/.installed-dev vulkan
 	$(BIN)/pytest tests/failures $(ARGS)
+
+# `onnx-wgpu exec`, and each way in which a program starts another.
+test-exec: $(VENV)/.installed-dev vulkan
+	$(BIN)/pytest tests/applications $(ARGS)
 
 # 2,000 requests to `onnx-wgpu serve`, of which a tenth are malformed or abandoned.
 test-load: $(VENV)/.installed-dev vulkan

@@ -84,12 +84,13 @@ def verdict(excerpts, reference):
     return {"difference": gap, "is_right": gap <= TOLERANCE}
 
 
-def compete(options, work, *trial):
+def compete(options, work, *trial, imports=()):
     """Each contestant's row. `work(contestant, *trial)` gives it, and excerpts to check."""
     names = list(dict.fromkeys([*options.contestants, *([REFERENCE] if options.check else [])]))
     rows, excerpts = {name: {} for name in names}, {}
     with tempfile.TemporaryDirectory() as caches, ExitStack() as stack:
-        for name, process, version in zip(names, *started(stack, names, Path(caches)), strict=True):
+        processes = started(stack, names, Path(caches), imports)
+        for name, process, version in zip(names, *processes, strict=True):
             if measured := attempt(rows[name], process, work, name, *trial):
                 rows[name], excerpts[name] = measured
                 rows[name] |= {"version": version} if version else {}

@@ -9,9 +9,8 @@ apart. Logits are checked against the CPU provider's. The exit code is 1 if ours
 """
 
 import cProfile
-import tempfile
 import time
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from statistics import median
 from unittest.mock import patch
@@ -131,7 +130,8 @@ def main(arguments):
     if not (options.folder / "decoder_model_merged.onnx").exists():
         export(options.folder, options.size)
     results = {"threads": options.threads, "cuda_context": hold_cuda_context()}
-    rows = results["contestants"] = compete(options, transcribe, options)
+    imports = ["optimum.onnxruntime.modeling_seq2seq"]
+    rows = results["contestants"] = compete(options, transcribe, options, imports=imports)
     report(rows)
     save(results, options.json)
     return int(are_ours_wrong(rows, options))

@@ -20,9 +20,11 @@ TOLERANCE = 1e-3
 CACHES = ("__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR", "ONNX_WGPU_CACHE_DIR")
 
 
-def start(contestant, caches):
+def start(contestant, caches, imports=()):
     """Loads the contestant's code, native libraries too, but opens no device. Gives its version."""
     os.environ.update(dict.fromkeys(CACHES, str(caches)))
+    for module in imports:
+        import_module(module)
     if contestant == "ours":
         for module in ("onnx_wgpu.graph.session.opened", "onnx_wgpu.kernels.templates"):
             import_module(module)

@@ -46,11 +46,11 @@ def hold_cuda_context():
     return False
 
 
-def started(stack, names, caches):
+def started(stack, names, caches, imports=()):
     """A process for each name, with its imports done. Those take long, so they run side by side."""
     processes = [stack.enter_context(new_process()) for _ in names]
     versions = []
     for name, process in zip(names, processes, strict=True):
         (caches / name).mkdir(exist_ok=True)
-        versions.append(process.submit(contestants.start, name, caches / name))
+        versions.append(process.submit(contestants.start, name, caches / name, imports))
     return processes, [None if version.exception() else version.result() for version in versions]

@@ -99,7 +99,7 @@ def test_each_actor_opens_the_gpu_that_it_has_reserved(ray):
     @ray.remote(num_gpus=1)
     class Telling(example["Embedder"]):
         def adapter(self):
-            assert self.session._opened.device is ow.default_device()
+            assert self.session._onnx_wgpu.device is ow.default_device()
             return os.environ["ONNX_WGPU_ADAPTER"], ow.default_device().executor.adapter.backend
 
     session = pickle.dumps(ow.InferenceSession(embedding_model(np.ones((9, 16), np.float32))))

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import onnx
 import onnxruntime as ort
 import pytest
 from onnx import helper
@@ -64,43 +65,56 @@ def test_an_added_initializer_replaces_the_weight(model):
         ow.InferenceSession(model, options)
 
 
-def test_options_that_would_change_results_are_refused(model, tmp_path):
+def test_options_supply_external_initializers(model, tmp_path):
     options, other = ort.SessionOptions(), ort.OrtValue.ortvalue_from_numpy(2 * W)
     options.add_external_initializers(["w"], [other])
+    onnx.save(
+        onnx.load_from_string(model),
+        path := tmp_path / "m.onnx",
+        save_as_external_data=True,
+        size_threshold=W.nbytes,
+    )
+    assert_product(ow.InferenceSession(path.read_bytes(), options).run(["y"], {"x": X})[0], w=2 * W)
     with pytest.raises(ow.UnsupportedError, match="external initializers"):
-        ow.InferenceSession(model, options)
+        ow.InferenceSession(path, options)
 
+
+def test_run_options(model, tmp_path):
     stored, adapter, for_run = ort.AdapterFormat(), ort.LoraAdapter(), ort.RunOptions()
     stored.set_parameters({"bias": ort.OrtValue.ortvalue_from_numpy(np.ones(3, np.float32))})
     stored.export_adapter(str(tmp_path / "adapter"))
     adapter.Load(str(tmp_path / "adapter"))
     for_run.add_active_adapter(adapter)
-    with pytest.raises(ow.UnsupportedError, match="LoRA"):
-        ow.InferenceSession(model).run(None, {"x": X}, for_run)
+    for_run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "gpu:0")
+    session = ow.InferenceSession(model)
+    assert_product(session.run(None, {"x": X}, for_run)[0] - 1)
+    assert for_run.get_run_config_entry("memory.enable_memory_arena_shrinkage") == "gpu:0"
 
     for_run.terminate = True
     with pytest.raises(ow.Error, match="terminate"):
-        ow.InferenceSession(model).run(None, {"x": X}, for_run)
+        session.run(None, {"x": X}, for_run)
 
 
-def test_a_file_that_is_not_written_is_warned_of(model, tmp_path, monkeypatch):
+def test_the_optimized_file_is_written_for_any_machine(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    options = ort.SessionOptions()
+    text = "g(float[1, 16, 4, 4] x) => (float[1, 16, 4, 4] y) { a = Identity(x) y = Conv(a, w) }"
+    options, feeds = ort.SessionOptions(), {"x": noise(1, 16, 4, 4)}
     options.optimized_model_filepath, options.enable_profiling = "optimized.onnx", True
-    with pytest.warns(UserWarning, match="writes no file") as warned:
-        ow.InferenceSession(model, options)
-    assert len(warned) == 2
-    assert list(tmp_path.iterdir()) == []
+    with pytest.warns(UserWarning, match="no profile"):
+        session = ow.InferenceSession(parse(text, w=noise(16, 16, 1, 1)), options)
+    assert [path.name for path in tmp_path.iterdir()] == ["optimized.onnx"]
+    assert [(n.domain, n.op_type) for n in onnx.load("optimized.onnx").graph.node] == [("", "Conv")]
+    got = ow.InferenceSession("optimized.onnx").run(None, feeds)
+    np.testing.assert_array_equal(got, session.run(None, feeds))
     assert (options.optimized_model_filepath, options.enable_profiling) == ("optimized.onnx", True)
+    assert options.graph_optimization_level == ort.GraphOptimizationLevel.ORT_ENABLE_ALL
 
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
         ((["CPUExecutionProvider"],), "sess_options must be"),
-        ((None, "CPUExecutionProvider"), "providers must be a list"),
-        ((None, [3]), "a provider is a name"),
-        ((None, ["A", "B"], [{}]), "equally long"),
+        ((None, 3), "providers must be a list"),
     ],
 )
 def test_bad_arguments(model, arguments, words):
@@ -149,8 +163,10 @@ def test_a_bad_binding_writes_nothing(model):
         session.run_with_iobinding(binding)
     with pytest.raises(ow.InvalidArgumentError, match="no output 'z'"):
         binding.bind_output("z")
-    with pytest.raises(ow.UnsupportedError, match="'cuda'"):
-        binding.bind_output("y", "cuda")
+    with pytest.raises(ow.UnsupportedError, match="CUDA's memory"):
+        binding.bind_output("y", "cuda", 0, np.float32, y.shape, y.ctypes.data)
+    with pytest.raises(ow.InvalidArgumentError, match="no device 'tpu'"):
+        binding.bind_output("y", "tpu")
     with pytest.raises(ow.InvalidArgumentError, match="null"):
         binding.bind_input("x", "cpu", 0, np.float32, [2, 4], 0)
     binding.bind_output("y", "cpu", 0, np.float32, y.shape, y.ctypes.data)

@@ -2,8 +2,6 @@
 
 import pickle
 import queue
-import subprocess
-import sys
 
 import numpy as np
 import onnx
@@ -98,8 +96,6 @@ def test_the_other_ways_to_run():
     assert (y.tolist(), mine, failure, session.stats()["runs"]) == ([0, 2], "mine", "", 3)
     session.run_async(None, {}, lambda *answer: answers.put(answer), None)
     assert "no feed" in answers.get(timeout=60)[2]
-    with pytest.raises(ow.UnsupportedError, match="lacks this part"):
-        session.get_tuning_results()
 
 
 def test_an_unsupported_model_raises():
@@ -126,62 +122,25 @@ def test_with_fallback_it_goes_to_onnx_runtime():
     assert late.get_providers() == ["CPUExecutionProvider"]
 
 
-APP = """
-import signal, sys, onnxruntime, neighbour
-session = onnxruntime.InferenceSession(sys.argv[1])
-assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-print(__name__, session.get_providers()[0], sys.argv[2:])
-if "missing" in sys.argv:
-    open("missing")
-sys.exit(7)
-"""
+def test_a_run_that_falls_back_leaves_the_next_on_the_gpu(device, monkeypatch):
+    monkeypatch.setattr(device.executor.memory, "_largest", 4096)
+    with ow.patch_onnxruntime(fallback=True):
+        session = InferenceSession(RELU, providers=ort.get_available_providers())
+    with pytest.warns(UserWarning, match="largest buffer") as warned:
+        assert session.run(None, {"x": np.tile(X, 1000)})[0].sum() == 2000
+    assert (len(warned), session.get_providers()[-1]) == (1, "CPUExecutionProvider")
+    assert session.run(None, {"x": X})[0].tolist() == [0, 2]
+    assert (session.stats()["runs"], session.get_providers()) == (1, ["WebGpuExecutionProvider"])
 
 
-@pytest.fixture
-def execute(tmp_path):
-    (tmp_path / "app.py").write_text(APP)
-    (tmp_path / "neighbour.py").touch()
-    (tmp_path / "relu.onnx").write_bytes(RELU)
-    (tmp_path / "classical.onnx").write_bytes(CLASSICAL)
-    # The folder of this package comes first on the path, as that of an installed command does.
-    start = (
-        f"import sys; sys.path[0:1] = ['', {ow.__path__[0] + '/..'!r}]; import onnx_wgpu.__main__"
-    )
-
-    def run(line):
-        command = [sys.executable, "-c", start, "exec", *line.split()]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
-
-    return run
-
-
-@pytest.mark.parametrize("program", ["app.py", "-m app"])
-def test_exec_passes_on_arguments_and_the_exit_code(execute, program):
-    done = execute(f"{program} relu.onnx --help -m -- --fallback")
-    assert done.stdout == "__main__ WebGpuExecutionProvider ['--help', '-m', '--', '--fallback']\n"
-    assert done.returncode == 7
-
-
-def test_exec_leaves_the_programs_errors_to_it(execute):
-    done = execute("--fallback app.py classical.onnx missing")
-    assert (done.returncode, done.stdout) == (1, "__main__ CPUExecutionProvider ['missing']\n")
-    for words in ("Scaler", "Traceback", "FileNotFoundError"):
-        assert words in done.stderr
-
-
-@pytest.mark.parametrize("program", ["absent.py", "-m absent"])
-def test_exec_names_a_missing_program(execute, program):
-    done = execute(program)
-    assert done.returncode == 2
-    assert "there is no" in done.stderr
-
-
-def test_exec_sets_the_precision(execute, tmp_path):
-    square = parse("g(float[2] x) => (float y) { y = MatMul(x, x) }")
-    onnx.save(square, tmp_path / "square.onnx")
-    (tmp_path / "square.py").write_text(
-        "import numpy, onnxruntime\n"
-        "session = onnxruntime.InferenceSession('square.onnx')\n"
-        "print(session.run(None, {'x': numpy.float32([2049, 0])})[0].item())"
-    )
-    assert float(execute("--precision float16 square.py").stdout) == 2048**2
+@pytest.mark.filterwarnings("ignore:onnx-wgpu leaves")
+def test_a_refused_branch_is_traced_once_and_the_other_stays():
+    text = """g(bool wide, double[n] d, float[n] x) => (float[n] y) { y = If(wide) <
+        then_branch = a() => (float[n] t) { e = Exp(d) t = Cast<to = 1>(e) },
+        else_branch = b() => (float[n] u) { u = Neg(x) }> }"""
+    with ow.patch_onnxruntime(fallback=True):
+        session = InferenceSession(parse(text).SerializeToString())
+    for wide in (True, False, True, False):
+        (y,) = session.run(None, {"wide": np.array(wide), "d": np.zeros(2), "x": X})
+        assert y.tolist() == ([1, 1] if wide else [1, -2])
+    assert (session.stats()["runs"], session.stats()["traces"]) == (2, 2)

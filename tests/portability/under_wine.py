@@ -22,6 +22,8 @@ TESTS = [
     "bench/test_suites.py",
     "bench/test_tuning_store.py",
     "export/test_export.py",
+    "applications",
+    "graph/test_habits.py",
     "graph/test_model_commands.py",
     "graph/test_patch.py",
     "graph/test_weights.py",

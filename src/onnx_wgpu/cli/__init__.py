@@ -58,15 +58,8 @@ def _prepare(context: typer.Context) -> None:
 
 
 def main() -> None:
-    if program := _run_command():
-        program()
-
-
-def _run_command() -> executing.Program | None:
     try:
         app(prog_name="onnx-wgpu")
-    except executing.Handover as handover:
-        return handover.program
     except Error as error:
         complain(str(error))
         sys.exit(BAD_INPUT if isinstance(error, InvalidArgumentError) else FAILED)
@@ -76,4 +69,3 @@ def _run_command() -> executing.Program | None:
     except MemoryError:
         complain("out of memory")
         sys.exit(FAILED)
-    return None

@@ -1,52 +1,102 @@
 """`exec`."""
 
+import ctypes
 import os
-import runpy
+import shutil
+import signal
+import subprocess
 import sys
-from collections.abc import Callable
-from functools import partial
+import sysconfig
+from collections.abc import Mapping
+from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from onnx_wgpu.cli.selection import Precision
+from onnx_wgpu.cli.startup.sitecustomize import VARIABLE, handed_on
 from onnx_wgpu.core.errors import InvalidArgumentError
 
 #: All that follows the program's name is the program's.
 SETTINGS = {"allow_interspersed_args": False}
-Program = Callable[[], object]
 
 
 def execute(
-    program: Annotated[str, typer.Argument(help="A Python script; or after -m, a module.")],
+    program: Annotated[
+        str, typer.Argument(help="A Python script or a command; after -m a module; after -c code.")
+    ],
     arguments: Annotated[list[str] | None, typer.Argument(help="For the program.")] = None,
     is_module: Annotated[bool, typer.Option("-m", help="The program is a module.")] = False,
+    is_code: Annotated[bool, typer.Option("-c", help="The program is Python code.")] = False,
     fallback: Annotated[
         bool, typer.Option("--fallback", help="Leave unsupported models to ONNX Runtime.")
     ] = False,
     precision: Precision = None,
 ) -> None:
-    """Run a Python program with its ONNX Runtime sessions on the GPU."""
-    from onnx_wgpu.graph.session.patch import patch_onnxruntime
+    """Run a Python program, and all that it starts, with its ONNX Runtime sessions on the GPU."""
+    if is_module and is_code:
+        raise InvalidArgumentError("give -m or -c, not both")
+    if precision is not None:
+        from onnx_wgpu.operators.linalg.precision import check_precision
 
-    if not is_module and not Path(program).exists():
-        raise InvalidArgumentError(f"there is no script {program}; for a module, use -m")
-    patch_onnxruntime(fallback, precision=precision)
-    # As Python itself would set them.
-    sys.argv = [program, *(arguments or ())]
-    if not sys.flags.safe_path:
-        sys.path[0] = os.getcwd() if is_module else str(Path(program).resolve().parent)
-    if not is_module:
-        raise Handover(partial(runpy.run_path, os.path.abspath(program), run_name="__main__"))
-    if not program or program.startswith(".") or not find_spec(program.partition(".")[0]):
-        raise InvalidArgumentError(f"there is no module {program}")
-    raise Handover(partial(runpy.run_module, program, run_name="__main__", alter_sys=True))
+        check_precision(precision)
+    if is_code:
+        command = [sys.executable, "-c", program]
+    else:
+        command = _module(program) if is_module else _script_or_command(program)
+    words = ["on", *["fallback"] * fallback, *[f"precision={precision}"] * bool(precision)]
+    environment = handed_on({**os.environ, VARIABLE: " ".join(words)}, {})
+    _become([*command, *(arguments or ())], environment)
 
 
-class Handover(BaseException):
-    """Leaves the command, so that none of its handlers of errors and signals is the program's."""
+def _module(name: str) -> list[str]:
+    top = name.partition(".")[0]
+    if not top or not (find_spec(top) or PathFinder.find_spec(top, [os.getcwd()])):
+        raise InvalidArgumentError(f"there is no module {name}")
+    return [sys.executable, "-m", name]
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+
+def _script_or_command(name: str) -> list[str]:
+    """A folder here may have a command's name, as a project's often does."""
+    path = Path(name)
+    if (path / "__main__.py").exists() or (
+        path.exists() and not path.is_dir() and not _is_command(path)
+    ):
+        return [sys.executable, "--", name]
+    # Its environment need not be active.
+    found = shutil.which(name) or shutil.which(name, path=sysconfig.get_path("scripts"))
+    if not found:
+        raise InvalidArgumentError(f"there is no script or command {name}; for a module, use -m")
+    return [found]
+
+
+def _is_command(path: Path) -> bool:
+    """Rather than a script for this Python."""
+    if sys.platform == "win32":
+        return path.suffix.lower() in (".exe", ".bat", ".cmd")
+    if path.suffix in (".py", ".pyc", ".pyz") or not (path.is_file() and os.access(path, os.X_OK)):
+        return False
+    with path.open("rb") as file:
+        line = file.readline(256)
+    return b"python" not in line if line.startswith(b"#!") else b"\0" in line
+
+
+def _become(command: list[str], environment: Mapping[str, str]) -> NoReturn:
+    """So the signals and the exit code are the program's."""
+    if sys.platform != "win32":
+        for name in ("SIGPIPE", "SIGXFSZ"):  # Python ignores them, and a shell would inherit that.
+            signal.signal(getattr(signal, name), signal.SIG_DFL)
+        os.execve(command[0], command, environment)
+    else:
+        # Windows cannot replace a process. Its console sends Ctrl-C to both, and a job ends the
+        # program if this is killed.
+        signal.signal(signal.SIGINT, lambda *_: None)
+        kernel, limits = ctypes.windll.kernel32, (ctypes.c_uint32 * 36)()
+        limits[4] = 0x3000  # KILL_ON_JOB_CLOSE and SILENT_BREAKAWAY_OK, as in Python's launcher.
+        job = kernel.CreateJobObjectW(None, None)
+        kernel.SetInformationJobObject(job, 9, limits, ctypes.sizeof(limits))
+        process = subprocess.Popen(command, env=environment)
+        kernel.AssignProcessToJobObject(job, process._handle)
+        sys.exit(ctypes.c_int32(process.wait()).value)

@@ -21,6 +21,10 @@ def refuse_after_fork() -> None:
         )
 
 
+def is_after_fork() -> bool:
+    return _opened_in not in (None, os.getpid())
+
+
 def in_forked_children(action: Callable[[], object]) -> None:
     """A child must not enter the driver even to free something: it would wait for threads that it
     lacks, or free what the parent still uses."""

@@ -328,6 +328,7 @@ class _Run:
 
     def _read(self, read: Read) -> list[Number]:
         tensors = [self._registers[register] for register in read.registers]
+        self._runner.stats.reads += 1
         self._runner.stats.readbacks += not all(tensor.is_on_host for tensor in tensors)
         return [number for array in to_numpy(tensors) for number in plain_numbers(array)]
 

@@ -11,6 +11,8 @@ class Stats:
     runs: int = 0
     traces: int = 0
     dispatches: int = 0
+    #: How often contents decided how a run went on.
+    reads: int = 0
     #: Waits for the GPU in the middle of a run.
     readbacks: int = 0
     #: The source of each shader that a run has needed.

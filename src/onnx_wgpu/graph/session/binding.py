@@ -1,39 +1,71 @@
-"""ONNX Runtime's I/O binding, for arrays on the host."""
+"""ONNX Runtime's I/O binding."""
 
-import ctypes
 from collections.abc import Callable, Mapping, Sequence
-from importlib import import_module
-from math import prod
-from operator import index
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnx_wgpu.core.dtypes import Array, as_dtype
+from onnx_wgpu.core.dtypes import Array
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
-from onnx_wgpu.core.shapes import check_shape
+from onnx_wgpu.core.shapes import Shape
+from onnx_wgpu.graph.loading import naming
+from onnx_wgpu.graph.session import values
+from onnx_wgpu.graph.session.values import GpuValue, spelled
 from onnx_wgpu.graph.signature import check_names
+from onnx_wgpu.runtime.tensor import Tensor, asarray, to_numpy
+
+#: As `OpenedModel.run`.
+Run = Callable[[list[str], Mapping[str, Any], Any, bool], list[Any]]
+
+
+class _Bound(NamedTuple):
+    #: An array or an OrtValue; or None for an output that is new at each run.
+    value: Any
+    device_type: str = "cpu"
+    #: If it was bound by its address, which may give it another.
+    shape: Shape | None = None
+
+    def contents(self) -> Any:
+        data = values.contents(self.value)
+        return data if self.shape is None else data.reshaped(self.shape)
+
+
+@dataclass
+class _State:
+    opened: Any
+    feeds: dict[str, _Bound] = field(default_factory=dict)
+    places: dict[str, _Bound] = field(default_factory=dict)
+    results: dict[str, Any] = field(default_factory=dict)
+
+    def bind_input(self, name: str, feed: _Bound) -> None:
+        model = self.opened.model
+        if name not in model.inputs:
+            check_names("input", [name], [*model.inputs, *model.optional_inputs])
+        self.feeds[name] = feed
+
+    def bind_output(self, name: str, place: _Bound) -> None:
+        check_names("output", [name], self.opened.model.graph.outputs)
+        self.places[name] = place
+        self.results.pop(name, None)
+
+    def outputs(self) -> list[Any]:
+        found = (self.results.get(name, place.value) for name, place in self.places.items())
+        return [value for value in found if value is not None]
 
 
 class IOBinding:
     """Feeds and places for results that last from run to run. Each run reads the feeds anew."""
 
     def __init__(self, session: Any) -> None:
-        self._owner = session
-        arguments = (*session.get_inputs(), *session.get_overridable_initializers())
-        self._input_names = [argument.name for argument in arguments]
-        self._output_names = [argument.name for argument in session.get_outputs()]
-        self._feeds: dict[str, Any] = {}
-        #: The caller's array or OrtValue for each output, or None for a new one at each run.
-        self._places: dict[str, Any] = {}
-        self._results: list[Any] = []
+        # A subclass may have fields of any other name.
+        self._onnx_wgpu = _State(session._onnx_wgpu)
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
-        check_names("input", [name], self._input_names)
-        self._feeds[name] = arr_on_cpu
+        self._onnx_wgpu.bind_input(name, _Bound(arr_on_cpu))
 
     def bind_ortvalue_input(self, name: str, ortvalue: Any) -> None:
-        self.bind_cpu_input(name, ortvalue)
+        self._onnx_wgpu.bind_input(name, _Bound(ortvalue))
 
     def bind_input(
         self,
@@ -45,8 +77,7 @@ class IOBinding:
         buffer_ptr: int,
     ) -> None:
         """The memory at `buffer_ptr` must live as long as it is bound."""
-        _check_on_host(name, device_type)
-        self.bind_cpu_input(name, _array_at(name, buffer_ptr, element_type, shape))
+        self._onnx_wgpu.bind_input(name, _at(name, device_type, buffer_ptr, shape, element_type))
 
     def bind_output(
         self,
@@ -57,97 +88,86 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        """Without `buffer_ptr`, each run gives a new array."""
-        _check_on_host(name, device_type)
-        place = None if buffer_ptr is None else _array_at(name, buffer_ptr, element_type, shape)
-        self._bind_place(name, place)
+        """Without `buffer_ptr`, each run gives a new value."""
+        self._onnx_wgpu.bind_output(name, _at(name, device_type, buffer_ptr, shape, element_type))
 
     def bind_ortvalue_output(self, name: str, ortvalue: Any) -> None:
-        _check_on_host(name, ortvalue.device_name())
-        self._bind_place(name, ortvalue)
+        is_ours = isinstance(ortvalue, GpuValue)
+        self._onnx_wgpu.bind_output(name, _Bound(ortvalue, "gpu" if is_ours else "cpu"))
 
     def get_outputs(self) -> list[Any]:
         """The last run's results as OrtValues, in the order in which they were bound."""
-        return [as_ort_value(x) if isinstance(x, np.ndarray) else x for x in self._results]
+        outputs = self._onnx_wgpu.outputs()
+        return [values.on_host(x) if isinstance(x, np.ndarray) else x for x in outputs]
 
     def copy_outputs_to_cpu(self) -> list[Array]:
-        return [np.array(x if isinstance(x, np.ndarray) else x.numpy()) for x in self._results]
+        outputs = map(values.contents, self._onnx_wgpu.outputs())
+        return _fetched([x if isinstance(x, Tensor) else x.copy() for x in outputs])
 
     def clear_binding_inputs(self) -> None:
-        self._feeds.clear()
+        self._onnx_wgpu.feeds.clear()
 
     def clear_binding_outputs(self) -> None:
-        self._places.clear()
-        self._results = []
+        self._onnx_wgpu.places.clear()
+        self._onnx_wgpu.results.clear()
 
     def synchronize_inputs(self) -> None:
-        """Nothing is pending on the host."""
+        """The GPU works in order."""
 
     def synchronize_outputs(self) -> None:
-        """A run has written its results when it returns."""
+        """Waits for the results that are on the GPU."""
+        ours = [x for x in self._onnx_wgpu.outputs() if isinstance(x, GpuValue)]
+        for device in {value.tensor.device for value in ours}:
+            device.synchronize()
 
-    def _bind_place(self, name: str, place: Any) -> None:
-        check_names("output", [name], self._output_names)
-        self._places[name] = place
 
-
-def run_bound(
-    binding: IOBinding, session: object, run: Callable[[list[str], Mapping[str, Any]], list[Any]]
-) -> None:
-    if not isinstance(binding, IOBinding) or binding._owner is not session:
+def run_bound(binding: IOBinding, opened: object, run: Run, run_options: Any) -> None:
+    """If it fails, it has written nothing."""
+    if not isinstance(binding, IOBinding) or (state := binding._onnx_wgpu).opened is not opened:
         raise InvalidArgumentError("expected a binding that this session's io_binding() gave")
-    places = binding._places
-    if not places:
+    if not (places := state.places):
         raise InvalidArgumentError("no output is bound")
-    results = run(list(places), binding._feeds)
-    targets = [None if place is None else _as_array(name, place) for name, place in places.items()]
-    for name, target, result in zip(places, targets, results, strict=True):
-        if not isinstance(result, np.ndarray):
+    stays = [place.device_type != "cpu" for place in places.values()]
+    feeds = {name: feed.contents() for name, feed in state.feeds.items()}
+    results = run(list(places), feeds, run_options, any(stays))
+    for (name, place), result in zip(places.items(), results, strict=True):
+        if not isinstance(result, np.ndarray | Tensor):
             raise UnsupportedError(f"the output {name!r} is no tensor, and cannot be bound")
-        if target is not None and (target.shape, target.dtype) != (result.shape, result.dtype):
+        target = result if place.value is None else place.contents()
+        if (target.shape, target.dtype) != (result.shape, result.dtype):
             raise InvalidArgumentError(
-                f"the output {name!r} is {result.dtype}{list(result.shape)}, "
-                f"and is bound as {target.dtype}{list(target.shape)}"
+                f"the output {name!r} is {spelled(result)}, and is bound as {spelled(target)}"
             )
-    for target, result in zip(targets, results, strict=True):
-        if target is not None:
-            target[...] = result
-    pairs = zip(places.values(), results, strict=True)
-    binding._results = [result if place is None else place for place, result in pairs]
+    arrays = iter(_fetched([x for x, it_stays in zip(results, stays, strict=True) if not it_stays]))
+    results = [
+        asarray(x) if it_stays else next(arrays) for x, it_stays in zip(results, stays, strict=True)
+    ]
+    state.results = dict(zip(places, map(_delivered, places.values(), results), strict=True))
 
 
-def as_ort_value(array: Array) -> Any:
-    try:
-        onnxruntime = import_module("onnxruntime")
-    except ImportError:
-        raise UnsupportedError("OrtValues need onnxruntime; use copy_outputs_to_cpu()") from None
-    return onnxruntime.OrtValue.ortvalue_from_numpy(array)
+def _delivered(place: _Bound, result: Any) -> Any:
+    value, device_type, _ = place
+    if value is None:
+        return result if device_type == "cpu" else values.on_gpu(result, device_type)
+    if isinstance(value, np.ndarray) or value.device_name() == "cpu":
+        place.contents()[...] = result
+    else:
+        value.update_inplace(result)
+    return value
 
 
-def _as_array(name: str, place: Any) -> Array:
-    if isinstance(place, np.ndarray):
-        return place
-    return _array_at(name, place.data_ptr(), place.element_type(), place.shape())
+def _fetched(results: Sequence[Any]) -> list[Array]:
+    """In one trip."""
+    arrays = iter(to_numpy([x for x in results if isinstance(x, Tensor)]))
+    return [next(arrays) if isinstance(x, Tensor) else x for x in results]
 
 
-def _check_on_host(name: str, device_type: str) -> None:
-    if device_type != "cpu":
-        raise UnsupportedError(
-            f"{name!r} is bound to the device {device_type!r}, and only 'cpu' is supported; "
-            "run(..., on_device=True) keeps results on the GPU"
-        )
-
-
-def _array_at(name: str, address: int, element_type: Any, shape: Sequence[int] | None) -> Array:
-    if element_type is None or shape is None:
-        raise InvalidArgumentError(f"{name!r}: buffer_ptr needs an element_type and a shape")
-    dtype, sizes = as_dtype(element_type), tuple(map(index, shape))
-    check_shape(sizes)
-    if dtype.bits < 8:
-        raise UnsupportedError(f"{name!r}: {dtype} cannot be bound by its address")
-    if 0 in sizes:
-        return np.empty(sizes, dtype.numpy)
-    if address <= 0:
-        raise InvalidArgumentError(f"{name!r}: buffer_ptr is null")
-    memory = (ctypes.c_char * dtype.nbytes(prod(sizes))).from_address(address)
-    return np.frombuffer(memoryview(memory), dtype.numpy).reshape(sizes)
+def _at(name: str, device_type: str, address: int | None, shape: Any, element_type: Any) -> _Bound:
+    with naming(repr(name)):
+        values.check_device(device_type)
+        if address is None:
+            return _Bound(None, device_type)
+        if device_type == "cpu":
+            return _Bound(values.array_at(address, shape, element_type))
+        value = values.value_at(address, shape, element_type)
+        return _Bound(value, device_type, tuple(map(int, shape)))

@@ -6,6 +6,7 @@ It imports little, so that the device can begin to open before ONNX and the comp
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -54,43 +55,46 @@ class InferenceSession:
         if not isinstance(device, Device | None):
             raise InvalidArgumentError(f"device must be an ow.Device, not {device!r}")
         options.check_session_options(sess_options)
-        options.check_providers(providers, provider_options)
         if device is None:
             open_default_device_early()
-        self._opened = uncollected(_opened_model).load(model, sess_options, device, fuse, precision)
+        options.check_providers(providers)
+        if sess_options is not None and sess_options.enable_profiling:
+            warnings.warn("onnx-wgpu writes no profile for this session", stacklevel=2)
+        opened = uncollected(_opened_model).load(model, sess_options, device, fuse, precision)
+        #: All of our state. A subclass may have fields of any other name.
+        self._onnx_wgpu = opened
         self._model_path = os.fspath(model) if isinstance(model, str | os.PathLike) else None
         self._sess_options = sess_options
 
     def __getstate__(self) -> dict[str, Any]:
         """The weights travel with it, so the model's file need not be on the other machine."""
-        return self._opened.state()
+        return self._onnx_wgpu.state()
 
     def __setstate__(self, state: Any) -> None:
-        self._opened = _opened_model().from_state(state)
+        self._onnx_wgpu = _opened_model().from_state(state)
 
     def get_inputs(self) -> list[NodeArg]:
         """The `name`, `type` and `shape` of each input that must be fed."""
-        return _copies(self._opened.model.inputs.values())
+        return _copies(self._onnx_wgpu.model.inputs.values())
 
     def get_outputs(self) -> list[NodeArg]:
         """The `name`, `type` and `shape` of each output."""
-        return _copies(self._opened.model.outputs)
+        return _copies(self._onnx_wgpu.model.outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have a default, and so may be fed."""
-        return _copies(self._opened.model.optional_inputs.values())
+        return _copies(self._onnx_wgpu.model.optional_inputs.values())
 
     def get_modelmeta(self) -> ModelMetadata:
         """What the model says of itself, such as its `custom_metadata_map`."""
-        return deepcopy(self._opened.model.metadata)
+        return deepcopy(self._onnx_wgpu.model.metadata)
 
     def get_providers(self) -> list[str]:
         """One, whichever were asked for."""
         return [options.PROVIDER]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        device = self._opened.device
-        return {options.PROVIDER: {"adapter": device.name, "engine": device.engine}}
+        return {options.PROVIDER: dict(self._onnx_wgpu.adapter)}
 
     def set_providers(
         self,
@@ -98,7 +102,7 @@ class InferenceSession:
         provider_options: Sequence[Mapping[Any, Any]] | None = None,
     ) -> None:
         """The session stays on its GPU."""
-        options.check_providers(providers, provider_options)
+        options.check_providers(providers)
 
     def run(
         self,
@@ -113,10 +117,10 @@ class InferenceSession:
         They are NumPy arrays; or with `on_device`, Tensors that come without waiting. A sequence is
         a list of those, and an empty optional is None.
         """
-        return self._opened.run(output_names, input_feed, run_options, on_device)
+        return self._onnx_wgpu.run(output_names, input_feed, run_options, on_device)
 
     def io_binding(self) -> IOBinding:
-        """As in ONNX Runtime, for arrays on the host."""
+        """As in ONNX Runtime. Any device but "cpu" is this session's GPU."""
         from onnx_wgpu.graph.session.binding import IOBinding
 
         return IOBinding(self)
@@ -124,11 +128,11 @@ class InferenceSession:
     def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
         from onnx_wgpu.graph.session.binding import run_bound
 
-        run_bound(iobinding, self, lambda names, feeds: self.run(names, feeds, run_options))
+        run_bound(iobinding, self._onnx_wgpu, self._onnx_wgpu.run, run_options)
 
     def stats(self) -> dict[str, int]:
         """Counts so far: `runs`, `traces`, `shaders`, `dispatches` and `readbacks`."""
-        stats = self._opened.stats
+        stats = self._onnx_wgpu.stats
         return {
             "runs": stats.runs,
             "traces": stats.traces,
@@ -143,17 +147,17 @@ def runner_for(
 ) -> tuple[Runner, dict[str, Tensor]]:
     """For the tools that time, tune and export: what computes all outputs, and its arguments."""
     refuse_sequences(session)
-    runner, tensors = session._opened.bind(None, feeds)
-    return runner, dict(zip(session._opened.fed(feeds), tensors, strict=True))
+    runner, tensors = session._onnx_wgpu.bind(None, feeds)
+    return runner, dict(zip(session._onnx_wgpu.fed(feeds), tensors, strict=True))
 
 
 def graph_of(session: InferenceSession) -> Graph:
     """With its rewrites, for whoever runs it in another way."""
-    return session._opened.graph
+    return session._onnx_wgpu.graph
 
 
 def refuse_sequences(session: InferenceSession) -> None:
-    for arg in session._opened.sequences:
+    for arg in session._onnx_wgpu.sequences:
         raise UnsupportedError(
             f"{arg.name!r} is of type {arg.type}; the commands take only tensors"
         )
@@ -161,7 +165,7 @@ def refuse_sequences(session: InferenceSession) -> None:
 
 def trace_reasons(session: InferenceSession) -> list[str]:
     """For each of the last traces, the node that an earlier trace did not serve, and why."""
-    return list(session._opened.stats.reasons)
+    return list(session._onnx_wgpu.stats.reasons)
 
 
 def _opened_model() -> type[OpenedModel]:

@@ -11,12 +11,13 @@ from onnx_wgpu.core.dtypes import FLOAT16
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.garbage import uncollected
 from onnx_wgpu.graph.interpreter import Scope
-from onnx_wgpu.graph.loading import Model, ModelSource, load_proto, naming, read_model
+from onnx_wgpu.graph.loading import Model, ModelSource, load_proto, naming
 from onnx_wgpu.graph.loading.placement import read_host_weights, upload_other_weights
 from onnx_wgpu.graph.nodes import Graph
 from onnx_wgpu.graph.ordering import pruned
 from onnx_wgpu.graph.rewriting import rewritten
-from onnx_wgpu.graph.session import flattening, options, probing
+from onnx_wgpu.graph.session import flattening, native, probing
+from onnx_wgpu.graph.session.inferring import with_inferred_shapes
 from onnx_wgpu.graph.session.pickling import SessionState, read_state, write_state
 from onnx_wgpu.graph.signature import NodeArg, check_names, listed
 from onnx_wgpu.graph.support import refuse_unknown_operators
@@ -45,6 +46,7 @@ class OpenedModel:
         refuse_unknown_operators(self.graph)
         self.sequences = [a for a in (*model.inputs.values(), *model.outputs) if not a.is_tensor]
         self.device = device or default_device()
+        self.adapter = {"adapter": self.device.name, "engine": self.device.engine}
         self._is_on_default_device = device is None
         self._variants: BoundedCache[object, Runner] = BoundedCache(MAX_VARIANTS)
         self.stats, self._keys = Stats(), Keys()
@@ -57,9 +59,10 @@ class OpenedModel:
         device: Device | None,
         fuse: bool,
         precision: str | None,
+        infers_shapes: bool = False,
     ) -> Self:
         check_precision(precision)
-        loaded = uncollected(partial(load_model, source, sess_options))
+        loaded = uncollected(partial(load_model, source, sess_options, infers_shapes))
         graph = pruned(loaded.graph, loaded.graph.outputs)
         with naming(source):
             read_host_weights(graph)
@@ -88,10 +91,7 @@ class OpenedModel:
         run_options: Any,
         on_device: bool,
     ) -> list[Any]:
-        if run_options is not None:
-            options.check_run_options(run_options)
-            if self.model.optional_inputs:  # Only those can take an adapter's weights.
-                probing.refuse_adapters(run_options)
+        feeds = probing.with_run_options(self.model, feeds, run_options)
         runner, tensors = self.bind(output_names, feeds)
         outputs = runner(tensors)
         self.stats.runs += 1
@@ -160,10 +160,13 @@ class OpenedModel:
         return pruned(graph, outputs)
 
 
-def load_model(source: ModelSource, sess_options: Any = None) -> Model:
+def load_model(source: ModelSource, sess_options: Any = None, infers_shapes: bool = False) -> Model:
     with naming(source):
         proto = load_proto(source)
-        return probing.with_options(read_model(proto, source), proto.graph, sess_options)
+        model = probing.read_with_options(proto, source, sess_options)
+        if sess_options is not None and sess_options.optimized_model_filepath:
+            native.write_optimized_model(source, sess_options)
+        return with_inferred_shapes(model, proto) if infers_shapes else model
 
 
 def _apply(scope: Scope, graph: Graph, *inputs: Value) -> list[Value]:
