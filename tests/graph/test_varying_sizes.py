@@ -123,9 +123,9 @@ def decoder_feeds(batch, new, past):
     return {name: noise(*shape) for name, shape in shapes.items()}
 
 
-def test_200_tokens_take_three_traces_and_no_more_shaders_than_the_first_few():
+def test_200_tokens_take_two_traces_and_no_more_shaders_than_the_first_few():
     session = assert_as_onnx_runtime(DECODER, (decoder_feeds(1, 1, past) for past in range(200)))
-    assert session.stats()["traces"] == 3
+    assert session.stats()["traces"] == 2
     early = assert_as_onnx_runtime(DECODER, (decoder_feeds(1, 1, past) for past in range(3)))
     assert session.stats()["shaders"] == early.stats()["shaders"]
 
@@ -274,6 +274,30 @@ def test_an_amount_that_pads_at_some_sizes_and_crops_at_others(mode):
     model = parse(text, table=noise(2, 9), five=[5], zero=[0])
     session = assert_as_onnx_runtime(model, ({"x": noise(n)} for n in (9, 5, 2, 4, 6)))
     assert session.stats()["traces"] == 1
+
+
+def test_a_quantized_size_needs_no_readback():
+    """The sizes meet ties, and both ends of the range."""
+    text = """g(float[n] x) => (float[m] y) { s = Shape(x) f = Cast<to = 1>(s) d = Sub(f, nine)
+        q = QuantizeLinear(d, scale, point) r = DequantizeLinear(q, scale, point) e = Add(r, nine)
+        i = Cast<to = 7>(e) pads = Concat<axis = 0>(zero, i) y = Pad(x, pads) }"""
+    model = parse(text, nine=9.0, scale=2.0, point=np.uint8(2), zero=[0])
+    sizes = 10, 12, 14, 8, 2, 600, 1
+    session = assert_as_onnx_runtime(model, ({"x": noise(n)} for n in sizes))
+    assert (session.stats()["traces"], session.stats()["readbacks"]) == (2, 0)
+
+
+@pytest.mark.parametrize(("extra", "readbacks"), [(0, 0), (1, 4)])
+def test_repeating_each_row_by_a_size_needs_no_readback(extra, readbacks):
+    """As PyTorch exports repeat_interleave. With an extra column, the mask is not all true."""
+    text = """g(float[b, n] x) => (int64[2, m] y) { s = Shape(x) b = Slice(s, first, second)
+        n = Gather(s, one) z = ConstantOfShape<value = int64[1] {0}>(b) counts = Add(z, n)
+        most = ReduceMax<keepdims = 0>(counts) end = Add(most, extra) r = Range(zero, end, one)
+        column = Unsqueeze(counts, second) mask = Less(r, column) y = NonZero(mask) }"""
+    model = parse(text, first=[0], second=[1], zero=0, one=1, extra=extra)
+    shapes = (1, 1), (1, 3), (2, 5), (3, 2)
+    session = assert_as_onnx_runtime(model, ({"x": noise(*shape)} for shape in shapes))
+    assert session.stats()["readbacks"] == readbacks
 
 
 def test_a_narrow_classifier_is_traced_once_for_all_batches():

@@ -128,6 +128,8 @@ def _mapped(op: str, arrays: list[Array], given: DType, wanted: DType) -> Any:
         return _each(partial(_cast_number, given=given, wanted=wanted), arrays)
     if op in _FUNCTIONS and given is FLOAT64 and not is_symbolic:
         return getattr(np, op)(*arrays)
+    if op == "quantize" and given is FLOAT32 and arrays[0].size <= SHAPE_ELEMENTS:
+        return _each(partial(_quantize, wanted=wanted), arrays)
     if op not in _MAPS:
         raise NotFoldable
     on_arrays, on_numbers = _MAPS[op]
@@ -161,6 +163,13 @@ def _cast_number(number: Any, given: DType, wanted: DType) -> Any:
     if not float(low) < number < float(high):
         raise NotFoldable
     return formula("integer", number)
+
+
+def _quantize(number: Any, scale: Any, zero: Any, wanted: DType) -> Any:
+    """ONNX Runtime's quantizer takes in shape arithmetic too. NaN becomes the least value."""
+    low, high = wanted.limits
+    steps = formula("round", formula("float32", formula("/", number, scale)))
+    return low + formula("integer", smallest(largest(steps + (zero - low), 0.0), float(high - low)))
 
 
 def _remainder(a: Array, b: Array) -> Any:

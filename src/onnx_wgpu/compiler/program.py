@@ -40,6 +40,8 @@ class Argument(NamedTuple):
     axes: Sequence[int | str | None] | None = None
     #: Whether it is a shape, or the like, that the host has computed.
     is_numbers: bool = False
+    #: The axis along which it is only joined to others, as a cache is. There 1 is nothing special.
+    joined_axis: int | None = None
 
 
 class Alias(NamedTuple):

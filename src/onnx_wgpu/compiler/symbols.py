@@ -35,7 +35,8 @@ class Symbols:
         for i, known in enumerate(declared.axes or [None] * len(shape)):
             name = known if isinstance(known, str) else f"axis {i} of {declared.name or 'an input'}"
             size = Size(self._next(name, (0, MAX_ELEMENTS)))
-            sizes.append(known if isinstance(known, int) else _at_least_two_or_fixed(size))
+            least = 1 if declared.joined_axis in (i, i - len(shape)) else 2
+            sizes.append(known if isinstance(known, int) else _varying_or_fixed(size, least))
         origin.reset(token)
         return tuple(sizes)
 
@@ -43,13 +44,13 @@ class Symbols:
         """A shape that only a run can tell. Where it is the likely one, it is known as well."""
         sizes = [Size(self._next(f"axis {i} of {name}", (0, MAX_ELEMENTS))) for i in range(rank)]
         is_likely = len(likely) == rank and sizes == list(likely)
-        return tuple(likely) if is_likely else tuple(map(_at_least_two_or_fixed, sizes))
+        return tuple(likely) if is_likely else tuple(map(_varying_or_fixed, sizes))
 
     def _next(self, name: str, bounds: tuple[int, int]) -> Any:
         self.names.append(name)
         return self._facts.atom("symbol", len(self.names) - 1, (), bounds)
 
 
-def _at_least_two_or_fixed(size: Any) -> Any:
+def _varying_or_fixed(size: Any, least: int = 2) -> Any:
     """0 and 1 change what operators mean and which kernels suit them, so each has its own trace."""
-    return size if size >= 2 else int(size)
+    return size if size >= least else int(size)

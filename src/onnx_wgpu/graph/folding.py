@@ -10,11 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from onnx_wgpu.compiler.bounds import only_element
 from onnx_wgpu.compiler.folding import SHAPE_ELEMENTS, NotFoldable, evaluate, typed
 from onnx_wgpu.compiler.value import Value
 from onnx_wgpu.core.dtypes import Array
 from onnx_wgpu.core.plan import Constant
-from onnx_wgpu.core.symbolic import always_at_most, any_symbolic, largest, simplified, smallest
+from onnx_wgpu.core.symbolic import (
+    always_at_most,
+    always_equal,
+    any_symbolic,
+    largest,
+    simplified,
+    smallest,
+)
 
 #: A result may outgrow its inputs up to this many elements: one for each axis of a shape.
 GROWN_ELEMENTS = 8
@@ -25,6 +33,12 @@ def fold_shapes(
 ) -> list[Value]:
     """A node's results, as constants if its inputs are small constants."""
     given = [value for value in inputs if value]
+    is_extremum = op in ("ReduceMax", "ReduceMin") and always_at_most(1, given[0].size)
+    if is_extremum and (number := only_element(given[0])) is not None:
+        (result,) = results
+        if always_equal(result.size, 1):
+            array = typed(np.array(number, object), simplified(result.shape), result.dtype)
+            return [Value(array.shape, result.dtype, Constant(array, result.dtype))]
     for value in given:
         if not (isinstance(value.source, Constant) and always_at_most(value.size, SHAPE_ELEMENTS)):
             return results

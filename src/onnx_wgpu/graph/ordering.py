@@ -52,3 +52,15 @@ def pruned(graph: Graph, outputs: Sequence[str]) -> Graph:
             nodes.append(node)
     constants = {name: data for name, data in graph.constants.items() if name in needed}
     return replace(graph, outputs=tuple(outputs), nodes=tuple(nodes[::-1]), constants=constants)
+
+
+def joined_axes(graph: Graph) -> dict[str, int | None]:
+    """For each value that is read: the axis, if only Concats along one axis read its contents."""
+    found: dict[str, int | None] = {}
+    for node in graph.nodes:
+        axis = node.attributes.get("axis") if node.op == "Concat" else None
+        uses = [(name, axis) for name in node.inputs if node.op != "Shape"]
+        uses += [use for each in node.subgraphs.values() for use in joined_axes(each).items()]
+        for name, own in uses:
+            found[name] = own if found.get(name, own) == own else None
+    return found

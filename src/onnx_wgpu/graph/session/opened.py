@@ -14,7 +14,7 @@ from onnx_wgpu.graph.interpreter import Scope
 from onnx_wgpu.graph.loading import Model, ModelSource, load_proto, naming
 from onnx_wgpu.graph.loading.placement import read_host_weights, upload_other_weights
 from onnx_wgpu.graph.nodes import Graph
-from onnx_wgpu.graph.ordering import pruned
+from onnx_wgpu.graph.ordering import joined_axes, pruned
 from onnx_wgpu.graph.rewriting import rewritten
 from onnx_wgpu.graph.session import flattening, native, probing
 from onnx_wgpu.graph.session.inferring import with_inferred_shapes
@@ -147,7 +147,11 @@ class OpenedModel:
         runner = partial(Runner, device=self.device, stats=stats, keys=keys, is_stored=is_stored)
         if outline is not None:
             return runner(flattening.on_tensors(function, outline))
-        known = [Argument(a.name, None if a.rank is None else a.shape) for a in inputs.values()]
+        joined = joined_axes(self.model.graph)
+        known = [
+            Argument(name, None if arg.rank is None else arg.shape, joined_axis=joined.get(name))
+            for name, arg in inputs.items()
+        ]
         return runner(function, declared=known)
 
     def _graph_for(self, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> Graph:

@@ -4,11 +4,13 @@ from math import prod
 
 from numpy.typing import DTypeLike
 
+from onnx_wgpu.compiler.bounds import only_element
 from onnx_wgpu.compiler.tracer import in_use
 from onnx_wgpu.compiler.value import Value, apply, coordinates, full, invoke
 from onnx_wgpu.core.dtypes import BOOL, UINT32
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.shapes import contiguous_strides, normalize_axis
+from onnx_wgpu.core.symbolic import always_equal
 from onnx_wgpu.kernels.scatter import LastUpdates
 from onnx_wgpu.kernels.select import MOST_SELECTED, Select
 from onnx_wgpu.kernels.sort import Sort, key_words, rank_type
@@ -100,6 +102,8 @@ def _true_positions(mask: Value) -> Value:
     """The flat uint32 positions where `mask` is true. Their count is read back."""
     if mask.size == 0:
         return full([0], 0, UINT32)
+    if (only := only_element(mask)) is not None and always_equal(only, 1):
+        return coordinates([mask.size], 0)
     mask = mask.reshape([mask.size])
     counts = running(mask.astype(UINT32), 0, "add", 0)
     with in_use([counts]):
