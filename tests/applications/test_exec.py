@@ -7,6 +7,7 @@ import sys
 import sysconfig
 import time
 import venv
+from importlib.util import find_spec
 from pathlib import Path
 
 import onnx
@@ -37,8 +38,9 @@ not_on_windows = pytest.mark.skipif(sys.platform == "win32", reason="Windows has
 
 @pytest.fixture
 def execute(tmp_path, monkeypatch):
+    inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(os.path.abspath, [SOURCE, *inherited])))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(SOURCE))
     Path("app.py").write_text(APP)
     Path("neighbour.py").touch()
     Path("whose.py").write_text(WHOSE)
@@ -146,7 +148,7 @@ if os.name == "posix":
 
 
 def test_children_are_covered_unless_they_are_told_otherwise(execute):
-    *first, told = (found := words_of(execute("-c", CHILDREN, str(SOURCE))))[:6]
+    *first, told = (found := words_of(execute("-c", CHILDREN, os.environ["PYTHONPATH"])))[:6]
     assert first + found[6:] == [OURS] * (7 if os.name == "posix" else 5)
     assert told != OURS
 
@@ -170,7 +172,8 @@ def other_python(tmp_path):
     """It has ONNX Runtime, but not this package. Gives its command and its site-packages."""
     venv.create(home := tmp_path / "other", symlinks=True)
     site = Path(sysconfig.get_path("purelib", "venv", {"base": home}))
-    (site / "a.pth").write_text(sysconfig.get_path("purelib"))
+    homes = (Path(find_spec(name).origin).parents[1] for name in ("onnxruntime", "numpy"))
+    (site / "a.pth").write_text("\n".join(map(str, homes)))
     return str(home / "bin" / "python"), site
 
 

@@ -14,6 +14,8 @@ HERE = Path(__file__).parent
 ROOT, PROGRAMS = HERE.parents[1], HERE / "programs"
 PACKAGES = ROOT / "build" / "clients"
 PYTHON, EXEC = [sys.executable], [sys.executable, "-m", "onnx_wgpu", "exec"]
+#: No telemetry, no checks for updates, and no installing.
+OFFLINE = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "ORT_DISABLE_TELEMETRY": "1"}
 
 
 class Run(NamedTuple):
@@ -31,17 +33,20 @@ def run(launcher, folder, *arguments):
     inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     paths = map(os.path.abspath, [HERE / "observer", PACKAGES, *inherited])
     report = folder / "seen.json"
+    own = {"PYTHONPATH": os.pathsep.join(paths), "OBSERVER_FILE": str(report)}
+    own["YOLO_CONFIG_DIR"] = str(folder)
     process = subprocess.run(
         [*launcher, *arguments],
         cwd=folder,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(paths), "OBSERVER_FILE": str(report)},
+        env=os.environ | OFFLINE | own,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         check=False,
     )
     assert process.returncode == 0, process.stderr
-    return Run(folder, process.stdout, process.stderr, json.loads(report.read_text()))
+    seen = json.loads(report.read_text()) if report.exists() else {}
+    return Run(folder, process.stdout, process.stderr, seen)
 
 
 def run_on_the_gpu(folder, *arguments):

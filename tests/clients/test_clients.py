@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from running import ROOT, answers, read_sound, run_both_ways, run_on_the_gpu
+from models import model_files
+from running import PROGRAMS, PYTHON, ROOT, answers, read_sound, run, run_both_ways, run_on_the_gpu
 
 from benchmarks.inputs.pages import draw_page
 from onnx_wgpu.bench.models import difference
@@ -43,6 +44,30 @@ def test_embedders(client, minilm, tmp_path):
     assert max(difference(got[name], want[name]) for name in want) <= TOLERANCE
     likeness = got["embeddings"][1:] @ got["embeddings"][0]
     assert SENTENCES[1 + likeness.argmax()] == "Someone has a meal."
+
+
+def test_whisper_in_optimum_with_torch(two_utterances, tmp_path):
+    folder = model_files.folder("whisper-optimum")
+    got, want = answers(tmp_path, "transcribe_with_optimum.py", folder, two_utterances)
+    assert got["text"] == want["text"]
+    assert "listening" in str(got["text"])
+    assert max(map(difference, got["logits"], want["logits"])) <= TOLERANCE
+    assert difference(got["logits"][3], got["logits"][2]) > 100 * TOLERANCE
+
+
+def test_stable_diffusion_in_optimum_with_torch(tmp_path):
+    made = run(PYTHON, tmp_path / "made", PROGRAMS / "make_stable_diffusion.py")
+    got, want = answers(tmp_path, "paint_with_optimum.py", made.folder / "model")
+    assert max(difference(got[name], want[name]) for name in want) <= TOLERANCE
+    assert min(image.std() for image in got.values()) > 0.05
+
+
+def test_ultralytics_with_torch(tmp_path):
+    made = run(PYTHON, tmp_path / "made", PROGRAMS / "make_yolo.py")
+    found = answers(tmp_path, "detect_with_ultralytics.py", made.folder / "yolo11n.onnx")
+    got, want = (each["boxes"] for each in found)
+    assert got.shape == (20, 6)
+    assert max(map(difference, got.T, want.T)) <= TOLERANCE
 
 
 def test_piper_without_noise(piper, tmp_path):
