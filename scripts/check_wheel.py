@@ -30,6 +30,8 @@ if missing := (files(SOURCE) | {"py.typed", "export/web/model.js"}) - files(inst
     sys.exit(f"not installed: {', '.join(sorted(missing))}")
 if not any(name.startswith("kernels/compiled/") for name in files(installed)):
     sys.exit("the templates are not compiled")
+if not (installed.parent / "onnx_wgpu_exec.pth").exists():
+    sys.exit("not installed: onnx_wgpu_exec.pth")
 
 command("bench --preset smoke --sample 5 --json results.json")
 command("check --self-test --sample 5")

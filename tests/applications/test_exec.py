@@ -102,7 +102,9 @@ session = onnxruntime.InferenceSession("square.onnx")
 
 def work(x):
     sessions = session, onnxruntime.InferenceSession("square.onnx")
-    return {(s.run(None, {"x": numpy.float32(x)})[0].item(), *s.get_providers()) for s in sessions}
+    found = {(s.run(None, {"x": numpy.float32(x)})[0].item(), *s.get_providers()) for s in sessions}
+    assert sessions[1].stats()["runs"] == 1
+    return found
 
 if __name__ == "__main__":
     work([1, 1])
@@ -151,6 +153,17 @@ def test_children_are_covered_unless_they_are_told_otherwise(execute):
     *first, told = (found := words_of(execute("-c", CHILDREN, os.environ["PYTHONPATH"])))[:6]
     assert first + found[6:] == [OURS] * (7 if os.name == "posix" else 5)
     assert told != OURS
+
+
+def test_a_child_gets_our_settings_but_no_key(execute, monkeypatch):
+    monkeypatch.setenv("ONNX_WGPU_PROGRAMS_MB", "0")
+    monkeypatch.setenv("ONNX_WGPU_API_KEY", "made up")
+    code = """if True:
+        import os, subprocess, sys
+        bare = {name: x for name, x in os.environ.items() if not name.startswith("ONNX_WGPU")}
+        subprocess.run([sys.executable, "-c", "import os; print(*os.environ)"], env=bare)"""
+    names = words_of(execute("-c", code))
+    assert ("ONNX_WGPU_PROGRAMS_MB" in names, "ONNX_WGPU_API_KEY" in names) == (True, False)
 
 
 def test_a_child_without_onnx_runtime_imports_nothing_and_keeps_its_sitecustomize(

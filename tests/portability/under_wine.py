@@ -26,6 +26,7 @@ TESTS = [
     "graph/test_habits.py",
     "graph/test_model_commands.py",
     "graph/test_patch.py",
+    "graph/test_repeated_feeds.py",
     "graph/test_weights.py",
     # Kernels.
     "models/test_stock_models.py::test_float32_matches_onnx_runtime[minilm]",

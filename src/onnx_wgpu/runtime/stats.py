@@ -19,3 +19,9 @@ class Stats:
     shaders: set[str] = field(default_factory=set)
     #: Why each of the last traces was not served by an earlier one.
     reasons: deque[str] = field(default_factory=lambda: deque(maxlen=MAX_REASONS))
+
+    def add(self, other: "Stats") -> None:
+        for name in ("runs", "traces", "dispatches", "reads", "readbacks"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.shaders |= other.shaders
+        self.reasons += other.reasons

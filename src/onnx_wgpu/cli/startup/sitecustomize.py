@@ -78,15 +78,15 @@ def _install(settings: Mapping[str, str]) -> None:
         original = getattr(owner, name)
 
         def start(*arguments: Any, **keywords: Any) -> Any:
-            if len(arguments) <= position:
-                given = keywords.get("env")
-                keywords["env"] = handed_on(os.environ if given is None else given, settings)
-            elif (given := arguments[position]) is not None:
-                arguments = (
-                    *arguments[:position],
-                    handed_on(given, settings),
-                    *arguments[position + 1 :],
-                )
+            is_named = len(arguments) <= position
+            given = keywords.get("env") if is_named else arguments[position]
+            own = handed_on(os.environ if given is None else given, settings)
+            if given is None and own == os.environ:
+                pass  # It inherits what C has set, too.
+            elif is_named:
+                keywords["env"] = own
+            else:
+                arguments = (*arguments[:position], own, *arguments[position + 1 :])
             return original(*arguments, **keywords)
 
         start.__wrapped__ = original  # type: ignore[attr-defined]
@@ -119,5 +119,9 @@ def _import_the_one_that_this_hides() -> None:
 
 if __name__ == "sitecustomize":
     if os.environ.get(VARIABLE):
-        _install({name: x for name, x in os.environ.items() if name.startswith("ONNX_WGPU_")})
+        # A program may withhold its environment from a child because of such a key.
+        ours = {name for name in os.environ if name.startswith("ONNX_WGPU_")} - {
+            "ONNX_WGPU_API_KEY"
+        }
+        _install({name: os.environ[name] for name in ours})
     _import_the_one_that_this_hides()

@@ -31,8 +31,8 @@ _numbers = count()
 class RemoteModel:
     """As much of an OpenedModel as a session needs."""
 
-    def __init__(self, model: Model, precision: str | None) -> None:
-        self.model, self._precision, self.stats = model, precision, Stats()
+    def __init__(self, model: Model, precision: str | None, stats: Stats) -> None:
+        self.model, self._precision, self.stats = model, precision, stats
         self.adapter: dict[str, str] = self._ask(None)
 
     def state(self) -> dict[str, Any]:
@@ -47,12 +47,15 @@ class RemoteModel:
     ) -> list[Any]:
         if on_device:
             refuse_after_fork()
-        results, counts = self._ask((output_names, feeds, None, False))
-        vars(self.stats).update(counts)
-        return list(results)
+        return list(self._ask((output_names, feeds, None, False)))
 
     def _ask(self, run: object) -> Any:
-        return _server_of(os.getpid()).ask(self, run)
+        answer, stats = _server_of(os.getpid()).ask(self, run)
+        if stats:
+            self.stats.add(stats)
+        if isinstance(answer, Error):
+            raise answer
+        return answer
 
 
 class _Server:
@@ -62,7 +65,8 @@ class _Server:
         #: The models that it has opened.
         self._numbers: WeakKeyDictionary[RemoteModel, int] = WeakKeyDictionary()
 
-    def ask(self, model: RemoteModel, run: object) -> Any:
+    def ask(self, model: RemoteModel, run: object) -> tuple[Any, Stats | None]:
+        """The answer or the error; and what it has cost, if it could be opened."""
         with self._lock:
             # Until it has answered, an interrupt would leave its pipes out of step.
             process, self._process = self._process, None
@@ -77,7 +81,7 @@ class _Server:
                 number = self._numbers.get(model, next(_numbers))
                 pickle.dump((number, state, run, set(self._numbers.values())), process.stdin, 5)
                 process.stdin.flush()
-                answer, is_open = pickle.load(process.stdout)
+                answer, stats = pickle.load(process.stdout)
             except BaseException as error:
                 process.kill()
                 if isinstance(error, EOFError | OSError):
@@ -85,12 +89,10 @@ class _Server:
                         "the process that used the GPU for this one has ended"
                     ) from None
                 raise
-            if is_open:
+            if stats:
                 self._numbers[model] = number
             self._process = process
-        if isinstance(answer, Error):
-            raise answer
-        return answer
+        return answer, stats
 
 
 @cache
@@ -110,8 +112,11 @@ def serve() -> None:
             answer: object
             try:
                 opened = models[number] = models.get(number) or OpenedModel.from_state(state)
-                answer = (opened.run(*run), vars(opened.stats)) if run else opened.adapter
+                answer = opened.run(*run) if run else opened.adapter
             except Error as error:
                 answer = error
-            pickle.dump((answer, number in models), answers, 5)
+            stats = models[number].stats if number in models else None
+            pickle.dump((answer, stats), answers, 5)
             answers.flush()
+            if stats:
+                vars(stats).update(vars(Stats()))  # Its runners hold this very object.

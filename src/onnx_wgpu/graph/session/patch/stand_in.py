@@ -20,6 +20,7 @@ from onnx_wgpu.graph.session.patch.forked import RemoteModel
 from onnx_wgpu.graph.session.patch.profiles import Profile
 from onnx_wgpu.graph.session.probing import with_run_options
 from onnx_wgpu.runtime.repeated_feeds import RepeatedFeeds
+from onnx_wgpu.runtime.stats import Stats
 from onnx_wgpu.runtime.tensor import asarray
 
 
@@ -36,7 +37,7 @@ class StandIn:
         self.opened: OpenedModel | RemoteModel
         if is_after_fork():
             model = load_model(source, options, infers_shapes=True)
-            self.opened = self._remote = RemoteModel(model, precision)
+            self.opened = self._remote = RemoteModel(model, precision, Stats())
         else:
             self.opened = OpenedModel.load(
                 source, options, None, True, precision, infers_shapes=True
@@ -89,11 +90,12 @@ class StandIn:
         return [SimpleNamespace(ep_name=PROVIDER, get_nodes=nodes.copy)]
 
     def _run(self, names: list[str], feeds: Mapping[str, Any], on_device: bool) -> list[Any]:
-        if isinstance(self.opened, OpenedModel) and not is_after_fork():
-            with self._repeated.recognized(feeds) as recognized:
-                return self.opened.run(names, recognized, None, on_device)
-        self._remote = self._remote or RemoteModel(self.opened.model, self._precision)
-        return self._remote.run(names, feeds, None, on_device)
+        if self._remote is None and is_after_fork():
+            self._remote = RemoteModel(self.opened.model, self._precision, self.opened.stats)
+        if self._remote:
+            return self._remote.run(names, feeds, None, on_device)
+        with self._repeated.recognized(feeds) as recognized:
+            return self.opened.run(names, recognized, None, on_device)
 
     def _feeds(self, feeds: Any) -> dict[str, Any]:
         """None is no feed, and a list takes the input's type whatever it holds."""
