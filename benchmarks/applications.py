@@ -84,7 +84,7 @@ def verdict(excerpts, reference):
     return {"difference": gap, "is_right": gap <= TOLERANCE}
 
 
-def compete(options, work, *trial, imports=()):
+def compete(options, work, *trial, imports=(), progress=lambda rows: None):
     """Each contestant's row. `work(contestant, *trial)` gives it, and excerpts to check."""
     names = list(dict.fromkeys([*options.contestants, *([REFERENCE] if options.check else [])]))
     rows, excerpts = {name: {} for name in names}, {}
@@ -94,6 +94,7 @@ def compete(options, work, *trial, imports=()):
             if measured := attempt(rows[name], process, work, name, *trial):
                 rows[name], excerpts[name] = measured
                 rows[name] |= {"version": version} if version else {}
+            progress(rows)
             process.shutdown()
     if options.check and REFERENCE in excerpts:
         for name in excerpts.keys() - {REFERENCE}:

@@ -26,6 +26,8 @@ from onnx_wgpu.cli.output import figure, say, table
 
 #: Layers, heads and width. The first is OpenAI's; the second only tries the command.
 SIZES = {"small": (12, 12, 768), "toy": (2, 2, 128)}
+#: Of each clip. A CPU that only checks the others makes no more.
+CHECKED_TOKENS = 8
 
 
 def export(folder, size):
@@ -61,6 +63,8 @@ def transcribe(contestant, options):
     model = load(contestant, options.folder, options.threads)
     sessions = [part.session for part in model.parts]
     clips, excerpts, profile = [], [], cProfile.Profile()
+    is_timed = contestant in options.contestants
+    tokens = options.tokens if is_timed else min(options.tokens, CHECKED_TOKENS)
     is_profiled = contestant == "ours" and options.profile
 
     def timed(run):
@@ -75,7 +79,7 @@ def transcribe(contestant, options):
 
     def dictate(ids, scores):
         """With random weights, near ties would send the contestants different ways."""
-        if len(clips) <= options.clips + 1:
+        if len(clips) <= options.clips + 1 and ids.shape[1] <= CHECKED_TOKENS:
             excerpts.append(excerpt(scores.nan_to_num(neginf=0).numpy()))
         return scores.index_fill(1, torch.tensor(1000 + ids.shape[1]), 1e9)
 
@@ -84,9 +88,9 @@ def transcribe(contestant, options):
     for clip in range(1 + options.clips + bool(is_profiled)):
         clips.append([])
         sound = np.random.default_rng(clip).standard_normal((1, 80, 3000), np.float32)
-        model.generate(
-            torch.from_numpy(sound), max_new_tokens=options.tokens, logits_processor=[dictate]
-        )
+        model.generate(torch.from_numpy(sound), max_new_tokens=tokens, logits_processor=[dictate])
+    if not is_timed:
+        return {}, excerpts
     first, *rest = clips[: options.clips + 1]
     row = {"first_s": sum(first) / 1e3, "each_ms": np.round(rest[-1], 2).tolist()}
     row["tokens_per_s"] = 1e3 * options.tokens * len(rest) / sum(map(sum, rest))
@@ -104,6 +108,7 @@ def report(rows):
     for name, row in rows.items():
         if "error" in row:
             say(f"{name}: {row['error']}")
+        if "tokens_per_s" not in row:
             continue
         keys = "first_s", "encoder_ms", "token_ms", "tokens_per_s"
         ratio = f"{ours / row['tokens_per_s']:.2f}x" if ours else ""
@@ -131,7 +136,10 @@ def main(arguments):
         export(options.folder, options.size)
     results = {"threads": options.threads, "cuda_context": hold_cuda_context()}
     imports = ["optimum.onnxruntime.modeling_seq2seq"]
-    rows = results["contestants"] = compete(options, transcribe, options, imports=imports)
-    report(rows)
-    save(results, options.json)
+
+    def tell(rows):
+        save(results | {"contestants": rows}, options.json)
+        report(rows)
+
+    tell(rows := compete(options, transcribe, options, imports=imports, progress=tell))
     return int(are_ours_wrong(rows, options))

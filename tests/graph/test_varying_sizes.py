@@ -276,6 +276,22 @@ def test_an_amount_that_pads_at_some_sizes_and_crops_at_others(mode):
     assert session.stats()["traces"] == 1
 
 
+def test_a_new_size_records_only_the_steps_that_it_changes(device, monkeypatch):
+    """The products keep their sizes, though their input and result move from buffer to buffer."""
+    products = " ".join(f"h{i + 1} = MatMul(h{i}, w)" for i in range(8))
+    text = f"""g(float[n, 8] past, float[9, 8] h0, int64[1] i)
+        => (float[m, 8] y, float[9, 8] h8, float[1, 8] row) {{
+        {products} y = Concat<axis = 0>(past, h8) row = Gather(past, i) }}"""
+    model, recorder, made = parse(text, w=noise(8, 8) / 3), device.executor.recorder, []
+    command = recorder.command
+    monkeypatch.setattr(recorder, "command", lambda *x: made.append(x[0]) or command(*x))
+    runs = [{"past": noise(n, 8), "h0": noise(9, 8) + n, "i": [n - 1]} for n in range(9, 29)]
+    session = assert_as_onnx_runtime(model, runs)
+    assert len(made) < session.stats()["dispatches"] * 0.7
+    with pytest.raises(ow.InvalidArgumentError, match="an axis of size 29"):
+        session.run(None, runs[0] | {"past": noise(29, 8), "i": [29]})
+
+
 def test_a_quantized_size_needs_no_readback():
     """The sizes meet ties, and both ends of the range."""
     text = """g(float[n] x) => (float[m] y) { s = Shape(x) f = Cast<to = 1>(s) d = Sub(f, nine)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,11 +50,32 @@ class Placed(NamedTuple):
     origin: str
 
 
+class _Sized(NamedTuple):
+    """A recipe's numbers for some sizes."""
+
+    recipe: Recipe
+    words: tuple[int, ...]
+    grid: tuple[int, int]
+    work: int
+    times: int | None
+
+
+class _Planned(NamedTuple):
+    """What a Plan's dispatches were made from, and those of each step."""
+
+    numbers: tuple[list[int], list[int]]
+    sized: dict[Choice, list[_Sized]]
+    steps: list[list[Dispatch]]
+
+
 class Schedule:
     """Make it under a Witness that does not learn. Its methods are for one thread at a time.
 
     Its buffers are numbered: arguments, keys, constants, results, and then scratch.
     """
+
+    #: As a cache grows, most steps keep their sizes. They keep their very dispatches too.
+    _last: _Planned | None = None
 
     def __init__(self, outputs: Sequence[Value], target: Target, formulas: Formulas) -> None:
         self._target, self._facts, self.formulas = target, witness.get().facts, formulas
@@ -160,24 +182,27 @@ class Schedule:
         ]
         common = [*places[first_private:], mailbox, status]
 
-        words = {
-            choice: [tuple([values[slot] & _WORD for slot in r.parameters]) for r in each.recipes]
-            for choice, each in chosen.items()
-        }
-        dispatches: list[Dispatch] = []
+        sized = {choice: [_sized(r, values) for r in x.recipes] for choice, x in chosen.items()}
+        last, kept = self._last, set()
+        if last and last.numbers == (places, common):
+            same = (choice for choice, own in sized.items() if own == last.sized.get(choice))
+            kept = {choice for choice in same if not any(x.recipe.failure for x in sized[choice])}
+        steps: list[list[Dispatch]] = []
         failures: dict[int, str] = {}
-        for choice, buffers, origin in self.steps:
+        for position, (choice, buffers, origin) in enumerate(self.steps):
+            steps.append(last.steps[position] if last and choice in kept else [])
+            if choice in kept:
+                continue
             numbers = [*[places[number] for number in buffers], *common]
-            for recipe, parameters in zip(chosen[choice].recipes, words[choice], strict=True):
-                if recipe.failure:
-                    message = recipe.failure.template.format(
-                        *(values[s] for s in recipe.failure.slots)
-                    )
+            for each in sized[choice]:
+                if failure := each.recipe.failure:
+                    message = failure.template.format(*(values[s] for s in failure.slots))
                     failures[len(failures) + 1] = f"{origin}: {message}" if origin else message
-                    parameters += (len(failures),)
-                dispatches += _dispatches(recipe, parameters, numbers, values, origin)
+                    each = each._replace(words=(*each.words, len(failures)))
+                steps[-1] += _dispatches(each, numbers, origin)
+        self._last = _Planned((places, common), sized, steps)
         return Plan(
-            dispatches=tuple(dispatches),
+            dispatches=tuple(chain.from_iterable(steps)),
             input_bytes=tuple([values[slot] for slot in self.input_bytes]),
             constants=tuple(
                 Constant(data.filled(values), data.dtype) if isinstance(data, Table) else data
@@ -192,13 +217,18 @@ class Schedule:
         )
 
 
-def _dispatches(
-    recipe: Recipe, words: tuple[int, ...], numbers: list[int], values: Sequence[Any], origin: str
-) -> list[Dispatch]:
-    bindings = tuple([Binding(numbers[own], offset) for own, offset in recipe.bindings])
+def _sized(recipe: Recipe, values: Sequence[Any]) -> _Sized:
+    words = tuple([values[slot] & _WORD for slot in recipe.parameters])
     grid = values[recipe.grid[0]], values[recipe.grid[1]]
-    each = [words] if recipe.times is None else [(t, *words) for t in range(values[recipe.times])]
-    shader, variant, work = recipe.shader, recipe.variant, values[recipe.work]
+    times = None if recipe.times is None else values[recipe.times]
+    return _Sized(recipe, words, grid, values[recipe.work], times)
+
+
+def _dispatches(sized: _Sized, numbers: list[int], origin: str) -> list[Dispatch]:
+    recipe, words, grid, work, times = sized
+    bindings = tuple([Binding(numbers[own], offset) for own, offset in recipe.bindings])
+    each = [words] if times is None else [(t, *words) for t in range(times)]
+    shader, variant = recipe.shader, recipe.variant
     return [Dispatch(shader, variant, bindings, own, grid, origin, work) for own in each]
 
 

@@ -29,7 +29,7 @@ MAX_RIVALS, MAX_STAGES = 8, 256
 #: Smaller arrays are written into the text.
 INLINE_BYTES = 4096
 #: Of a Schedule: what only planning needs, and what is not plain data.
-_APART = {"_target", "_facts", "formulas", "choices", "steps", "constants"}
+_APART = {"_target", "_facts", "formulas", "choices", "steps", "constants", "_last"}
 
 
 class Unplanned(Exception):

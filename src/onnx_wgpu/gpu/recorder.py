@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress, count
 from operator import is_not
 from typing import Any
+from weakref import ref
 
 from onnx_wgpu.core.errors import DeviceError
 from onnx_wgpu.core.hardware import Hardware
@@ -45,6 +46,8 @@ class Recorder:
         self._pipelines = pipelines
         self._queue = queue
         self._recordings: Attached[Plan, Recording] = Attached()
+        #: The plan that was recorded last, for each number of dispatches.
+        self._latest: dict[int, ref[Plan]] = {}
         self._groups = BindGroups(device, queue.parameters.buffer)
 
     def prepare(self, plan: Plan) -> None:
@@ -56,12 +59,12 @@ class Recorder:
 
     def replay(self, plan: Plan, allocations: list[Allocation]) -> None:
         """Queue a plan from its recording, which its first run makes."""
-        recording = self._recordings.get(plan)
+        recording = self._recordings.get(plan) or self._adapted(plan, allocations)
         if recording is None:
             parameters = self._queue.parameters
             recording = self.play(plan, allocations)
             if self._queue.parameters is parameters:
-                self._recordings.put(plan, recording)
+                self._keep(plan, recording)
             return
         if recording.allocations != allocations:
             self._rebind(recording, plan, allocations)
@@ -118,13 +121,45 @@ class Recorder:
         self._recordings.clear()
         self._groups = BindGroups(self._device, self._queue.parameters.buffer)
 
-    def _rebind(self, recording: Recording, plan: Plan, allocations: list[Allocation]) -> None:
+    def _keep(self, plan: Plan, recording: Recording) -> None:
+        self._recordings.put(plan, recording)
+        self._latest[len(plan.dispatches)] = ref(plan)
+
+    def _adapted(self, plan: Plan, allocations: list[Allocation]) -> Recording | None:
+        """A recording from that of a plan for other sizes, with which it shares most dispatches."""
+        earlier = (latest := self._latest.get(len(plan.dispatches))) and latest()
+        like = self._recordings.get(earlier) if earlier else None
+        dispatches = split_long(plan.dispatches, self._hardware)
+        if not like or (len(like.dispatches), len(like.allocations)) != (
+            len(dispatches),
+            len(allocations),
+        ):
+            return None
+        changed = list(compress(count(), map(is_not, like.dispatches, dispatches)))
+        if (
+            len(changed) > len(dispatches) // 2
+            or not self._queue.parameters.has_room(len(changed))
+            or any(like.dispatches[i].bindings != dispatches[i].bindings for i in changed)
+        ):
+            return None
+        recording = replace(like, dispatches=dispatches)
+        self._rebind(recording, plan, allocations, changed)
+        self._keep(plan, recording)
+        return recording
+
+    def _rebind(
+        self,
+        recording: Recording,
+        plan: Plan,
+        allocations: list[Allocation],
+        changed: Sequence[int] = (),
+    ) -> None:
         """Inputs and results move between runs, and few dispatches bind them."""
         dispatches = recording.dispatches
         users = recording.users = recording.users or _users(dispatches)
         moved = compress(count(), map(is_not, recording.allocations, allocations))
         commands = recording.commands.copy()
-        for index in {index for number in moved for index in users[number]}:
+        for index in {*changed, *(index for number in moved for index in users[number])}:
             commands[index] = self.command(dispatches[index], allocations, plan.window_bytes)
         recording.allocations, recording.commands = allocations, commands
 

@@ -27,8 +27,8 @@ SAMPLE_BYTES = 64
 #: The most that one job compares or copies.
 JOB_BYTES = 8 << 20
 
-# A thread needs the GIL for its next job, and planning holds that. So there are more than cores.
-_workers = Workers(min(2 * CORES, 32))
+# The run's own thread and the driver's need cores too.
+_workers = Workers(min(CORES * 3 // 4, 12))
 _memcmp = (ctypes.cdll.msvcrt if sys.platform == "win32" else ctypes.CDLL(None)).memcmp
 _memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
 
