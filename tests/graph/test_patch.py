@@ -135,9 +135,9 @@ def test_a_run_that_falls_back_leaves_the_next_on_the_gpu(device, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:onnx-wgpu leaves")
 def test_a_refused_branch_is_traced_once_and_the_other_stays():
-    text = """g(bool wide, double[n] d, float[n] x) => (float[n] y) { y = If(wide) <
-        then_branch = a() => (float[n] t) { e = Exp(d) t = Cast<to = 1>(e) },
-        else_branch = b() => (float[n] u) { u = Neg(x) }> }"""
+    text = """g(bool wide, double[n] d, float[n] x) => (double[n] y) { y = If(wide) <
+        then_branch = a() => (double[n] t) { e = Exp(d) t = Shrink(e) },
+        else_branch = b() => (double[n] u) { m = Neg(x) u = Cast<to = 11>(m) }> }"""
     with ow.patch_onnxruntime(fallback=True):
         session = InferenceSession(parse(text).SerializeToString())
     for wide in (True, False, True, False):
