@@ -135,7 +135,7 @@ def test_a_slow_compiler_gets_a_loop_over_many_taps(slow_device):
 
 @pytest.mark.parametrize(
     ("shape", "axis", "variant"),
-    [((10, 131), 0, "teams"), ((901, 131), 0, "auto"), ((301, 1279), 1, "auto")],
+    [((10, 131), 0, "teams"), ((901, 131), 0, "two-pass"), ((301, 1279), 1, "auto")],
 )
 def test_a_slow_compiler_gets_few_quads_to_hold(slow_device, shape, axis, variant):
     x = random_array(shape, "float16")

@@ -6,6 +6,7 @@ from functools import partial, reduce
 from onnx_wgpu.compiler.value import Value, apply, full
 from onnx_wgpu.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from onnx_wgpu.core.errors import InvalidArgumentError
+from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.core.shapes import broadcast_shapes
 from onnx_wgpu.operators.registry import MICROSOFT, operator
 
@@ -48,6 +49,8 @@ def mod(a: Value, b: Value, *, fmod: bool = False) -> Value:
 @operator("Pow")
 def pow(x: Value, y: Value) -> Value:
     """`x ** y`, in the type of `x`. A negative base takes whole exponents; integers are exact."""
+    if x.dtype.is_float and y.rank == 0 and _is_two(y):
+        return x * x  # The same bits, from a far shorter shader.
     if x.dtype is y.dtype:
         return apply("pow", x, y)
     x, y = _broadcast([x, y])
@@ -59,6 +62,10 @@ def pow(x: Value, y: Value) -> Value:
     if y.dtype.is_integer:
         return whole
     return apply("where", apply("equal", apply("floor", y), y, dtype=BOOL), whole, real)
+
+
+def _is_two(y: Value) -> bool:
+    return isinstance(y.source, Constant) and not y.source.is_symbolic and bool(y.host == 2)
 
 
 @operator("Min")
