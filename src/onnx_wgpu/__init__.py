@@ -10,9 +10,13 @@ if TYPE_CHECKING:
     from onnx_wgpu.graph.session import InferenceSession
     from onnx_wgpu.graph.session.patch import patch_onnxruntime
     from onnx_wgpu.language.model import LanguageModel
+    from onnx_wgpu.operators.custom.kernel import kernel
+    from onnx_wgpu.operators.custom.plugins import operator
+    from onnx_wgpu.runtime.compiled import compile
     from onnx_wgpu.runtime.device import Device, default_device
     from onnx_wgpu.runtime.tensor import Tensor, asarray
 
+__version__ = "0.1.0"
 __all__ = [
     "Device",
     "DeviceError",
@@ -23,7 +27,10 @@ __all__ = [
     "Tensor",
     "UnsupportedError",
     "asarray",
+    "compile",
     "default_device",
+    "kernel",
+    "operator",
     "ops",
     "patch_onnxruntime",
 ]
@@ -34,6 +41,9 @@ _HOMES = {
     "default_device": "runtime.device",
     "Tensor": "runtime.tensor",
     "asarray": "runtime.tensor",
+    "compile": "runtime.compiled",
+    "kernel": "operators.custom.kernel",
+    "operator": "operators.custom.plugins",
     "InferenceSession": "graph.session",
     "LanguageModel": "language.model",
     "patch_onnxruntime": "graph.session.patch",

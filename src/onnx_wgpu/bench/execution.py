@@ -57,11 +57,13 @@ def apply_case(case: Case, *values: Value) -> list[Value]:
     opset, attrs = case.opset or LATEST_OPSET, dict(case.attrs)
     operator, indices = find_operator(case.op, opset, case.domain), case.outputs[-1]
     narrow = indices and indices.dtype in (INT32, UINT32)
-    if narrow and indices and operator and "index_dtype" in operator.attributes:
+    if narrow and indices and operator and not case.plugin and "index_dtype" in operator.attributes:
         attrs["index_dtype"] = indices.dtype.numpy
     inputs = [None if operand is None else next(given) for operand in case.inputs]
     count = 1 if case.gives_sequence else len(case.outputs)
-    results = apply_node(case.op, inputs, attrs, opset=opset, domain=case.domain, outputs=count)
+    results = apply_node(
+        case.op, inputs, attrs, opset=opset, domain=case.domain, outputs=count, plugin=case.plugin
+    )
     if case.gives_sequence:
         results = list(items(results[0]))
         case.check_count(len(results))

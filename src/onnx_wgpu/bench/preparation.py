@@ -7,6 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from onnx_wgpu.bench import oracle
 from onnx_wgpu.bench.cases.case import Case, Operand
 from onnx_wgpu.bench.tolerance import mismatch
@@ -38,7 +40,7 @@ class Prepared:
                 rtol=operand.rtol,
                 atol=operand.atol,
                 magnitude=self.magnitude,
-                exact=oracle.is_exact(self.case.op),
+                exact=oracle.is_exact(self.case.built_in_op),
                 allow_nan=operand.allow_nan,
             ):
                 return f"outputs.{operand.name}: {problem}"
@@ -49,11 +51,9 @@ def prepare(case: Case) -> Prepared:
     if case.unsupported:
         raise UnsupportedError(case.unsupported)
     inputs = case.make_inputs()
-    node = case.op, inputs, case.attrs
     computed: list[Array] = []
     if any(operand and operand.fill.kind not in _WRITTEN_DOWN for operand in case.outputs):
-        count = len(case.outputs)
-        computed = oracle.expected(*node, opset=case.opset, domain=case.domain, outputs=count)
+        computed = _right_outputs(case, inputs)
         case.check_count(len(computed))
     expected: list[Array | None] = []
     for position, operand in enumerate(case.outputs):
@@ -67,8 +67,35 @@ def prepare(case: Case) -> Prepared:
                 f"but {case.op} gives {result.dtype}{list(result.shape)}"
             )
         expected.append(result)
-    magnitude = oracle.magnitude(*node, opset=case.opset, domain=case.domain)
+    node = case.built_in_op, inputs, case.attrs
+    magnitude = oracle.magnitude(*node, opset=case.opset, domain=case.domain) if node[0] else None
     return Prepared(case, inputs, expected, magnitude)
+
+
+def _right_outputs(case: Case, inputs: Sequence[Array | None]) -> list[Array]:
+    plugin, count = case.plugin, len(case.outputs)
+    if plugin is None or (plugin.replaces and not plugin.reference):
+        node = case.op, inputs, case.attrs
+        return oracle.expected(*node, opset=case.opset, domain=case.domain, outputs=count)
+    if not plugin.reference:
+        raise InvalidArgumentError(
+            f"nothing says what is right: give `ow.operator` a `reference` for {plugin.name}, or "
+            "write the outputs' values into the case"
+        )
+    # It may write to its arguments.
+    copies = [x if x is None else x.copy() for x in inputs]
+    try:
+        results = plugin.reference(*copies, **case.attrs)
+    except Exception as error:
+        raise InvalidArgumentError(f"the reference failed: {explain(error)}") from error
+    results = [*results.values()] if isinstance(results, dict) else results
+    arrays = list(map(np.asarray, results if isinstance(results, list | tuple) else [results]))
+    # A reference does well to compute in float64.
+    for position, (array, operand) in enumerate(zip(arrays, case.outputs, strict=False)):
+        if operand and operand.dtype.is_float and as_dtype(array.dtype).is_float:
+            with np.errstate(over="ignore"):
+                arrays[position] = array.astype(operand.dtype.numpy)
+    return arrays[:count]
 
 
 def _as_declared(array: Array, operand: Operand) -> Array:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from importlib import metadata
 
+from onnx_wgpu import __version__
 from onnx_wgpu.bench.cases.case import Case
 from onnx_wgpu.bench.execution import Execution, Loaded
 from onnx_wgpu.bench.floor import measure_floor
@@ -41,10 +41,6 @@ class Runner:
 
     def new_results(self, command: str) -> Results:
         executor, timer = self._device.executor, self._timer
-        try:
-            versions = {"onnx-wgpu": metadata.version("onnx-wgpu")}
-        except metadata.PackageNotFoundError:  # run from a source tree
-            versions = {}
         return Results(
             format=1,
             adapter=Adapter(
@@ -57,7 +53,7 @@ class Runner:
             ),
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             command=command,
-            versions=versions,
+            versions={"onnx-wgpu": __version__},
             clock=None if timer is None else "timestamps" if timer.uses_timestamps else "wall",
             floor=self._floor,
             complete=False,
@@ -101,8 +97,6 @@ class Runner:
 
     def _tuning(self, case: Case) -> Tuning:
         forced = {**case.forced, **self._options.forced}
-        if case.forced_workgroup_size:
-            forced.setdefault("workgroup_size", case.forced_workgroup_size)
         if forced:
             return Tuning({EVERY_PROBLEM: forced})
         return Tuning(self._device.tunings if self._options.use_store else {})

@@ -1,8 +1,8 @@
 """Searches each case's tunables, one at a time, and stores the winners."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from onnx_wgpu.bench.models import LoadedModel
 from onnx_wgpu.bench.preparation import explain, prepared_ahead, spare_cores
 from onnx_wgpu.core.dtypes import Array
 from onnx_wgpu.core.errors import Error
-from onnx_wgpu.core.tuning import Setting, Tuning, choices
+from onnx_wgpu.core.tuning import Setting, Tuning, choices, setting_of
 from onnx_wgpu.gpu.timer import Run, Timer
 from onnx_wgpu.runtime import tuning_store
 from onnx_wgpu.runtime.device import Device
@@ -49,6 +49,8 @@ class Outcome(BaseModel):
     trials: list[Trial] = []
     #: Sizes in the case's `tunableSpace` that none of its kernels can take.
     unusable_workgroup_sizes: list[int] = []
+    #: The same for its other names, as NAME=VALUE.
+    unusable_settings: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class _Subject:
 
     execute: Callable[[Tuning], Execution]
     mismatch: Callable[[list[Array]], str | None]
-    workgroup_sizes: Sequence[int] = ()
+    tunable_space: Mapping[str, Sequence[int]] = field(default_factory=dict)
     #: A model's kernels find what the last one wrote in the cache.
     cold: bool = True
 
@@ -82,10 +84,14 @@ class _Search:
         default = best = self._candidate({})
         if default is None or best is None:
             raise Error(outcome.trials[0].rejected)
-        offered = {
-            n for r in default.records.values() for n in choices(r).get("workgroup_size", ())
-        }
-        outcome.unusable_workgroup_sizes = sorted({*self._subject.workgroup_sizes} - offered)
+        for name, wanted in self._subject.tunable_space.items():
+            offers = [choices(record) for record in default.records.values()]
+            offered = {n for own in offers for n in own.get(name) or own.get(name.lower(), ())}
+            unusable = sorted({*wanted} - offered)
+            if name == "WORKGROUP_SIZE":
+                outcome.unusable_workgroup_sizes = unusable
+            else:
+                outcome.unusable_settings += [f"{name}={value}" for value in unusable]
         while time.monotonic() < deadline and (rivals := self._rivals(best, deadline)):
             times = self._race([best, *rivals])
             if min(times) < times[0] * STEP_MARGIN:
@@ -99,8 +105,10 @@ class _Search:
 
     def _rivals(self, best: _Candidate, deadline: float) -> list[_Candidate]:
         """The untried values of the first tunable that has any, with all else as in `best`."""
+        # A case narrows what a user's kernel offers. Its default stays, as the one to beat.
+        space = self._subject.tunable_space
         tunables = [
-            (problem, name, values)
+            (problem, name, [x for x in values if x == values[0] or x in space.get(name, values)])
             for problem, record in best.records.items()
             for name, values in choices(record).items()
         ]
@@ -110,7 +118,7 @@ class _Search:
             rivals = []
             for value in values:
                 settings = {**best.overrides.get(problem, {}), name: value}
-                if value == getattr(best.records[problem], name):
+                if value == setting_of(best.records[problem], name):
                     del settings[name]
                 overrides = {p: s for p, s in {**best.overrides, problem: settings}.items() if s}
                 if overrides not in self._tried and time.monotonic() < deadline:
@@ -159,7 +167,7 @@ def tune(cases: Sequence[Case], device: Device, seconds: float) -> Iterator[Outc
         outcome = Outcome(op=case.op, name=case.name, source=case.source)
         try:
             ready = prepared()
-            subject = _Subject(Loaded(ready, device).execute, ready.mismatch, case.workgroup_sizes)
+            subject = _Subject(Loaded(ready, device).execute, ready.mismatch, case.tunable_space)
             default = _Search(subject, timer, outcome).run(seconds)
         except Exception as error:
             outcome.failure = explain(error)

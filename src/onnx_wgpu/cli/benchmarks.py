@@ -49,6 +49,7 @@ def bench(
     against: Against = "",
     untuned: Untuned = False,
     forced: Forced = None,
+    plugins: pick.Plugins = None,
 ) -> None:
     """Check cases against the oracle, then time them on the GPU."""
     peers, settings = _peers(against), _settings(forced)
@@ -74,6 +75,7 @@ def check(
     untuned: Untuned = False,
     forced: Forced = None,
     self_test: SelfTest = False,
+    plugins: pick.Plugins = None,
 ) -> None:
     """Check cases against the oracle, without timing. Reads test.json files too."""
     settings = _settings(forced)

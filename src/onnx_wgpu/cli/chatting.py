@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from onnx_wgpu.cli import selection as pick
 from onnx_wgpu.cli.output import INTERRUPTED, complain, printable
 from onnx_wgpu.cli.questions import line_editor
 from onnx_wgpu.core.background import meanwhile
@@ -58,6 +59,7 @@ def chat(
     frequency_penalty: Annotated[float | None, typer.Option(help="-2 to 2; 0 is none.")] = None,
     seed: Annotated[int | None, typer.Option(help="Makes the draws repeat.")] = None,
     stop: Annotated[list[str] | None, typer.Option(help="End an answer at this text.")] = None,
+    plugins: pick.Plugins = None,
 ) -> None:
     """Talk to a language model. Ctrl-C ends an answer, and Ctrl-D the conversation."""
     from onnx_wgpu.language.model import LanguageModel

@@ -50,6 +50,7 @@ def export(
         bool, typer.Option("--f16", help="Allow shader-f16. No kernel needs it at present.")
     ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier export.")] = False,
+    plugins: pick.Plugins = None,
 ) -> None:
     """Write a model or a case as WGSL, with a module and a page that run it in a browser."""
     from onnx_wgpu.core.capabilities import Capabilities

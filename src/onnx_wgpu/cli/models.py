@@ -26,7 +26,10 @@ PLACES_LISTED = 3
 ModelFile = Annotated[Path, typer.Argument(help="An .onnx file.")]
 
 
-def inspect(model: ModelFile) -> None:
+def inspect(
+    model: ModelFile,
+    plugins: pick.Plugins = None,
+) -> None:
     """Say whether a model is supported, and if not, what is missing. Needs no GPU."""
     from onnx_wgpu.graph.loading import load_proto, naming, read_model
     from onnx_wgpu.graph.ordering import pruned
@@ -89,6 +92,7 @@ def run(
     fuse: Annotated[bool, typer.Option(help="Fuse nodes into one another.")] = True,
     precision: pick.Precision = None,
     seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to time for.")] = 1,
+    plugins: pick.Plugins = None,
 ) -> None:
     """Run a model on given or random inputs, and time it from NumPy to NumPy."""
     from onnx_wgpu.bench import models, variation

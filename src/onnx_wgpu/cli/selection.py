@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from onnx_wgpu.cli.output import BAD_INPUT, complain
+from onnx_wgpu.core.discovery import import_plugin
 from onnx_wgpu.core.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
@@ -49,6 +50,21 @@ Feeds = Annotated[
 Sizes = Annotated[
     list[str] | None,
     typer.Option("--size", help="For a model's random inputs: AXIS=N, or INPUT=NxM."),
+]
+
+
+def _plug_in(names: list[str] | None) -> list[str] | None:
+    for name in names or ():
+        import_plugin(name)
+    return names
+
+
+#: They are imported as the arguments are read, so a command need only declare this.
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--plugin", metavar="FILE_OR_MODULE", callback=_plug_in, help="Declares your own operators."
+    ),
 ]
 
 

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from onnx_wgpu.cli import selection as pick
 from onnx_wgpu.cli.output import printable, say
 from onnx_wgpu.core.errors import UnsupportedError
 
@@ -30,6 +31,7 @@ def serve(
     ] = None,
     context: Annotated[int | None, typer.Option(help="The most tokens of a request.")] = None,
     quantize: Annotated[int | None, typer.Option(help="Bits for a checkpoint: 8 or 4.")] = None,
+    plugins: pick.Plugins = None,
 ) -> None:
     """Serve a language model to clients of OpenAI's API, until Ctrl-C."""
     if lacking := [name for name in _LIBRARIES if find_spec(name) is None]:

@@ -42,6 +42,7 @@ def tune(
     ] = None,
     inputs: pick.Feeds = None,
     size: pick.Sizes = None,
+    plugins: pick.Plugins = None,
 ) -> None:
     """Measure this adapter, find faster settings for it, and store them for ordinary calls.
 
@@ -115,3 +116,5 @@ def _print_problems(outcomes: list["Outcome"]) -> None:
                 say(f"rejected: {where}: {_spelled(trial.overrides)}: {trial.rejected}")
     if sizes := sorted({size for outcome in outcomes for size in outcome.unusable_workgroup_sizes}):
         say(f"WORKGROUP_SIZE {sizes} was left out for the kernels that do not offer it.")
+    if settings := dict.fromkeys(x for outcome in outcomes for x in outcome.unusable_settings):
+        say(f"Left out, since no kernel offers them: {', '.join(settings)}.")

@@ -12,7 +12,7 @@ MAX_MESSAGE = 200
 
 
 def print_verdict(results: Results, total: int) -> None:
-    adapter, version = results.adapter, results.versions.get("onnx-wgpu", "(not installed)")
+    adapter, version = results.adapter, results.versions["onnx-wgpu"]
     failures = [case for case in results.cases if case.status != "ok"]
     outcome = "FAILED" if failures else "passed" if results.complete else "interrupted"
     counts = Counter(case.status for case in failures)

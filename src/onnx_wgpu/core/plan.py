@@ -91,6 +91,25 @@ class Constant:
 MAILBOX = Constant(np.zeros(1 << 18, np.uint32), UINT32)
 
 
+#: Of the global names in a user's WGSL, which keeps them apart from ours.
+PREFIX = "ow_"
+
+
+class Listing(NamedTuple):
+    """A user's WGSL as it was written."""
+
+    title: str
+    lines: tuple[str, ...]
+
+    def pointing_at(self, line: int, problem: str) -> str:
+        """A message. Lines count from 1."""
+        if not 1 <= line <= len(self.lines):
+            return f"{self.title}: {problem}"
+        return (
+            f"{self.title}, line {line} of its WGSL: {problem}\n    {self.lines[line - 1].strip()}"
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Shader:
     """WGSL with an entry point `main`, parameters at binding 0 and storage buffers from 1 on."""
@@ -100,6 +119,8 @@ class Shader:
     writable: tuple[bool, ...]
     #: Lines that say what it loads and stores, and what each binding is.
     legend: tuple[str, ...] = field(default=(), repr=False)
+    #: What the last lines of the source were made from, line by line.
+    listing: Listing | None = field(default=None, repr=False)
 
     @property
     def uses_subgroups(self) -> bool:

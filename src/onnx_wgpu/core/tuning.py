@@ -20,8 +20,23 @@ def tunable(default: Default, *others: Default) -> Default:
     return field(default=default, metadata={"choices": (default, *others)})
 
 
+@dataclass(frozen=True)
+class Offered:
+    """The record of a user's kernel, whose names are data and not fields."""
+
+    choices: Mapping[str, tuple[Setting, ...]]
+    settings: Mapping[str, Setting]
+
+
+def setting_of(record: Any, name: str) -> Setting:
+    value: Setting = record.settings[name] if isinstance(record, Offered) else getattr(record, name)
+    return value
+
+
 def choices(record: Any) -> dict[str, tuple[Setting, ...]]:
     """The allowed values of each of a record's tunable fields."""
+    if isinstance(record, Offered):
+        return dict(record.choices)
     return {f.name: f.metadata["choices"] for f in fields(record) if "choices" in f.metadata}
 
 
@@ -51,4 +66,6 @@ class Tuning:
             return default
         allowed = choices(default)
         valid = {name: value for name, value in wanted.items() if value in allowed.get(name, ())}
+        if isinstance(default, Offered):
+            return replace(default, settings={**default.settings, **valid})
         return replace(default, **valid)  # type: ignore[type-var]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from onnx_wgpu.core.errors import DeviceError
 from onnx_wgpu.core.plan import Shader
 from onnx_wgpu.gpu import matrix_units, native, webgpu
+from onnx_wgpu.gpu.diagnostics import pointing_at_the_source
 from onnx_wgpu.gpu.failures import refuse_after_fork, survivable
 from onnx_wgpu.gpu.spare_time import SpareTime
 from onnx_wgpu.gpu.workers import CORES, Job, Workers
@@ -100,7 +101,10 @@ class Pipelines:
             stage = {"module": device.create_shader_module(code=code), "entry_point": "main"}
             return device.create_compute_pipeline(layout=layouts.pipeline, compute=stage)
 
-        with survivable(DeviceError, f"the {shader.name} shader did not compile"):
+        with (
+            survivable(DeviceError, f"the {shader.name} shader did not compile"),
+            pointing_at_the_source(shader.listing, code),
+        ):
             pipeline = native.call(device, create)
         return Pipeline(native.pipeline_handle(pipeline), layouts.bind_group)
 

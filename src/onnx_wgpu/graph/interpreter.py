@@ -16,7 +16,7 @@ from onnx_wgpu.graph.folding import fold_shapes
 from onnx_wgpu.graph.nodes import Graph, Node, Reference
 from onnx_wgpu.graph.ordering import producers
 from onnx_wgpu.operators.linalg.precision import at_precision, precision
-from onnx_wgpu.operators.registry import LATEST_OPSET, Operator, find_operator
+from onnx_wgpu.operators.registry import LATEST_OPSET, Operator, Plugin, find_operator
 
 
 def apply_node(
@@ -28,9 +28,10 @@ def apply_node(
     domain: str = "",
     outputs: int = 1,
     label: str = "",
+    plugin: Plugin | None = None,
 ) -> list[Value]:
     """Trace one operator: by its own function, or else by its ONNX function body."""
-    operator = find_operator(op, opset, domain)
+    operator = plugin.operator if plugin else find_operator(op, opset, domain)
     if operator is None:
         body, defaults = function_body(op, domain, opset, inputs, attributes, outputs)
         scope = Scope(caller={**defaults, **attributes}, label=label or op)
@@ -134,6 +135,7 @@ class Scope:
             domain=node.domain,
             outputs=max((i + 1 for i, name in enumerate(node.outputs) if name), default=1),
             label=label,
+            plugin=node.plugin,
         )
         token = origin.set(label)
         results = fold_shapes(node.op, inputs, attributes, results)

@@ -16,6 +16,7 @@ from onnx_wgpu.core.dtypes import Array, as_dtype
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.core.shapes import Shape, check_shape
+from onnx_wgpu.operators.registry import Plugin
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Node:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     domain: str = ""
     name: str = ""
+    #: The user's operator that runs it, once the graph is rewritten.
+    plugin: Plugin | None = None
 
     @property
     def label(self) -> str:

@@ -14,8 +14,9 @@ from onnx_wgpu.graph.expansion import has_body
 from onnx_wgpu.graph.interpreter import Scope
 from onnx_wgpu.graph.nodes import Graph, Node
 from onnx_wgpu.graph.rewriting.blocked_pools import BLOCKED, unblock_pools
+from onnx_wgpu.graph.rewriting.plugins import with_plugins
 from onnx_wgpu.graph.signature import read_argument
-from onnx_wgpu.operators.registry import find_operator
+from onnx_wgpu.operators.registry import HOW_TO_PLUG_IN, MICROSOFT, find_operator
 
 #: Stands in for every size that the model leaves open.
 _SAMPLE_SIZE = 2
@@ -48,6 +49,8 @@ def refuse_unknown_operators(graph: Graph) -> None:
         raise UnsupportedError(f"{first.place}: {first.reason}")
     others = f"; nor are {', '.join(names[1:])}" * (len(names) > 1)
     hint = f"; `onnx-wgpu inspect` lists all {len(refused)} such nodes" * (len(refused) > 1)
+    if first.node.domain not in ("", MICROSOFT) and not first.node.domain.startswith("ai.onnx"):
+        hint += f". If it is yours, {HOW_TO_PLUG_IN}"
     raise UnsupportedError(f"{first.place}: {first.reason}{others}{hint}")
 
 
@@ -78,7 +81,11 @@ def _unknown_operator(node: Node, opsets: Mapping[str, int]) -> str | None:
     if node.domain not in opsets:
         return f"the model imports no opset of {node.domain!r}"
     opset = opsets[node.domain]
-    if find_operator(node.op, opset, node.domain) or has_body(node.op, node.domain, opset):
+    if (
+        node.plugin
+        or find_operator(node.op, opset, node.domain)
+        or has_body(node.op, node.domain, opset)
+    ):
         return None
     if node.domain in _OF_ONE_MACHINE:
         return (
@@ -94,7 +101,7 @@ def refusals(graph: Graph, proto: onnx.ModelProto) -> list[Refusal]:
     def refuse_to_read(value: Value) -> NoReturn:
         raise _NeedsData
 
-    graph = unblock_pools(graph)
+    graph = unblock_pools(with_plugins(graph))
     return rehearse(lambda: list(_refusals(graph, _declared_values(proto))), refuse_to_read)
 
 

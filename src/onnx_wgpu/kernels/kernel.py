@@ -15,7 +15,7 @@ from onnx_wgpu.core.symbolic import Real, Text, always_equal, formula, largest, 
 from onnx_wgpu.kernels import access
 from onnx_wgpu.kernels.call import Context, Launch
 from onnx_wgpu.kernels.operands import Leaf, Load, Operand, Sink, Storage, Uniform
-from onnx_wgpu.kernels.render import Interface, render
+from onnx_wgpu.kernels.render import Appendix, Interface, render
 
 
 class Kernel:
@@ -25,7 +25,10 @@ class Kernel:
     functions that each method below lists.
     """
 
-    def __init__(self, context: Context, template: str, variant: str) -> None:
+    def __init__(
+        self, context: Context, template: str, variant: str, appendix: Appendix | None = None
+    ) -> None:
+        self._appendix = appendix or Appendix()
         self._context = context
         self._template = template
         self._variant = variant
@@ -161,7 +164,7 @@ class Kernel:
             context.capabilities.rounds_halves,
         )
         baked = pinned(tuple(options.items()))
-        shader, used = render(self._template, interface, int(workgroup_size), baked)
+        shader, used = render(self._template, interface, int(workgroup_size), baked, self._appendix)
         assert self._times is None or used[0] == "time", "a repeated kernel must use p.time"
         assert code is None or used[-1] == code, "a kernel must use the code of its failure"
         bindings = (*self._bindings, *([(context.status, 0)] if failure else []))

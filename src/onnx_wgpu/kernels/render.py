@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from onnx_wgpu.core.dtypes import DType
-from onnx_wgpu.core.plan import Shader
+from onnx_wgpu.core.plan import Listing, Shader
 from onnx_wgpu.kernels import access, scalar
 from onnx_wgpu.kernels.aliases import without_aliases
 from onnx_wgpu.kernels.legend import legend
@@ -29,6 +29,13 @@ class Interface(NamedTuple):
     trusts_compiler: bool
     hoists_loads: bool
     rounds_halves: bool
+
+
+class Appendix(NamedTuple):
+    """WGSL that ends a shader just as it is. It may call the template's functions and read `p`."""
+
+    code: str = ""
+    listing: Listing | None = None
 
 
 def quad_type(dtype: DType) -> str:
@@ -65,6 +72,7 @@ _FUNCTION = re.compile(
 )
 _PARAMETER = re.compile(r"p\.(?<!\wp\.)(\w+)")
 _CALLED = re.compile(r"\b(\w++)\(")
+_WORD = re.compile(r"\w+")
 _BLANK_LINES = re.compile(r"\n\n\n+")
 
 
@@ -74,6 +82,7 @@ def render(
     interface: Interface,
     workgroup_size: int,
     options: tuple[tuple[str, Hashable], ...],
+    appendix: Appendix,
 ) -> tuple[Shader, tuple[str, ...]]:
     """The shader, and the names of the parameters that it uses, in the order it takes them."""
     source = _shader_template().render(
@@ -85,22 +94,25 @@ def render(
     )
     writable = [buffer.writable for buffer in interface.buffers for _ in range(buffer.windows)]
     writable += [True] * interface.can_fail
-    source = _BLANK_LINES.sub("\n\n", without_aliases(_without_unused_functions(source)))
+    roots = ["main", *_WORD.findall(appendix.code)]
+    source = _BLANK_LINES.sub("\n\n", without_aliases(_without_unused_functions(source, roots)))
     # Every 64 bytes of parameters are one more cache miss before the first load.
-    mentioned = set(_PARAMETER.findall(source))
+    mentioned = set(_PARAMETER.findall(source + appendix.code))
     used = [pair for pair in interface.parameters if pair[0] in mentioned] or [("groups", False)]
     fields = "".join(f"  {name}: {'f32' if is_float else 'u32'},\n" for name, is_float in used)
     source = f"struct Parameters {{\n{fields}}}\n\n{source}"
     lines = tuple(legend(interface.buffers, interface.reads, interface.writes))
-    shader = Shader(template, scalar.link(source), tuple(writable), lines)
+    shader = Shader(
+        template, scalar.link(source) + appendix.code, tuple(writable), lines, appendix.listing
+    )
     return shader, tuple(name for name, _ in used)
 
 
-def _without_unused_functions(source: str) -> str:
+def _without_unused_functions(source: str, roots: list[str]) -> str:
     first, *pieces = _FUNCTION.split(source)
     texts, names, gaps = pieces[::3], pieces[1::3], pieces[2::3]
     unused = dict(zip(names, texts, strict=True))
-    pending = ["main"]
+    pending = roots.copy()
     while pending:
         if text := unused.pop(pending.pop(), None):
             pending += _calls(text)

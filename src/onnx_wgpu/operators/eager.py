@@ -11,15 +11,20 @@ import numpy as np
 
 from onnx_wgpu.compiler.program import Function
 from onnx_wgpu.compiler.value import Value, constant
-from onnx_wgpu.core.dtypes import INT64, Array, DType, as_dtype
+from onnx_wgpu.core.dtypes import FLOAT32, INT64, Array, DType, as_dtype
 from onnx_wgpu.core.errors import Error, InvalidArgumentError
+from onnx_wgpu.core.plan import Constant
+from onnx_wgpu.core.symbolic import Real, Size, Symbolic, any_symbolic, formula, pinned, unguarded
+from onnx_wgpu.core.symbolic.guards import origin
 from onnx_wgpu.operators.registry import Operator
 from onnx_wgpu.operators.schema import INDEX_TYPES, formal_at, formals
-from onnx_wgpu.runtime.device import Device, default_device
+from onnx_wgpu.runtime.device import default_device
 from onnx_wgpu.runtime.runner import Runner
 from onnx_wgpu.runtime.tensor import HOST_COPY_ELEMENTS, Tensor, asarray, host_array
+from onnx_wgpu.runtime.tracing import TracedTensor, as_traced, is_tracing, value_of
 
 _NUMBERS = (int, float, bool)
+_TRACED_NUMBERS = (*_NUMBERS, Size, Real)
 _PLAIN = (int, float, str, type, np.ndarray, np.generic)
 _TENSOR = object()
 #: On narrow or unsigned integers, such as an image's, these soon leave the range of the type.
@@ -41,17 +46,34 @@ def public_function(operator: Operator) -> Callable[..., Any]:
         inputs = list(args)
         for name in attributes.keys() - attribute_names:
             _move_to_inputs(operator, name, attributes, inputs)
+        attributes = {name: _settled(value) for name, value in attributes.items()}
+        results = (inline if is_tracing() else run)(inputs, attributes)
+        if returns_one or (len(results) == 1 and "outputs" in attribute_names):
+            return results[0]
+        return tuple(results)
+
+    def inline(inputs: list[Any], attributes: dict[str, Any]) -> list[Tensor]:
+        for position, given in enumerate(inputs):
+            if not _is_literal(given, _TRACED_NUMBERS):
+                inputs[position] = value_of(_as_tensor(operator, position, inputs, as_traced))
+        values = [_as_value(operator, i, inputs) for i in range(len(inputs))]
+        attributes = {name: _plain(value, pinned) for name, value in attributes.items()}
+        label = f"{operator.name} in {origin.get()}" if origin.get() else ""
+        return list(map(TracedTensor, operator.apply(values, attributes, label)))
+
+    def run(inputs: list[Any], attributes: dict[str, Any]) -> list[Tensor]:
         device = next((x.device for x in inputs if type(x) is Tensor), None) or default_device()
 
         # Python numbers and short lists of them are constants of the trace, or if they are sizes or
         # indices, its symbols. The rest is data.
         tensors: list[Tensor] = []
         numbers: list[int] = []
-        attributes = {name: _settled(value) for name, value in attributes.items()}
         signature: list[Hashable] = [operator.name, _frozen(attributes)]
         for position, given in enumerate(inputs):
             if type(given) is not Tensor and not _is_literal(given):
-                given = inputs[position] = _uploaded(operator, position, inputs, device)
+                given = inputs[position] = _as_tensor(
+                    operator, position, inputs, functools.partial(asarray, device=device)
+                )
             elif position in index_positions() and (sizes := _as_sizes(given)) is not None:
                 numbers.append(len(tensors))
                 given = inputs[position] = Tensor(sizes.shape, INT64, device, None, host=sizes)
@@ -65,10 +87,7 @@ def public_function(operator: Operator) -> Callable[..., Any]:
                 _traced(operator, inputs, attributes), device, is_exact=True, keys=device.keys
             )
             device.programs.put(key, runner)
-        results = runner(tensors, numbers)
-        if returns_one or (len(results) == 1 and "outputs" in attribute_names):
-            return results[0]
-        return tuple(results)
+        return runner(tensors, numbers)
 
     call.__module__ = "onnx_wgpu.ops"
     call.__annotations__ = _public_annotations(operator)
@@ -161,13 +180,15 @@ def _move_to_inputs(
         inputs[position] = attributes.pop(name)
 
 
-def _is_literal(given: Any) -> bool:
+def _is_literal(given: Any, numbers: tuple[type, ...] = _NUMBERS) -> bool:
     if type(given) in (list, tuple):
-        return len(given) <= HOST_COPY_ELEMENTS and all(type(x) in _NUMBERS for x in given)
-    return given is None or type(given) in _NUMBERS
+        return len(given) <= HOST_COPY_ELEMENTS and all(type(x) in numbers for x in given)
+    return given is None or type(given) in numbers
 
 
-def _uploaded(operator: Operator, position: int, inputs: Sequence[Any], device: Device) -> Tensor:
+def _as_tensor(
+    operator: Operator, position: int, inputs: Sequence[Any], convert: Callable[[Any], Tensor]
+) -> Tensor:
     given = inputs[position]
     try:
         if type(given) in (list, tuple):
@@ -179,13 +200,35 @@ def _uploaded(operator: Operator, position: int, inputs: Sequence[Any], device: 
             wanted = _tensor_type(_peers(operator, position, inputs))
             if wanted and wanted.numpy != given.dtype:
                 given = _exactly(operator, given.item(), wanted)[0]
-        return asarray(given, device=device)
+        return convert(given)
     except Error as error:
         raise type(error)(f"{operator.name}, input {position}: {error}") from None
 
 
 def _typed(operator: Operator, position: int, inputs: Sequence[Any]) -> tuple[Array, DType]:
-    return _exactly(operator, inputs[position], _literal_type(operator, position, inputs))
+    given = _plain(inputs[position], pinned)
+    return _exactly(operator, given, _literal_type(operator, position, inputs))
+
+
+def _plain(given: Any, change: Callable[[Any], Any]) -> Any:
+    if type(given) in (list, tuple):
+        return type(given)(_plain(item, change) for item in given)
+    return change(given) if isinstance(given, Symbolic) else given
+
+
+def _formulas(operator: Operator, position: int, inputs: Sequence[Any]) -> Value | None:
+    """A literal with symbolic numbers in it, if its type can hold them without pinning them."""
+    array = np.array(inputs[position], object)
+    if not any_symbolic(array.flat):
+        return None
+    dtype = _literal_type(operator, position, inputs) or _natural_type(inputs[position])
+    if dtype is FLOAT32:
+        array.flat = [formula("float32", number) for number in array.flat]
+    elif not dtype.is_integer or not all(
+        isinstance(n, int | Size) and dtype.limits[0] <= n <= dtype.limits[1] for n in array.flat
+    ):
+        return None
+    return Value(array.shape, dtype, Constant(array, dtype))
 
 
 def _exactly(operator: Operator, given: Any, dtype: DType | None) -> tuple[Array, DType]:
@@ -210,7 +253,9 @@ def _as_value(operator: Operator, position: int, inputs: Sequence[Any]) -> Value
     if given is None or isinstance(given, Value):
         return given
     try:
-        return constant(*_typed(operator, position, inputs))
+        return _formulas(operator, position, inputs) or constant(
+            *_typed(operator, position, inputs)
+        )
     except Error as error:
         raise type(error)(f"{operator.name}, input {position}: {error}") from None
 
@@ -224,11 +269,16 @@ def _literal_type(operator: Operator, position: int, inputs: Sequence[Any]) -> D
     scalars = (as_dtype(given.dtype) for given in peers if isinstance(given, np.generic))
     if known := _tensor_type(peers) or next(scalars, None):
         return known
-    natural = [host_array(given)[1] for given in peers or [inputs[position]]]
+    natural = [_natural_type(given) for given in peers or [inputs[position]]]
     own = next((dtype for dtype in natural if dtype.is_float), natural[0])
     if own in formal.allowed or not formal.allowed:
         return own
     return formal.allowed[0]
+
+
+def _natural_type(given: Any) -> DType:
+    """It depends on the kinds of symbolic numbers, and not on their values."""
+    return host_array(_plain(given, unguarded))[1]
 
 
 def _peers(operator: Operator, position: int, inputs: Sequence[Any]) -> list[Any]:
@@ -247,7 +297,7 @@ def _peers(operator: Operator, position: int, inputs: Sequence[Any]) -> list[Any
 
 def _tensor_type(peers: Sequence[Any]) -> DType | None:
     for given in peers:
-        if type(given) is Tensor:
+        if isinstance(given, Tensor):
             return given.element_type
         if isinstance(given, Value):
             return given.dtype

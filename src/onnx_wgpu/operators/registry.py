@@ -140,6 +140,23 @@ class Operator:
                 raise InvalidArgumentError(f"{name!r} is required")
 
 
+class Plugin:
+    """A user's operator. It is no dataclass, so nothing that holds one has a fingerprint."""
+
+    def __init__(
+        self, operator: Operator, reference: Callable[..., Any] | None, home: str, replaces: bool
+    ) -> None:
+        self.operator, self.reference = operator, reference
+        self.name = f"{operator.domain or 'ai.onnx'}.{operator.name}"
+        #: The file, or else the module, that declared it.
+        self.home = home
+        #: Whether it takes the place of a built-in operator.
+        self.replaces = replaces
+
+
+#: By domain and name. They serve nodes and cases: `ow.ops` and our own operators never call one.
+PLUGINS: dict[tuple[str, str], Plugin] = {}
+HOW_TO_PLUG_IN = "declare it with `ow.operator`, and give commands that file as --plugin"
 _PACKAGE, _FOLDER = __name__.rpartition(".")[0], Path(__file__).parent
 _DECLARATION = re.compile(rb'\n@operator\(\s*"(\w+)"')
 _OPERATORS: dict[tuple[str, str], list[Operator]] = {}
@@ -171,6 +188,10 @@ def find_operator(name: str, opset: int = LATEST_OPSET, domain: str = "") -> Ope
     _import_declarations(name)
     versions = _OPERATORS.get((domain, name), [])
     return next((version for version in versions if opset <= version.until), None)
+
+
+def find_plugin(name: str, domain: str = "") -> Plugin | None:
+    return PLUGINS.get((domain, name))
 
 
 def declared(name: str, domain: str = "") -> Operator:

@@ -120,7 +120,7 @@ def checked_attributes(kinds: Mapping[str, str], attributes: Mapping[str, Any]) 
         if value is None:
             continue
         kind = kinds.get(name)
-        if name in TYPE_ATTRIBUTES and not isinstance(value, int | np.integer):
+        if name in TYPE_ATTRIBUTES and kind != "STRING" and not isinstance(value, int | np.integer):
             value = as_dtype(value).onnx
         if kind in _READERS:
             wanted, read = _READERS[kind]

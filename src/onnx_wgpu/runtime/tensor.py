@@ -6,7 +6,6 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx_wgpu.core.dtypes import BFLOAT16, FLOAT32, Array, DType, as_dtype, pack, unpack
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.pickles import check_version, from_plain, to_plain
+from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.core.shapes import Shape, check_shape
 from onnx_wgpu.gpu.memory import Buffer
 from onnx_wgpu.gpu.queue import Meanwhile
+from onnx_wgpu.runtime.array_methods import ArrayMethods
 from onnx_wgpu.runtime.device import Device, device_or_default
 
 #: Tensors of up to this many elements keep their host copy: they are often axes or shapes.
@@ -36,12 +37,16 @@ class Check:
     failure: str = ""
 
 
-class Tensor:
+class Tensor(ArrayMethods):
     """An immutable, contiguous array on a device. Make one with `asarray`."""
 
-    __slots__ = ("_buffer", "_checks", "_host", "device", "element_type", "shape")
+    __slots__ = ("_buffer", "_checks", "_host", "as_constant", "device", "element_type", "shape")
     #: The name that pickles give it.
     __module__ = "onnx_wgpu"
+    #: Whether it only stands for a Tensor, inside a compiled function.
+    is_traced = False
+    #: Set once a compiled function has used it without being given it.
+    as_constant: Constant
 
     def __init__(
         self,
@@ -69,8 +74,8 @@ class Tensor:
         """Unversioned pickles call `asarray` of this module instead."""
         check_version("Tensor", state["version"], PICKLE_VERSION)
         tensor = asarray(from_plain(state["array"]))
-        for name in self.__slots__:
-            setattr(self, name, getattr(tensor, name))
+        own = tensor.shape, tensor.element_type, tensor.device, tensor._buffer
+        Tensor.__init__(self, *own, host=tensor._host)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -88,6 +93,9 @@ class Tensor:
         """Its one element, as a Python number. It waits, as `numpy` does."""
         if self.size != 1:
             raise InvalidArgumentError(f"a Tensor of shape {self.shape} is not one number")
+        return self._element()
+
+    def _element(self) -> Any:
         return self.numpy().item()
 
     def __int__(self) -> int:
@@ -100,20 +108,13 @@ class Tensor:
         if self.size != 1:
             raise InvalidArgumentError(
                 f"a Tensor of shape {self.shape} is neither true nor false; "
-                "use `is not None`, `.numpy().any()` or `.numpy().all()`"
+                "use `is not None`, or for any or all of a comparison, `.max()` or `.min()`"
             )
         return bool(self.item())
 
-    def __eq__(self, other: object) -> bool:
-        """Python would compare identities, which would pass for a comparison of the values."""
-        if isinstance(other, Number | list | tuple) or hasattr(other, "__array__"):
-            raise TypeError(
-                "`==` and `!=` do not compare a Tensor's values; "
-                "use `ow.ops.equal`, or compare its `.numpy()`"
-            )
-        return NotImplemented
-
-    __hash__ = object.__hash__
+    def tolist(self) -> Any:
+        """Nested lists of Python numbers. It waits, as `numpy` does."""
+        return self.numpy().tolist()
 
     def numpy(self) -> Array:
         """A copy on the host. It waits for the result, and raises what the GPU found wrong."""
@@ -177,6 +178,8 @@ def asarray(
     """
     wanted = None if dtype is None else as_dtype(dtype)
     if isinstance(data, Tensor):
+        if data.is_traced:
+            return data.astype((wanted or data.element_type).numpy)
         if device in (None, data.device) and wanted in (None, data.element_type):
             return data
         device = device or data.device

@@ -17,8 +17,8 @@ from onnx_wgpu.bench.cases.schema import CaseSpec, Fill, TensorSpec, number, sug
 from onnx_wgpu.bench.cases.types import element_type
 from onnx_wgpu.core.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, UINT32, DType
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
-from onnx_wgpu.operators.registry import find_operator
-from onnx_wgpu.operators.schema import TYPE_ATTRIBUTES, type_string
+from onnx_wgpu.operators.registry import HOW_TO_PLUG_IN, MICROSOFT, find_operator
+from onnx_wgpu.operators.schema import TYPE_ATTRIBUTES, checked_attributes, type_string
 
 _INPUT_POSITIONS = {"x": 0, "input": 0, "data": 0, "a": 0, "b": 1}
 _OUTPUT_POSITIONS = {"y": 0, "output": 0, "out": 0}
@@ -36,7 +36,7 @@ def bind(case: Case, spec: CaseSpec, fixtures: Fixtures) -> Case:
     if len(further.intersection(map(_key, spec.outputs))) == max(len(spec.outputs) - 1, 1):
         signature = replace(signature, outputs=signature.named_outputs)
     as_values = {_key(name): value for name, value in {**spec.args, **spec.attrs}.items()}
-    as_values |= _from_outputs(case.op, spec, {*as_values, *map(_key, spec.inputs)})
+    as_values |= _from_outputs(case.built_in_op, spec, {*as_values, *map(_key, spec.inputs)})
     supplied = [formal.name for formal in signature.inputs if _key(formal.name) in as_values]
     with located("inputs"):
         input_names = _assign(spec.inputs, signature.inputs, _INPUT_POSITIONS, supplied)
@@ -62,7 +62,8 @@ def bind(case: Case, spec: CaseSpec, fixtures: Fixtures) -> Case:
 
     case = replace(case, opset=signature.opset, inputs=tuple(inputs), outputs=tuple(outputs))
     case = replace(case, gives_sequence=signature.outputs[0].is_sequence)
-    return with_ids_in_range(replace(case, attrs=_attributes(case, spec, signature)))
+    case = replace(case, attrs=_attributes(case, spec, signature))
+    return with_ids_in_range(case) if case.built_in_op else case
 
 
 def _key(name: str) -> str:
@@ -96,7 +97,8 @@ def _signature(operator: Operator, attrs: Collection[str]) -> Signature:
     """The newest version that has all these attributes, as attributes or as inputs."""
     versions = operators.signatures(operator)
     if not versions:
-        raise UnsupportedError(f"{operator.domain}.{operator.name} is not supported")
+        hint = f". If it is yours, {HOW_TO_PLUG_IN}" * (operator.domain != MICROSOFT)
+        raise UnsupportedError(f"{operator.domain}.{operator.name} is not supported{hint}")
     if versions[0].has_subgraphs:
         raise UnsupportedError(f"this is not ONNX's {operator.name}: a case has no subgraphs")
     if any(formal.is_sequence for formal in versions[0].inputs):
@@ -206,9 +208,9 @@ def _attributes(case: Case, spec: CaseSpec, signature: Signature) -> dict[str, A
     attrs = {names[_key(k)]: v for k, v in spec.attrs.items() if _key(k) in names and v is not None}
     result = next(operand.dtype for operand in case.outputs if operand)
     # What the declared outputs already say.
-    if case.op in ("Cast", "BitCast"):
+    if case.built_in_op in ("Cast", "BitCast"):
         attrs.setdefault("to", result.onnx)
-    if case.op == "QuantizeLinear" and len(case.inputs) < 3 and result is not UINT8:
+    if case.built_in_op == "QuantizeLinear" and len(case.inputs) < 3 and result is not UINT8:
         attrs.setdefault("output_dtype", result.onnx)
     if "num_outputs" in signature.attributes and len(case.inputs) < 2:
         attrs.setdefault("num_outputs", len(case.outputs))
@@ -227,6 +229,8 @@ def _attributes(case: Case, spec: CaseSpec, signature: Signature) -> dict[str, A
 
 
 def _attribute(case: Case, name: str, value: Any, result: DType) -> Any:
+    if case.plugin and not case.plugin.replaces:
+        return checked_attributes(case.plugin.operator.attribute_kinds, {name: value})[name]
     if name in TYPE_ATTRIBUTES and isinstance(value, str):
         return element_type(value).onnx
     kinds = onnx.AttributeProto

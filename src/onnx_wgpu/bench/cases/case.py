@@ -11,6 +11,7 @@ from onnx_wgpu.bench.cases.schema import Fill
 from onnx_wgpu.core.dtypes import Array, DType
 from onnx_wgpu.core.errors import Error, InvalidArgumentError
 from onnx_wgpu.core.tuning import Setting
+from onnx_wgpu.operators.registry import Plugin, find_plugin
 
 
 @contextmanager
@@ -56,12 +57,21 @@ class Case:
     gives_sequence: bool = False
     #: Bytes (`bandwidth`) or operations (`gflops`) of one run.
     metrics: Mapping[str, float] = field(default_factory=dict)
-    workgroup_sizes: tuple[int, ...] = ()
-    forced_workgroup_size: int | None = None
-    #: Other tunables to force on it.
+    #: The values that `tune` is to try, by the tunable's name in the file.
+    tunable_space: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    #: Tunables to force on it.
     forced: Mapping[str, Setting] = field(default_factory=dict)
     #: Why the case cannot run, if that is known from reading it.
     unsupported: str | None = None
+
+    @property
+    def plugin(self) -> Plugin | None:
+        return find_plugin(self.op, self.domain)
+
+    @property
+    def built_in_op(self) -> str:
+        """Empty for a user's operator, which may have a name of ONNX's in a domain of its own."""
+        return "" if self.plugin and not self.plugin.replaces else self.op
 
     @property
     def least_bytes(self) -> int:

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import Parameter
 from pathlib import Path
 
@@ -97,7 +97,7 @@ def _of_function(op: registry.Operator) -> Signature:
         None,
         (
             *(Formal(name, is_required(name)) for name in op.inputs),
-            *[Formal("inputs", variadic=True)] * ("inputs" in op.parameters),
+            *[Formal("inputs", variadic=True)] * op.is_variadic,
         ),
         (Formal("Y", variadic=True),),
         {name: is_required(name) for name in op.attributes if name != "outputs"},
@@ -121,8 +121,19 @@ def _known() -> dict[str, Operator]:
     return known | {name.lower(): Operator(name) for name in _history()}
 
 
+def _plugged_in(text: str) -> Operator | None:
+    """By its full name; or by its last part, if nothing else has that name."""
+    name = text.strip().lower()
+    found = [key for key, plugin in registry.PLUGINS.items() if plugin.name.lower() == name]
+    if not found and name not in _known():
+        found = [key for key in registry.PLUGINS if key[1].lower() == name]
+    return Operator(found[0][1], found[0][0]) if len(found) == 1 else None
+
+
 def named(text: str) -> Operator:
     """`ArgMin`, `arg_min` or `ai.onnx.ArgMin`. Another domain's operator need not be known."""
+    if plugged_in := _plugged_in(text):
+        return plugged_in
     domain, _, name = text.strip().rpartition(".")
     domain = "" if domain.lower() == "ai.onnx" else domain.lower()
     known = _known().get(name.lower().replace("_", ""))
@@ -138,17 +149,25 @@ def in_file_name(path: Path) -> Operator | None:
     """The operator of `Tile.txt`, `tile_bench (1).json` or `ai.onnx.Tile.json`."""
     filler = r"ai|onnx|com|microsoft|bench|test|cases|copy|json|\d*"
     words = [w for w in re.split(r"[\W_]+", path.stem.lower()) if not re.fullmatch(filler, w)]
-    return _known().get("".join(words))
+    return _known().get("".join(words)) or _plugged_in(path.stem) or _plugged_in("".join(words))
 
 
 def on_path(path: Path) -> Operator | None:
-    folders = [part for part in path.absolute().parent.parts if _QUALIFIED.fullmatch(part)]
+    parts = path.absolute().parent.parts
+    folders = [x for x in parts if _QUALIFIED.fullmatch(x) or ("." in x and _plugged_in(x))]
     return named(folders[-1]) if folders else in_file_name(path)
 
 
-@functools.cache
 def signatures(operator: Operator) -> tuple[Signature, ...]:
     """Newest first; none for an operator that this project has never heard of."""
+    plugin = registry.find_plugin(operator.name, operator.domain)
+    if plugin and not plugin.replaces:
+        return (replace(_of_function(plugin.operator), named_outputs=()),)
+    return _built_in_signatures(operator)
+
+
+@functools.cache
+def _built_in_signatures(operator: Operator) -> tuple[Signature, ...]:
     if operator.domain or operator.name not in _history():
         known = _without_schemas().get(operator)
         return (known,) if known else ()

@@ -1,6 +1,6 @@
 """Finds case files, and reads them into cases, warnings and faults."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from onnx_wgpu.bench.cases.case import Case, located
 from onnx_wgpu.bench.cases.operators import Operator
 from onnx_wgpu.bench.cases.schema import CaseSpec, FileSpec
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
+from onnx_wgpu.operators.registry import find_plugin
 
 Model = TypeVar("Model", bound=BaseModel)
 _SUFFIXES = (".json", ".json5", ".jsonc", ".txt", ".md")
@@ -94,7 +95,11 @@ class Reading:
 
     def _add_case(self, spec: CaseSpec, file: FileSpec, operator: Operator, source: str) -> None:
         space = {**file.tunable_space, **spec.tunable_space}
-        forced = [spec.tunables[_WORKGROUP_SIZE]] if _WORKGROUP_SIZE in spec.tunables else []
+        names = {*space, *spec.tunables}
+        own = names if find_plugin(operator.name, operator.domain) else {_WORKGROUP_SIZE}
+        forced = {n: _values("tunables", n, [x])[0] for n, x in spec.tunables.items() if n in own}
+        if _WORKGROUP_SIZE in forced:
+            forced["workgroup_size"] = forced[_WORKGROUP_SIZE]
         case = Case(
             operator.name,
             spec.name,
@@ -102,12 +107,12 @@ class Reading:
             operator.domain,
             preset=spec.preset and spec.preset.lower(),
             primary=spec.bench.primary,
-            workgroup_sizes=_workgroup_sizes("tunableSpace", space.get(_WORKGROUP_SIZE, ())),
-            forced_workgroup_size=next(iter(_workgroup_sizes("tunables", forced)), None),
+            tunable_space={n: _values("tunableSpace", n, space[n]) for n in space if n in own},
+            forced=forced,
         )
         if not self.selection.keeps(case):
             return
-        self.foreign_tunables |= {*space, *spec.tunables} - {_WORKGROUP_SIZE}
+        self.foreign_tunables |= names - own
         if spec.skip_gpu:
             self.warnings.append(f"{source}: case {spec.name!r} is left out: it has skipGpu")
             return
@@ -133,10 +138,12 @@ def validated(model: type[Model], raw: Any) -> Model:
         raise InvalidArgumentError(f"{where}: {reason}" if where else reason) from None
 
 
-def _workgroup_sizes(key: str, sizes: Iterable[Any]) -> tuple[int, ...]:
-    if not all(type(size) is int and size > 0 for size in sizes):
-        raise InvalidArgumentError(f"{key}.{_WORKGROUP_SIZE}: sizes are whole numbers above 0")
-    return tuple(sizes)
+def _values(key: str, name: str, values: Sequence[Any]) -> tuple[int, ...]:
+    is_size = name == _WORKGROUP_SIZE
+    if not all(type(value) is int and value >= is_size for value in values):
+        wanted = "sizes are whole numbers above 0" if is_size else "values are whole numbers"
+        raise InvalidArgumentError(f"{key}.{name}: {wanted}")
+    return tuple(values)
 
 
 def _metrics(spec: CaseSpec) -> dict[str, float]:

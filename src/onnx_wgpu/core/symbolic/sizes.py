@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from numbers import Integral
+from operator import and_, lshift, rshift
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -94,6 +95,18 @@ def _operator(op: str, *, reflected: bool = False) -> Callable[[Any, Any], Any]:
     return method
 
 
+def _pinning(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
+    """For what has no formula, and a user's function may still do with a size."""
+
+    def method(*operands: Any) -> Any:
+        if not all(isinstance(x, _NUMBERS) for x in operands):
+            return NotImplemented
+        numbers = [x.pin() if isinstance(x, Symbolic) else x for x in operands]
+        return function(*reversed(numbers) if reflected else numbers)
+
+    return method
+
+
 def _comparison(test: Callable[[Any, Any], bool]) -> Callable[[Any, Any], Any]:
     return lambda self, other: test(self, other) if isinstance(other, _NUMBERS) else NotImplemented
 
@@ -166,6 +179,12 @@ class Symbolic:
     __rfloordiv__ = _operator("//", reflected=True)
     __rmod__ = _operator("%", reflected=True)
     __rtruediv__ = _operator("/", reflected=True)
+    __pow__, __rpow__ = _pinning(pow), _pinning(pow, reflected=True)
+    __lshift__, __rlshift__ = _pinning(lshift), _pinning(lshift, reflected=True)
+    __rshift__, __rrshift__ = _pinning(rshift), _pinning(rshift, reflected=True)
+    __divmod__, __rdivmod__ = _pinning(divmod), _pinning(divmod, reflected=True)
+    __and__ = __rand__ = _pinning(and_)
+    __round__ = _pinning(round)
     __eq__ = _comparison(_is_equal)
     __lt__ = _comparison(_is_less)
     __le__ = _comparison(_is_at_most)

@@ -17,7 +17,7 @@ from onnx_wgpu.graph.loading.skimming import SKIPPED_BYTES, skim
 from onnx_wgpu.graph.nodes import Graph, read_graph, read_opsets
 from onnx_wgpu.graph.ordering import in_order
 from onnx_wgpu.graph.signature import ModelMetadata, NodeArg, read_argument, read_metadata
-from onnx_wgpu.operators.registry import LATEST_OPSET, MICROSOFT, find_operator
+from onnx_wgpu.operators.registry import LATEST_OPSET, MICROSOFT, find_operator, find_plugin
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
 FIRST_OPSET = 7
@@ -171,7 +171,7 @@ def _inlined(proto: onnx.ModelProto) -> onnx.ModelProto:
         is_same = (
             own and function.domain == MICROSOFT and {*function.attributes} <= {*own.attributes}
         )
-        return not is_same
+        return not is_same and not find_plugin(function.name, function.domain)
 
     try:
         inlined = InlinePass(lacks_operator)(onnx_ir.from_proto(proto))

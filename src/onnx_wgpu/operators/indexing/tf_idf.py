@@ -6,13 +6,12 @@ from math import prod
 
 import numpy as np
 
-from onnx_wgpu.compiler.value import Value, apply, constant, coordinates, full, invoke
+from onnx_wgpu.compiler.value import Value, apply, constant, coordinates, full
 from onnx_wgpu.core.dtypes import FLOAT32, INT64, UINT32, Array
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.shapes import MAX_ELEMENTS
 from onnx_wgpu.core.symbolic import smallest
 from onnx_wgpu.kernels.gather import NOWHERE
-from onnx_wgpu.kernels.search import Search
 from onnx_wgpu.operators.indexing.scatter import scatter_elements
 from onnx_wgpu.operators.movement.concat_pad import concat
 from onnx_wgpu.operators.movement.positions import strided_positions, take
@@ -105,7 +104,8 @@ def _hits(rows: Value, grams: Array, columns: Array, max_skip: int, missing: int
     places = strided_positions([*shape, 1], [length, 0, 1, 0])
     places = places + steps.reshape([skips, length, 1]) * coordinates([n], 0)
     windows = take(rows, apply("min", places, rows.size - 1), ())
-    (found,) = invoke(Search(n), [constant(grams), windows], (shape, UINT32))
+    inputs, threads = [constant(grams), windows], (((), prod(shape)),)
+    (found,) = _SEARCH.apply(inputs, [(shape, UINT32)], threads, {"width": n, "nowhere": NOWHERE})
     found = apply("where", starts + steps * (n - 1) < length, found, NOWHERE)
     hits = take(constant(columns), found, (), fallback=full((), missing, UINT32))
     return hits.reshape([count, skips * length])
