@@ -15,8 +15,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from onnx_wgpu.cli.selection import Precision
-from onnx_wgpu.cli.startup.sitecustomize import VARIABLE, handed_on
+from onnx_wgpu.cli.selection import Plugins, Precision
+from onnx_wgpu.cli.startup.sitecustomize import PLUGINS, VARIABLE, handed_on
 from onnx_wgpu.core.errors import InvalidArgumentError
 
 #: All that follows the program's name is the program's.
@@ -34,6 +34,7 @@ def execute(
         bool, typer.Option("--fallback", help="Leave unsupported models to ONNX Runtime.")
     ] = False,
     precision: Precision = None,
+    plugins: Plugins = None,
 ) -> None:
     """Run a Python program, and all that it starts, with its ONNX Runtime sessions on the GPU."""
     if is_module and is_code:
@@ -47,7 +48,10 @@ def execute(
     else:
         command = _module(program) if is_module else _script_or_command(program)
     words = ["on", *["fallback"] * fallback, *[f"precision={precision}"] * bool(precision)]
-    environment = handed_on({**os.environ, VARIABLE: " ".join(words)}, {})
+    settings = {VARIABLE: " ".join(words)}
+    if plugins:  # They are found from here, though a child may work in another folder.
+        settings[PLUGINS] = "\n".join([os.getcwd(), *plugins])
+    environment = handed_on({**os.environ, **settings}, {})
     _become([*command, *(arguments or ())], environment)
 
 

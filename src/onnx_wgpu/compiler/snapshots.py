@@ -19,7 +19,7 @@ from onnx_wgpu.compiler.schedule import MAX_ADDED_RECORDS, Placed, Schedule, Tab
 from onnx_wgpu.compiler.value import Key
 from onnx_wgpu.core.dtypes import Array, DType, as_dtype
 from onnx_wgpu.core.pickles import from_plain, to_plain
-from onnx_wgpu.core.plan import Constant, Shader
+from onnx_wgpu.core.plan import Constant, Listing, Shader
 from onnx_wgpu.core.symbolic.facts import Facts
 from onnx_wgpu.core.symbolic.formulas import Formulas
 from onnx_wgpu.core.symbolic.guards import Guard, Witness
@@ -86,7 +86,7 @@ _RECORDS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *(Alias, Alternative, Guard, Key, Message, Output, Placed, Read, Recipe, Result, Table),
-        *(Snapshot, _Digest, _Own, _Stage),
+        *(Listing, Snapshot, _Digest, _Own, _Stage),
     )
 }
 _SCALARS = {int, float, str, bool, type(None)}

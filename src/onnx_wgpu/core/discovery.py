@@ -1,4 +1,4 @@
-"""Finds the modules that register what they define, so that no list has to name them."""
+"""Imports the modules that register what they define: all of ours, or a user's plugin."""
 
 import sys
 from collections.abc import Iterable
@@ -18,13 +18,13 @@ def import_all(package: str, path: Iterable[str]) -> None:
         import_module(module.name)
 
 
-def import_plugin(name: str) -> None:
-    """A file or a module, found as `python` would find it, which declares users' operators."""
-    path = Path(name).absolute()
+def import_plugin(name: str, start: str = ".") -> None:
+    """A file or a module, which declares users' operators. It is found as from the folder `start`."""
+    path = Path(start, name).absolute()
     is_file = path.suffix == ".py" or path.is_file()
     if is_file and not path.is_file():
         raise InvalidArgumentError(f"there is no plugin {name}")
-    if (folder := str(path.parent if is_file else Path.cwd())) not in sys.path:
+    if (folder := str(path.parent if is_file else Path(start).absolute())) not in sys.path:
         sys.path.append(folder)
     try:
         _import_file(path) if is_file else import_module(name)

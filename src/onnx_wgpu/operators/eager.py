@@ -223,7 +223,7 @@ def _formulas(operator: Operator, position: int, inputs: Sequence[Any]) -> Value
         return None
     dtype = _literal_type(operator, position, inputs) or _natural_type(inputs[position])
     if dtype is FLOAT32:
-        array.flat = [formula("float32", number) for number in array.flat]
+        array = np.array([formula("float32", n) for n in array.flat], object).reshape(array.shape)
     elif not dtype.is_integer or not all(
         isinstance(n, int | Size) and dtype.limits[0] <= n <= dtype.limits[1] for n in array.flat
     ):

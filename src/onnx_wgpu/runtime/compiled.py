@@ -20,6 +20,7 @@ from onnx_wgpu.runtime.tracing import TracedTensor, as_traced, is_tracing, traci
 
 #: A function keeps its Programs for this many devices and choices of its constants.
 MAX_VARIANTS = 64
+_ONLY_TENSORS = {Tensor}
 
 
 def compile(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,7 +46,7 @@ def of_values(function: Callable[..., Any]) -> "Compiled":
 
 
 class Compiled:
-    """Threads may share it. Its Programs are never stored, since a user's code has no fingerprint."""
+    """Threads may share it. Its Programs are not stored: a user's code has no fingerprint."""
 
     def __init__(
         self, function: Callable[..., Any], variants: "BoundedCache[object, Any] | None" = None
@@ -70,7 +71,7 @@ class Compiled:
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if is_tracing():
             return self._inline(args, keywords)
-        if args and not keywords and all([type(x) is Tensor for x in args]):
+        if not keywords and {*map(type, args)} == _ONLY_TENSORS:
             # The usual call, which should cost the host no more than an operator does.
             variant = self._variant(args[0].device, len(args))
             return variant.unpacked(variant.runner(args))

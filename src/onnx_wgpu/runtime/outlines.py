@@ -79,7 +79,8 @@ def _built(outline: Outline, parts: dict[str, Iterator[Any]]) -> Any:
         case (part,):
             return next(parts[part])
         case "items", kind, *items:
-            return getattr(kind, "_make", kind)([_built(item, parts) for item in items])
+            built = [_built(item, parts) for item in items]
+            return kind(built) if kind in (tuple, list) else kind(*built)
         case "dict", names, items:
             return dict(zip(_built(names, parts), _built(items, parts), strict=True))
         case "slice", *bounds:

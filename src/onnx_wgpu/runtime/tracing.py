@@ -95,8 +95,8 @@ class TracedTensor(Tensor):
 
     def resident(self) -> NoReturn:
         raise InvalidArgumentError(
-            f"inside a compiled function, a Tensor of {self.value.dtype} has no contents to give to "
-            "NumPy or to other code; compute with its operators and `ow.ops`, take one number "
+            f"inside a compiled function, a Tensor of {self.value.dtype} has no contents for "
+            "NumPy or for other code; compute with its operators and `ow.ops`, take one number "
             "with `item()`, or return it"
         )
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 #: Holds "on", and "fallback" and "precision=..." if they were given. Empty turns the patch off.
 VARIABLE = "ONNX_WGPU_EXEC"
+#: Lines: the folder from which the plugins are found, and then each of them.
+PLUGINS = "ONNX_WGPU_EXEC_PLUGINS"
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
@@ -65,6 +67,7 @@ def _install(settings: Mapping[str, str]) -> None:
     def patch(_: Any) -> None:
         try:
             from onnx_wgpu import patch_onnxruntime
+            from onnx_wgpu.core.discovery import import_plugin
         except ImportError as error:
             problem = f"onnx-wgpu cannot be imported by {sys.executable} ({error})"
             if "fallback" not in options:
@@ -72,6 +75,9 @@ def _install(settings: Mapping[str, str]) -> None:
             print(f"{problem}, so that leaves its models to ONNX Runtime", file=sys.stderr)
         else:
             patch_onnxruntime("fallback" in options, precision=options.get("precision"))
+            folder, *plugins = settings.get(PLUGINS, "").split("\n")
+            for plugin in plugins:
+                import_plugin(plugin, folder)
 
     def hand_on(owner: Any, name: str, position: int) -> None:
         """Programs give their children environments of their own."""

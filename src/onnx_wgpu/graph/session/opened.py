@@ -29,6 +29,7 @@ from onnx_wgpu.runtime.keys import Keys
 from onnx_wgpu.runtime.runner import Runner
 from onnx_wgpu.runtime.stats import Stats
 from onnx_wgpu.runtime.tensor import Tensor, to_numpy
+from onnx_wgpu.runtime.tracing import TracedTensor, is_tracing, value_of
 from onnx_wgpu.runtime.unit_check import foresee_trials
 
 #: Choices of outputs, and of optional inputs, that keep their plans.
@@ -82,7 +83,8 @@ class OpenedModel:
 
     def state(self) -> dict[str, Any]:
         adapter = None if self._is_on_default_device else self.device.name
-        return write_state(SessionState(self.model, adapter, self._fuse, self._precision))
+        state = SessionState(self.model, adapter, self._fuse, self._precision)
+        return write_state(state, self.graph)
 
     def run(
         self,
@@ -93,8 +95,12 @@ class OpenedModel:
     ) -> list[Any]:
         feeds = probing.with_run_options(self.model, feeds, run_options)
         runner, tensors = self.bind(output_names, feeds)
-        outputs = runner(tensors)
-        self.stats.runs += 1
+        if is_tracing():  # The model becomes a part of the compiled function that runs it.
+            values, on_device = runner.function(*map(value_of, tensors)), True
+            outputs: list[Tensor] = [TracedTensor(value, is_dear=True) for value in values]
+        else:
+            outputs = runner(tensors)
+            self.stats.runs += 1
         outline = outputs.pop().numpy().tolist() if self.sequences else None
         results: list[Any] = outputs if on_device else to_numpy(outputs)
         return results if outline is None else flattening.unflatten(outline, results)

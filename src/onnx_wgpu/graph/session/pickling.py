@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnx_wgpu.core.dtypes import as_dtype
+from onnx_wgpu.core.errors import UnsupportedError
 from onnx_wgpu.core.pickles import check_version, from_plain, to_plain
 from onnx_wgpu.graph.loading import Model
 from onnx_wgpu.graph.nodes import Declared, Graph, Node, Reference, constant_of
+from onnx_wgpu.graph.rewriting.plugins import plugins_in
 from onnx_wgpu.graph.signature import ModelMetadata, NodeArg
+from onnx_wgpu.operators.registry import PLUGINS
 
 VERSION = 1
 
@@ -23,7 +26,8 @@ class SessionState(NamedTuple):
     precision: str | None = None
 
 
-def write_state(state: SessionState) -> dict[str, Any]:
+def write_state(state: SessionState, rewritten: Graph) -> dict[str, Any]:
+    """Users' operators are only named: their code does not travel."""
     model = state.model
     return {
         "version": VERSION,
@@ -35,6 +39,7 @@ def write_state(state: SessionState) -> dict[str, Any]:
         "adapter": state.adapter,
         "fuse": state.fuse,
         "precision": state.precision,
+        "plugins": plugins_in(rewritten),
     }
 
 
@@ -42,6 +47,13 @@ def read_state(state: Mapping[str, Any] | tuple[Model, str | None, bool]) -> Ses
     if isinstance(state, tuple):
         return SessionState(*state)
     check_version("session", state["version"], VERSION)
+    declared = {plugin.name for plugin in PLUGINS.values()}
+    for name, home in state.get("plugins", {}).items():
+        if name not in declared:
+            raise UnsupportedError(
+                f"this session needs the plugin operator {name}, which {home} declared; "
+                "import that before you unpickle the session"
+            )
     inputs, optional, outputs = (
         [_read_argument(*arg) for arg in state[key]]
         for key in ("inputs", "optional_inputs", "outputs")

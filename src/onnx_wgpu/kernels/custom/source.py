@@ -7,6 +7,7 @@ that ours call. Every line keeps its number.
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple, NoReturn
 
 from onnx_wgpu.core.errors import InvalidArgumentError
@@ -65,11 +66,10 @@ class _Reader:
             raise InvalidArgumentError(f"{self._listing.title} must define {_FORMS}")
         for name in declared.keys() & {*self._supplied, "WORKGROUP_SIZE"}:
             self._refuse(declared[name], f"`{name}` is supplied, so leave out this declaration")
-        names = [i for i in self._names() if self._word(i) in {*declared, *self._supplied}]
+        prefixed = {*declared, *self._supplied}
+        names = [i for i in self._names() if self._word(i) in prefixed]
         parameters = [] if "p" in declared else list(self._parameters())
-        pieces, end = [], 0
-        for start in sorted(self._tokens[i].start for i in (*names, *parameters)):
-            pieces, end = [*pieces, self._text[end:start]], start
+        starts = sorted(self._tokens[i].start for i in (*names, *parameters))
         arguments = self._arguments(declared["run"])
         builtins = [i for i in self._names() if self._word(i) not in declared]
         subgroups = [i for i in builtins if _SUBGROUP_FUNCTION.fullmatch(self._word(i))]
@@ -79,7 +79,7 @@ class _Reader:
                 self._refuse(i, f"{self._word(i)} {problem}; define `run(group, thread)`")
         return Source(
             self._listing,
-            PREFIX.join([*pieces, self._text[end:]]),
+            PREFIX.join(self._text[a:b] for a, b in pairwise([0, *starts, len(self._text)])),
             tuple(sorted({*map(self._word, names)}.intersection(self._supplied))),
             tuple(dict.fromkeys(map(self._word, parameters))),
             arguments,

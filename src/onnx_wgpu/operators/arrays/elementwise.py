@@ -71,11 +71,12 @@ def _compared(a: Operand, b: Operand, *, ufunc: np.ufunc) -> Value:
     for x, number in (a, b), (b, a):
         if isinstance(x, Value) and not x.dtype.is_float and _kind(number) is int:
             low, high = x.dtype.limits
-            if not low <= number <= high:  # type: ignore[operator]
+            if not low <= number <= high:
                 return full(x.shape, test(low, b) if x is a else test(a, low), BOOL)
     dtype = _loop(np.maximum, _kind(a), _kind(b))[0]
-    if isinstance(a, Value) and isinstance(b, Value) and a.dtype.is_integer and b.dtype.is_integer:
-        if dtype is FLOAT64:  # No integer type holds both a uint64 and a negative number.
+    if isinstance(a, Value) and isinstance(b, Value):
+        are_integers = a.dtype.is_integer and b.dtype.is_integer
+        if are_integers and dtype is FLOAT64:  # No integer type holds a uint64 and a negative one.
             signed, if_negative = (b, test(0, -1)) if a.dtype is UINT64 else (a, test(-1, 0))
             otherwise = meaning(a.astype(UINT64), b.astype(UINT64))
             return apply("where", signed.astype(INT64) < 0, if_negative, otherwise)

@@ -49,7 +49,7 @@ def _basic(part: Any) -> Any:
     if isinstance(part, slice):
         bounds = part.start, part.stop, part.step
         return slice(*[None if bound is None else integer(bound) for bound in bounds])
-    if isinstance(part, bool | np.bool_ | list | tuple | Tensor) or getattr(part, "ndim", 0):
+    if isinstance(part, bool | np.bool_ | list | tuple | Tensor) or getattr(part, "shape", None):
         raise UnsupportedError(
             "a Tensor is indexed by integers, slices, `...` and None; for arrays of indices use "
             "`ow.ops.gather`, and for masks `ow.ops.compress` or `ow.ops.where`"

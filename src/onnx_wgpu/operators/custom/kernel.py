@@ -37,9 +37,9 @@ def kernel(
 ) -> "CustomKernel":
     """A kernel from WGSL that defines `fn run(i: u32)` or `fn run(group: u32, thread: u32)`.
 
-    It reads an input `x` with `x_at(i)` or `x_quad(q)`, writes an output `y` with `y_store(i, value)`
-    or `y_store_quad(q, values)`, and finds its parameters in `p`. Each tunable is a u32 constant,
-    whose first value is its default.
+    It reads an input `x` with `x_at(i)` or `x_quad(q)`, writes an output `y` with
+    `y_store(i, value)` or `y_store_quad(q, values)`, and finds its parameters in `p`. Each tunable
+    is a u32 constant, whose first value is its default.
     """
     caller = (frame := inspect.currentframe()) and frame.f_back
     place = f" at {Path(caller.f_code.co_filename).name}:{caller.f_lineno}" if caller else ""
@@ -120,7 +120,7 @@ class CustomKernel:
         self,
         inputs: Sequence[Value],
         outputs: Sequence[tuple[Shape, DType]],
-        threads: Threads,
+        threads: int | Threads,
         parameters: Mapping[str, Any],
         signed: tuple[str, ...] = (),
     ) -> list[Value]:
@@ -138,6 +138,7 @@ class CustomKernel:
                     f"the parameter {name} is {unguarded(number)}, which is no u32; for an i32 "
                     "give an np.int32, and for an f32 a float"
                 )
+        threads = threads if isinstance(threads, tuple) else (((), threads),)
         least = int(any(prod(shape) != 0 for shape, _ in outputs))
         for _, count in threads:
             if not least <= count <= MAX_ELEMENTS:

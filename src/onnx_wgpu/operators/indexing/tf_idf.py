@@ -12,12 +12,46 @@ from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.shapes import MAX_ELEMENTS
 from onnx_wgpu.core.symbolic import smallest
 from onnx_wgpu.kernels.gather import NOWHERE
+from onnx_wgpu.operators.custom.kernel import kernel
 from onnx_wgpu.operators.indexing.scatter import scatter_elements
 from onnx_wgpu.operators.movement.concat_pad import concat
 from onnx_wgpu.operators.movement.positions import strided_positions, take
 from onnx_wgpu.operators.registry import operator
 
 _MODES = ("TF", "IDF", "TFIDF")
+#: From a sorted table and queries, both int64 rows of `width`: each query's row, or `nowhere`.
+_SEARCH = kernel(
+    """
+    fn less(a: vec2<u32>, b: vec2<u32>) -> bool {
+      return select((i32(a.y) < i32(b.y)), (a.x < b.x), a.y == b.y);
+    }
+
+    // Negative if the query comes before the row, and 0 if they are equal.
+    fn order(query: u32, row: u32) -> i32 {
+      var sign = 0;
+      for (var i = 0u; (i < p.width) & (sign == 0); i++) {
+        let own = queries_at(query * p.width + i);
+        let other = table_at(row * p.width + i);
+        sign = i32(less(other, own)) - i32(less(own, other));
+      }
+      return sign;
+    }
+
+    fn run(query: u32) {
+      var found = p.nowhere;
+      var low = 0u;
+      var high = p.table_size / p.width;
+      while (low < high) & (found == p.nowhere) {
+        let middle = (low + high) / 2u;
+        let sign = order(query, middle);
+        if sign == 0 { found = middle; }
+        if sign < 0 { high = middle; } else { low = middle + 1u; }
+      }
+      y_store(query, found);
+    }""",
+    inputs=["table", "queries"],
+    outputs=["y"],
+)
 
 
 @operator("TfIdfVectorizer")
@@ -104,8 +138,8 @@ def _hits(rows: Value, grams: Array, columns: Array, max_skip: int, missing: int
     places = strided_positions([*shape, 1], [length, 0, 1, 0])
     places = places + steps.reshape([skips, length, 1]) * coordinates([n], 0)
     windows = take(rows, apply("min", places, rows.size - 1), ())
-    inputs, threads = [constant(grams), windows], (((), prod(shape)),)
-    (found,) = _SEARCH.apply(inputs, [(shape, UINT32)], threads, {"width": n, "nowhere": NOWHERE})
+    inputs, params = [constant(grams), windows], {"width": n, "nowhere": NOWHERE}
+    (found,) = _SEARCH.apply(inputs, [(shape, UINT32)], prod(shape), params)
     found = apply("where", starts + steps * (n - 1) < length, found, NOWHERE)
     hits = take(constant(columns), found, (), fallback=full((), missing, UINT32))
     return hits.reshape([count, skips * length])

@@ -20,6 +20,7 @@ from weakref import WeakKeyDictionary
 from onnx_wgpu.core.errors import DeviceError, Error
 from onnx_wgpu.gpu.failures import refuse_after_fork
 from onnx_wgpu.graph.loading import Model
+from onnx_wgpu.graph.rewriting.plugins import with_plugins
 from onnx_wgpu.graph.session.opened import OpenedModel
 from onnx_wgpu.graph.session.pickling import SessionState, write_state
 from onnx_wgpu.runtime.stats import Stats
@@ -36,7 +37,8 @@ class RemoteModel:
         self.adapter: dict[str, str] = self._ask(None)
 
     def state(self) -> dict[str, Any]:
-        return write_state(SessionState(self.model, None, True, self._precision))
+        state = SessionState(self.model, None, True, self._precision)
+        return write_state(state, with_plugins(self.model.graph))
 
     def run(
         self,
