@@ -94,6 +94,7 @@ test-subgroups: $(VENV)/.installed-dev lavapipe
 # A software adapter gets wgpu unless Dawn is asked for. Its units are slow, and so need asking too.
 test-dawn: $(VENV)/.installed-dev lavapipe
 	$(ON_LAVAPIPE) ONNX_WGPU_ENGINE=dawn ONNX_WGPU_MATRIX_UNITS=1 $(BIN)/pytest -n auto --maxprocesses 4 \
+	  tests/api/test_kernel.py tests/api/test_plugins.py::test_the_tutorial \
 	  tests/bench/test_self_test.py tests/kernels tests/gpu tests/graph/test_precision.py tests/graph/test_channels_last.py \
 	  tests/test_onnx_nodes.py tests/test_edge_cases.py $(ARGS)
 

@@ -22,6 +22,7 @@ COMMANDS = {
     "sweep": ("sweep", "write cases like the sweep's, from another seed"),
     "reduction-costs": ("reduction_costs", "time reductions, and fit their cost model"),
     "overheads": ("overheads", "measure what a call costs the host"),
+    "compiled": ("compiled", "time compiled functions, and the tutorial's kernels"),
     "browser": ("browser", "measure what an export costs a page"),
 }
 

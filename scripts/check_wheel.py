@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import follow_tutorial
 import numpy as np
 import onnx
 
@@ -41,3 +42,4 @@ np.save("x.npy", x)
 onnx.save(onnx.parser.parse_model(MODEL), "model.onnx")
 command("run model.onnx -i x.npy -o outputs.npz --seconds 0.1")
 np.testing.assert_array_equal(np.load("outputs.npz")["y"], np.maximum(x @ x, 0))
+follow_tutorial.follow(Path.cwd())

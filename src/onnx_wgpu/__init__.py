@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from onnx_wgpu.core import __version__ as __version__
 from onnx_wgpu.core.errors import DeviceError, Error, InvalidArgumentError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from onnx_wgpu.runtime.device import Device, default_device
     from onnx_wgpu.runtime.tensor import Tensor, asarray
 
-__version__ = "0.1.0"
 __all__ = [
     "Device",
     "DeviceError",

@@ -21,7 +21,8 @@ PROGRAM = """if True:
         '<ir_version: 10, opset_import: ["": 18]> g (float[2] x) => (float[2] y) { y = Neg(x) }'
     ))
     assert session.run(None, {"x": np.float32([1, 2])})[0].tolist() == [-1, -2]
-    assert "onnx_wgpu.operators.convolution.conv" not in sys.modules"""
+    assert "onnx_wgpu.operators.convolution.conv" not in sys.modules
+    assert not {"onnx_wgpu.operators.arrays", "onnx_wgpu.operators.custom"} & set(sys.modules)"""
 
 
 def test_importing_opens_no_device_and_a_run_imports_only_its_operators():

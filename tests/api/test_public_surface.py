@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,12 @@ SIGNATURES = {
     "Tensor.from_buffer": "(buffer, shape, dtype, *, device=None)",
     "Tensor.to_buffer": "(self)",
     "Tensor.item": "(self)",
+    "Tensor.tolist": "(self)",
+    "Tensor.astype": "(self, dtype)",
+    "Tensor.reshape": "(self, *shape)",
+    "compile": "(function)",
+    "kernel": "(wgsl, inputs, outputs, tunables=None)",
+    "operator": "(name, *, reference=None, replace=False)",
     "patch_onnxruntime": "(fallback=False, *, precision=None)",
     "InferenceSession": (
         "(model, sess_options=None, providers=None, provider_options=None, "
@@ -88,6 +95,7 @@ def test_the_errors(name):
 
 
 def test_the_attributes(device):
+    assert re.fullmatch(r"\d+\.\d+\.\d+.*", ow.__version__)
     tensor = pickle.loads(pickle.dumps(ow.asarray([[1, 2]])))
     assert (tensor.shape, tensor.dtype, tensor.device) == ((1, 2), np.int64, device)
     assert np.asarray(tensor).tolist() == [[1, 2]]

@@ -34,13 +34,10 @@ def test_any_other_tensor_is_neither_true_nor_false(size):
 
 
 @pytest.mark.parametrize("compare", [operator.eq, operator.ne])
-def test_comparing_a_tensor_is_never_silently_false(compare):
+def test_comparing_a_tensor_compares_its_values(compare):
     one = ow.asarray(1)
     for other in (1, 1.0, True, np.int64(1), np.bool_(1), np.array(1), [1], (1,), one):
-        with pytest.raises(TypeError, match=r"ow\.ops\.equal"):
-            compare(one, other)
-    with pytest.raises(TypeError, match=r"\.numpy\(\)"):
-        compare(1, one)
+        assert compare(one, other).item() is compare(other, one).item() is compare(1, 1)
     assert compare(np.array([1, 2]), one).tolist() == [compare(1, 1), compare(2, 1)]
 
 

@@ -28,7 +28,9 @@ TESTS = [
     "graph/test_patch.py",
     "graph/test_repeated_feeds.py",
     "graph/test_weights.py",
+    "api/test_plugins.py::test_the_tutorial",
     # Kernels.
+    "api/test_kernel.py",
     "models/test_stock_models.py::test_float32_matches_onnx_runtime[minilm]",
     "kernels/test_compiler_traps.py",
     "kernels/test_paged_attention.py::test_keys_in_any_order_among_nan[device-streamed-1-50]",

@@ -6,12 +6,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from onnx_wgpu import __version__
 from onnx_wgpu.bench.cases.case import Case
 from onnx_wgpu.bench.execution import Execution, Loaded
 from onnx_wgpu.bench.floor import measure_floor
 from onnx_wgpu.bench.preparation import Prepared, explain, prepared_ahead, spare_cores
 from onnx_wgpu.bench.results import Adapter, CaseResult, Results
+from onnx_wgpu.core import __version__
 from onnx_wgpu.core.errors import UnsupportedError
 from onnx_wgpu.core.tuning import EVERY_PROBLEM, Setting, Tuning
 from onnx_wgpu.gpu.timer import Run, Timer

@@ -19,7 +19,7 @@ def import_all(package: str, path: Iterable[str]) -> None:
 
 
 def import_plugin(name: str, start: str = ".") -> None:
-    """A file or a module, which declares users' operators. It is found as from the folder `start`."""
+    """A file or a module, which declares users' operators. The search begins in `start`."""
     path = Path(start, name).absolute()
     is_file = path.suffix == ".py" or path.is_file()
     if is_file and not path.is_file():

@@ -58,7 +58,7 @@ def public_function(operator: Operator) -> Callable[..., Any]:
                 inputs[position] = value_of(_as_tensor(operator, position, inputs, as_traced))
         values = [_as_value(operator, i, inputs) for i in range(len(inputs))]
         attributes = {name: _plain(value, pinned) for name, value in attributes.items()}
-        label = f"{operator.name} in {origin.get()}" if origin.get() else ""
+        label = f"{origin.get()}, {operator.name}" if origin.get() else ""
         return list(map(TracedTensor, operator.apply(values, attributes, label)))
 
     def run(inputs: list[Any], attributes: dict[str, Any]) -> list[Tensor]:

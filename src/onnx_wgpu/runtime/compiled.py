@@ -154,4 +154,6 @@ def _formulas(numbers: Sequence[Any], dtype: DType) -> Value:
 
 def _uploaded(given: Any, device: Device) -> Tensor:
     """A Tensor of another device stays there, and the Runner refuses it."""
+    if isinstance(given, TracedTensor):
+        given.resident()  # It has left its function, which this reports.
     return given if type(given) is Tensor else asarray(given, device=device)

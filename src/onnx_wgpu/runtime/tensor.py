@@ -16,6 +16,7 @@ from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.pickles import check_version, from_plain, to_plain
 from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.core.shapes import Shape, check_shape
+from onnx_wgpu.core.symbolic import any_symbolic, pinned
 from onnx_wgpu.gpu.memory import Buffer
 from onnx_wgpu.gpu.queue import Meanwhile
 from onnx_wgpu.runtime.array_methods import ArrayMethods
@@ -224,6 +225,8 @@ def _unconverted(data: Any, dtype: DType | None) -> tuple[Array, DType]:
             data = data.numpy()
         is_python = type(data) in (int, float, bool, list, tuple)
         array = np.asarray(data)
+        if array.dtype == object and any_symbolic(array.flat):  # Sizes, in a compiled function.
+            return _unconverted(np.frompyfunc(pinned, 1, 1)(array[None]).tolist()[0], dtype)
         # Converting from Python again refuses integers that are out of range.
         if dtype and is_python and array.dtype.kind in "iuf":
             array = np.asarray(data, dtype.numpy)

@@ -114,5 +114,7 @@ def as_traced(data: Any) -> TracedTensor:
     """`asarray` within a trace."""
     if isinstance(data, Tensor):
         return data if isinstance(data, TracedTensor) else TracedTensor(value_of(data))
+    if isinstance(data, np.ndarray) and data.dtype == object:  # NumPy has made it of sizes.
+        data = data.tolist()
     array, dtype = host_array(data)
     return TracedTensor(constant(array.copy(), dtype))

@@ -185,6 +185,8 @@ class Symbolic:
     __divmod__, __rdivmod__ = _pinning(divmod), _pinning(divmod, reflected=True)
     __and__ = __rand__ = _pinning(and_)
     __round__ = _pinning(round)
+    # NumPy's functions of these names call them.
+    sqrt, exp, log, log2 = map(_pinning, (np.sqrt, np.exp, np.log, np.log2))
     __eq__ = _comparison(_is_equal)
     __lt__ = _comparison(_is_less)
     __le__ = _comparison(_is_at_most)

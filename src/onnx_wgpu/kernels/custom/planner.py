@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from onnx_wgpu.core.dtypes import DType
 from onnx_wgpu.core.errors import UnsupportedError
 from onnx_wgpu.core.plan import PREFIX
 from onnx_wgpu.core.shapes import ceil_div
@@ -42,7 +41,7 @@ class Custom(Call):
             raise UnsupportedError(
                 "it uses subgroups, which this adapter lacks; an export has them with --subgroups"
             )
-        settings = self._settings(context, [*inputs[:1], outputs[0]])
+        settings = self._settings(context, inputs[:1], outputs[0])
         threads = next(n for given, n in self.threads if set(given) <= settings.items())
         workgroup_size = int(settings.pop("WORKGROUP_SIZE", WORKGROUP_SIZE))
         appendix, room = self._appendix(settings, tensors), context.capabilities.workgroup_bytes
@@ -70,7 +69,7 @@ class Custom(Call):
             writes=writes,
         )
 
-    def _settings(self, context: Context, tensors: Sequence[Operand | Sink]) -> dict[str, Setting]:
+    def _settings(self, context: Context, first: Sequence[Operand], y: Sink) -> dict[str, Setting]:
         """A winner belongs to this very code, so an edit starts from the defaults again."""
         offered, most = dict(self.tunables), context.capabilities.workgroup_size
         if not offered:
@@ -80,9 +79,11 @@ class Custom(Call):
             if not offered["WORKGROUP_SIZE"]:
                 raise UnsupportedError(f"this adapter's workgroups have at most {most} threads")
         code = hashlib.sha256(" ".join(self.source.code.split()).encode()).hexdigest()[:16]
-        sizes_class = "/".join(f"{_own_type(x)}-{size_class(x.size)}" for x in tensors)
+        reads = "".join(f"{x.dtype}/{size_class(x.size)}/" for x in first)
         default = Offered(offered, {name: values[0] for name, values in offered.items()})
-        return dict(context.tuning.choose(f"custom/{code}/{sizes_class}", default).settings)
+        return dict(
+            context.tuning.choose(f"custom/{code}/{reads}{size_class(y.size)}", default).settings
+        )
 
     def _appendix(
         self, settings: Mapping[str, Setting], tensors: Sequence[Operand | Sink]
@@ -91,11 +92,6 @@ class Custom(Call):
         for name in self.signed:
             code = re.sub(rf"\bp\.{PREFIX}{name}\b", r"bitcast<i32>(\g<0>)", code)
         constants = "".join(f"const {PREFIX}{name} = {n}u;\n" for name, n in settings.items())
-        types = map(_own_type, tensors)
+        types = (x.takes if isinstance(x, Sink) else x.dtype for x in tensors)
         given = ", ".join(f"{name}: {dtype}" for name, dtype in zip(self.names, types, strict=True))
         return Appendix(constants + code, listing._replace(title=f"{listing.title} ({given})"))
-
-
-def _own_type(tensor: Operand | Sink) -> DType:
-    """As the kernel sees it, whatever is fused into its store."""
-    return tensor.takes if isinstance(tensor, Sink) else tensor.dtype

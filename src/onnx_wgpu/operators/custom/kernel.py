@@ -153,7 +153,7 @@ class CustomKernel:
         self, inputs: Any, shapes: Any, counts: Any, numbers: Any, **constants: Any
     ) -> tuple[Tensor, ...]:
         title = self._source.listing.title
-        token = origin.set(f"{title} in {origin.get()}" if origin.get() else title)
+        token = origin.set(f"{origin.get()}, {title}" if origin.get() else title)
         try:
             results = self.apply(
                 [as_traced(x).value for x in inputs],
