@@ -82,13 +82,13 @@ def _without_schemas() -> dict[Operator, Signature]:
     """Microsoft's, and those that ONNX has dropped. Their functions say what they take."""
     own = (op for op in registry.all_operators() if op.domain in ("", MICROSOFT))
     return {
-        Operator(op.name, op.domain): _of_function(op)
+        Operator(op.name, op.domain): _of_function(op, "inputs" in op.parameters)
         for op in own
         if op.domain or op.name not in _history()
     }
 
 
-def _of_function(op: registry.Operator) -> Signature:
+def _of_function(op: registry.Operator, is_variadic: bool) -> Signature:
     def is_required(name: str) -> bool:
         return op.parameters[name].default is Parameter.empty
 
@@ -97,7 +97,7 @@ def _of_function(op: registry.Operator) -> Signature:
         None,
         (
             *(Formal(name, is_required(name)) for name in op.inputs),
-            *[Formal("inputs", variadic=True)] * op.is_variadic,
+            *[Formal("inputs", variadic=True)] * is_variadic,
         ),
         (Formal("Y", variadic=True),),
         {name: is_required(name) for name in op.attributes if name != "outputs"},
@@ -162,7 +162,8 @@ def signatures(operator: Operator) -> tuple[Signature, ...]:
     """Newest first; none for an operator that this project has never heard of."""
     plugin = registry.find_plugin(operator.name, operator.domain)
     if plugin and not plugin.replaces:
-        return (replace(_of_function(plugin.operator), named_outputs=()),)
+        own = plugin.operator
+        return (replace(_of_function(own, own.is_variadic), named_outputs=()),)
     return _built_in_signatures(operator)
 
 
