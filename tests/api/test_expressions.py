@@ -110,6 +110,11 @@ def test_division_at_the_edges(dtype):
         assert_same(x[:, None] % ow.asarray(x), x[:, None] % x)
 
 
+def test_the_sign_of_zero():
+    check(lambda x: 1 / (x // -3), np.float32([-1, 0, -0.0]))
+    check(lambda x: 1 / x.sum(1), np.float32([[-0.0], [0]]))
+
+
 def test_products_and_powers():
     check(lambda x: (x[1:, ::2] * 2 - 1).T @ x[1:, :3], X[0])
     assert_same(

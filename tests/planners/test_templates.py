@@ -1,11 +1,12 @@
 """The cache of compiled templates. A new environment stands for a new process."""
 
+import re
 from unittest import mock
 
 import jinja2
 import pytest
 
-from onnx_wgpu.kernels import templates
+from onnx_wgpu.kernels import render, templates
 
 
 @pytest.fixture
@@ -44,3 +45,9 @@ def test_a_folder_that_cannot_be_written_is_done_without(cache):
 def test_the_templates_loaded_ahead_exist():
     for name in templates._COMMON.split():
         templates.TEMPLATES.get_template(f"{name}.wgsl.jinja")
+
+
+def test_what_an_indented_function_calls_is_kept():
+    source = "\nfn main() { a(); }\n\n  fn a() { b(); }\n\nfn b() { }\n\nfn c() { }\n"
+    kept = render._without_unused_functions(source, ["main"])
+    assert re.findall(r"fn (\w+)", kept) == ["main", "a", "b"]

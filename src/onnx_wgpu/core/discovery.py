@@ -20,11 +20,11 @@ def import_all(package: str, path: Iterable[str]) -> None:
 
 def import_plugin(name: str, start: str = ".") -> None:
     """A file or a module, which declares users' operators. The search begins in `start`."""
-    path = Path(start, name).absolute()
+    path = Path(start, name).resolve()
     is_file = path.suffix == ".py" or path.is_file()
     if is_file and not path.is_file():
         raise InvalidArgumentError(f"there is no plugin {name}")
-    if (folder := str(path.parent if is_file else Path(start).absolute())) not in sys.path:
+    if (folder := str(path.parent if is_file else Path(start).resolve())) not in sys.path:
         sys.path.append(folder)
     try:
         _import_file(path) if is_file else import_module(name)
@@ -38,7 +38,7 @@ def import_plugin(name: str, start: str = ".") -> None:
 def _import_file(path: Path) -> None:
     """Under its own name if that leads to it, so that importing it again does nothing."""
     found = path.stem.isidentifier() and find_spec(path.stem)
-    if found and found.origin and Path(found.origin) == path:
+    if found and found.origin and Path(found.origin).resolve() == path:
         import_module(path.stem)
         return
     name = f"onnx_wgpu_plugin_{len(sys.modules)}"

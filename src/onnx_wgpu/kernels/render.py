@@ -112,7 +112,8 @@ def _without_unused_functions(source: str, roots: list[str]) -> str:
     first, *pieces = _FUNCTION.split(source)
     texts, names, gaps = pieces[::3], pieces[1::3], pieces[2::3]
     unused = dict(zip(names, texts, strict=True))
-    pending = roots.copy()
+    # An indented function is not found, and so stays. What it calls must stay too.
+    pending = [*roots, *(name for gap in gaps if "fn " in gap for name in _calls(gap))]
     while pending:
         if text := unused.pop(pending.pop(), None):
             pending += _calls(text)

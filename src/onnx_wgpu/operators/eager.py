@@ -211,8 +211,9 @@ def _typed(operator: Operator, position: int, inputs: Sequence[Any]) -> tuple[Ar
 
 
 def _plain(given: Any, change: Callable[[Any], Any]) -> Any:
-    if type(given) in (list, tuple):
-        return type(given)(_plain(item, change) for item in given)
+    """A literal with its symbolic numbers changed. Anything else stays as it is."""
+    if type(given) in (list, tuple) and _is_literal(given, _TRACED_NUMBERS):
+        return type(given)(map(change, given))
     return change(given) if isinstance(given, Symbolic) else given
 
 

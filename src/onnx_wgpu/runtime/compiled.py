@@ -51,7 +51,7 @@ class Compiled:
     def __init__(
         self, function: Callable[..., Any], variants: "BoundedCache[object, Any] | None" = None
     ) -> None:
-        """Without a cache of its own, which goes when it goes, it takes each device's."""
+        """A cache of its own goes when it goes. One that lasts for ever takes each device's."""
         self.function, self._variants = function, variants
         self.stats = Stats()
 
@@ -96,7 +96,7 @@ class Compiled:
 
     def _variant(self, device: Device, outline: Outline | int) -> "_Variant":
         variants = device.programs if self._variants is None else self._variants
-        variant: _Variant | None = variants.get(key := (self.function, device, outline))
+        variant: _Variant | None = variants.get(key := (id(self), device, outline))
         if variant is None:
             variants.put(key, variant := _Variant(self.function, outline, device, self.stats))
         return variant

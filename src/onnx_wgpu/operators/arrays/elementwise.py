@@ -114,8 +114,10 @@ def _floor_divide(a: Value, b: Value) -> Value:
     if dtype.is_integer:
         return arithmetic.div(a, b) - is_too_high.astype(dtype)
     whole = apply("round", arithmetic.div(a - rest, b)) - is_too_high.astype(FLOAT32)
-    by_zero = apply("equal", b, 0, dtype=BOOL)
-    return apply("where", by_zero, arithmetic.div(a, b), whole).astype(dtype)
+    # A result of 0 has the quotient's sign.
+    quotient = arithmetic.div(a, b)
+    whole = apply("where", apply("equal", whole, 0, dtype=BOOL), quotient * 0, whole)
+    return apply("where", apply("equal", b, 0, dtype=BOOL), quotient, whole).astype(dtype)
 
 
 def _product(a: Value, b: Value) -> Value:

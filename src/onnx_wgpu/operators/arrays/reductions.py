@@ -38,7 +38,8 @@ def _reduced(x: Value, *, how: str, named: Sequence[int] | None, keepdims: bool)
             x = x.astype(UINT64 if x.dtype.kind == "uint" else INT64)
         elif not x.dtype.is_float or x.dtype is FLOAT64:
             x = x.astype(FLOAT32)
-        return (total if how == "sum" else average)(x, axes).astype(x.dtype).reshape(shape)
+        # NumPy's sums begin at 0, so none is -0.
+        return ((total if how == "sum" else average)(x, axes) + 0).astype(x.dtype).reshape(shape)
     if any(x.shape[axis] == 0 for axis in axes):
         raise InvalidArgumentError(f"an empty axis has no {how}")
     if how != "argmax":

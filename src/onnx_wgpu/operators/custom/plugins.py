@@ -1,6 +1,7 @@
 """`ow.operator`: gives a user's function the name of an ONNX operator."""
 
 import inspect
+import os
 import re
 from collections.abc import Callable
 from inspect import Parameter
@@ -47,7 +48,7 @@ def operator(
         names = caller.f_globals if caller else {}
         module, file = names.get("__name__", ""), names.get("__file__")
         earlier = registry.find_plugin(op, domain)
-        home = str(file or module)
+        home = os.path.realpath(file) if file else module
         if earlier and not replace and earlier.home != home:
             raise InvalidArgumentError(
                 f"{name} is declared already, by {earlier.home}; to use yours, say replace=True"
