@@ -45,13 +45,14 @@ def there_and_back():
     )
 
 
-def test_every_tie_and_its_neighbours(any_device):
+@pytest.mark.parametrize("which", ["device", "baseline_device"])
+def test_every_tie_and_its_neighbours(request, which):
     halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
     ties = (halves + np.append(halves[1:], np.float32(65536))) / 2
     x = np.concatenate([halves, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
     x = np.concatenate([x, -x]).astype(np.float32)
     with np.errstate(over="ignore"):
         wanted = x.astype(np.float16)
-    session = ow.InferenceSession(there_and_back(), device=any_device)
+    session = ow.InferenceSession(there_and_back(), device=request.getfixturevalue(which))
     for name, dtype in (("h", np.float16), ("y", np.float32)):  # Alone, so that y's casts fuse.
         assert session.run([name], {"x": x})[0].tobytes() == wanted.astype(dtype).tobytes()

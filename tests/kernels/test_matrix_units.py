@@ -46,7 +46,9 @@ def test_halves_at_odd_sizes(cramped_device, m, k, n):
 @settings(max_examples=10)
 @given(ODD, ODD, ODD)
 def test_aligned_halves_move_in_pieces(device, transposed, m, k, n):
-    ran = check_gemm(device, 8 * (m // 4), 8 * k, 8 * (n // 4), transposed, splits=1)
+    ran = check_gemm(
+        device, 8 * (m // 4), 8 * k, 8 * (n // 4), transposed, tile="units-64", splits=1
+    )
     assert ran == "matmul-units-64-halves"
 
 
@@ -67,7 +69,7 @@ def test_every_tile(device, tile, sizes, splits):
 @settings(max_examples=6)
 @given(ODD, ODD, ODD)
 def test_odd_halves_are_repacked(device, transposed, m, k, n):
-    ran = check_gemm(device, m, k, n, transposed, splits=1, repack="always")
+    ran = check_gemm(device, m, k, n, transposed, tile="units-64", splits=1, repack="always")
     assert ran.startswith("copy")
     assert ran.endswith("+matmul-units-64-halves")
 
