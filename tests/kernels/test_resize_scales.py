@@ -109,8 +109,8 @@ def test_an_infinity_reaches_only_what_it_has_a_weight_in(device):
     assert y.tolist() == [[0, np.inf, np.inf, np.inf, 2]]
 
 
-@pytest.mark.parametrize(("mode", "dispatches"), [("nearest", 1), ("linear", 2), ("cubic", 2)])
-def test_tables_of_fixed_sizes_are_constants(device, mode, dispatches):
+@pytest.mark.parametrize(("mode", "dispatches"), [("nearest", 1), ("linear", 4), ("cubic", 4)])
+def test_fixed_sizes_take_a_gather_or_a_table_and_a_pass_for_each_axis(device, mode, dispatches):
     inputs = [image(20, 30), None, np.float32([1, 1, 1.3, 0.7])]
     model = one_node("Resize", inputs, {"mode": mode})
     scales = model.graph.input.pop()

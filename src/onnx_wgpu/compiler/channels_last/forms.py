@@ -163,7 +163,7 @@ def _passing(call: Call, args: tuple[Value, ...], planes: Planes, shape: Shape) 
             axes = (*call.axes, PoolAxis(channels, 1, 1, 1, 0, 0, channels))
             return Form(replace(call, axes=axes), read, result)
         case Resample() if is_same and result:
-            if always_at_most(call.length * call.inner, planes.pixels):
+            if always_at_most(call.line.size * call.inner, planes.pixels):
                 return Form(replace(call, inner=call.inner * channels), read, result)
         case Multilinear() if is_same and result:
             if always_at_most(prod(n.size for n in call.lines) * call.inner, planes.pixels):

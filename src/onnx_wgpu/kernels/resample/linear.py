@@ -26,6 +26,11 @@ class Line(NamedTuple):
     first: int
     unit: int
 
+    def connect(self, kernel: Kernel, suffix: str = "") -> None:
+        """Each number becomes a parameter, with its upper word beside it."""
+        for name, number in self._asdict().items():
+            kernel.parameters(**{name + suffix: number, f"{name}{suffix}_high": number // _WORD})
+
 
 @dataclass(frozen=True)
 class Multilinear(Call):
@@ -48,8 +53,7 @@ class Multilinear(Call):
         kernel.write("y", y, whole_quads=True)
         kernel.parameters(size=y.size, inner=self.inner)
         for i, line in enumerate(self.lines):
-            for name, number in line._asdict().items():
-                kernel.parameters(**{f"{name}{i}": number, f"{name}{i}_high": number // _WORD})
+            line.connect(kernel, str(i))
         is_wide = any(n.outputs * n.step + abs(n.first) + n.unit >= _WORD // 2 for n in self.lines)
         kernel.computes(y.size * 2 ** len(self.lines))
         kernel.launch(

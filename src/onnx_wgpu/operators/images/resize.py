@@ -1,7 +1,7 @@
 """Resize and Upsample.
 
 Nearest upsampling by whole factors is a view, and plain linear interpolation one kernel. For all
-else, small tables for each axis say what to read, and with which weights.
+else, small tables for each axis say what to read.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,16 +9,16 @@ from contextlib import suppress
 from math import inf, prod
 
 from onnx_wgpu.compiler.folding import NotFoldable, evaluate
-from onnx_wgpu.compiler.value import Value, apply, constant, coordinates, full, invoke
-from onnx_wgpu.core.dtypes import BOOL, FLOAT32, INT64, UINT32, DType
+from onnx_wgpu.compiler.value import Value, apply, constant, full, invoke
+from onnx_wgpu.core.dtypes import FLOAT32, UINT32, DType
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.shapes import Shape, ceil_div, contiguous_strides, normalize_axes
-from onnx_wgpu.core.symbolic import always_equal, always_multiple, any_symbolic, largest
-from onnx_wgpu.kernels.resample import MAX_LINES, Line, Multilinear, Resample
+from onnx_wgpu.core.symbolic import always_equal, always_multiple, any_symbolic, formula, largest
+from onnx_wgpu.kernels.resample import MAX_LINES, Filter, Line, Multilinear, Resample
 from onnx_wgpu.operators.images.resize_coordinates import Grid, Scale, grid, scaled_size
 from onnx_wgpu.operators.movement.positions import strided_positions, take
 from onnx_wgpu.operators.movement.upsampling import upsampled
-from onnx_wgpu.operators.reductions.reduce import refuse_float64, total
+from onnx_wgpu.operators.reductions.reduce import refuse_float64
 from onnx_wgpu.operators.registry import operator
 
 #: How far each filter reaches, in input elements.
@@ -86,9 +86,8 @@ def resize(
         else:
             # The last axis is the dearest to resample, so it goes when the tensor is smallest.
             for axis in sorted(grids, reverse=prod(shape) > X.size):
-                width = widths[axis] or Scale(1, 1)
-                tables = _filter(grids[axis], mode, width, cubic_coeff_a, exclude_outside)
-                y = _along_one(y, axis, *tables)
+                own_filter = _filter(mode, widths[axis], cubic_coeff_a, exclude_outside)
+                y = _along_one(y, axis, grids[axis], own_filter)
         y = rounded(y, X.dtype)
     for axis, own in grids.items() if crops else ():
         outside = _along(own.outside(), axis, X.rank)
@@ -164,10 +163,10 @@ def _along_all(x: Value, grids: Mapping[int, Grid], shape: Shape) -> Value:
     return invoke(Multilinear(lines, prod(shape[max(grids) + 1 :])), [x], (shape, FLOAT32))[0]
 
 
-def _along_one(x: Value, axis: int, sources: Value, weights: Value) -> Value:
-    before, count, after = x.shape[:axis], weights.shape[1], x.shape[axis + 1 :]
-    call = Resample(x.shape[axis], count, prod(after))
-    return invoke(call, [x, sources, weights], ((*before, count, *after), FLOAT32))[0]
+def _along_one(x: Value, axis: int, own: Grid, own_filter: Filter) -> Value:
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    call = Resample(Line(*own[:5]), prod(after), own_filter)
+    return invoke(call, [x], ((*before, own.outputs, *after), FLOAT32))[0]
 
 
 def _along(table: Value, axis: int, rank: int) -> Value:
@@ -214,34 +213,11 @@ def _nearest(x: Value, grids: Mapping[int, Grid], mode: str) -> Value:
     return take(x, positions, x.shape[end:])
 
 
-def _filter(
-    own: Grid, mode: str, width: Scale, a: float, exclude_outside: bool
-) -> tuple[Value, Value]:
-    """Sources and weights, as [taps, outputs], of a filter that is stretched by `width`."""
-    reach = ceil_div(RADII[mode] * width.numerator, width.denominator)
-    floor, fraction = own.split()
-    offsets = coordinates([2 * reach, 1], 0).astype(INT64) + (1 - reach)
-    sources = offsets + floor
-    d = offsets.astype(FLOAT32) - fraction
-    if reach > RADII[mode]:
-        d = d * width.denominator / width.numerator
-    weights = filter_weights(d, mode, a)
-    if exclude_outside:
-        weights = apply("where", (sources >= 0) & (sources < own.size), weights, 0)
-    if exclude_outside or reach > RADII[mode]:
-        sums = total(weights, [0])
-        weights = weights / apply("where", apply("equal", sums, 0, dtype=BOOL), 1, sums)
-    return _folded(own, _clamped(sources, own.size)), _folded(own, weights)
-
-
-def filter_weights(offsets: Value, mode: str, a: float) -> Value:
-    """The linear filter, or the cubic one with the coefficient `a`."""
-    d = apply("abs", offsets)
-    if mode == "linear":
-        return apply("max", 1 - d, 0)
-    near = (d - 1) * (((a + 2) * d - 1) * d - 1)
-    far = a * (d - 1) * (d - 2) * (d - 2)
-    return apply("where", d <= 1, near, apply("where", d < 2, far, 0))
+def _filter(mode: str, width: Scale | None, a: float, exclude_outside: bool) -> Filter:
+    stretch, unit = width or (1, 1)
+    reach, squeeze = ceil_div(RADII[mode] * stretch, unit), formula("/", unit, stretch)
+    excludes = bool(exclude_outside)
+    return Filter(mode == "cubic", float(a), reach, squeeze, excludes, excludes or bool(width))
 
 
 def rounded(y: Value, dtype: DType) -> Value:

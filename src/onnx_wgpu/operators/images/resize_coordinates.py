@@ -106,12 +106,6 @@ class Grid(NamedTuple):
     def numerators(self) -> Value:
         return coordinates([self.outputs], 0).astype(INT64) * self.step + self.first
 
-    def split(self) -> tuple[Value, Value]:
-        """Each position's floor, and its float32 distance from there."""
-        floor = _floor_divide(self.numerators(), self.unit)
-        rest = self.numerators() - floor * self.unit
-        return floor, rest.astype(FLOAT32) / self.unit
-
     def nearest(self, mode: str) -> Value:
         """Each position rounded, which may give an index outside the axis."""
         nudges = {

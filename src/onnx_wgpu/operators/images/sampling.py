@@ -9,7 +9,7 @@ from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.shapes import contiguous_strides
 from onnx_wgpu.kernels.gather import NOWHERE
 from onnx_wgpu.operators.convolution.windows import per_axis, window
-from onnx_wgpu.operators.images.resize import RADII, filter_weights, rounded
+from onnx_wgpu.operators.images.resize import RADII, rounded
 from onnx_wgpu.operators.indexing.scatter import scatter_elements
 from onnx_wgpu.operators.movement.positions import offset_by, strided_positions, take
 from onnx_wgpu.operators.movement.reshape import read_shape
@@ -58,7 +58,9 @@ def grid_sample(
             taps = coordinates([2 * RADII[mode], *ones[axis:]], 0).astype(INT32) + (1 - RADII[mode])
             floor = apply("floor", at)
             index = floor.astype(INT32) + taps
-            weights = weights * filter_weights(taps.astype(FLOAT32) - (at - floor), mode, -0.75)
+            offsets = taps.astype(FLOAT32) - (at - floor)
+            coefficient = [-0.75] if mode == "cubic" else []
+            weights = weights * apply(f"{mode}_filter", offsets, *coefficient)
         index = _inside(index, size, padding_mode, align_corners)
         positions = offset_by(positions, index, size, strides[2 + axis])
     samples = take(X, positions, (), fallback=full((), 0, X.dtype))
