@@ -141,12 +141,13 @@ def test_float32_stands_in_for_float64_only_in_arithmetic():
 def test_new_numbers_and_indices_cost_no_trace():
     from onnx_wgpu.operators.arrays import elementwise, views
 
+    product = elementwise.compiled(np.multiply)
     x = ow.asarray(np.arange(80, dtype=np.float32).reshape(20, 4))
     for i in range(20):
         assert_same(x[i] * (i + 0.25), x.numpy()[i] * (i + 0.25))
         if i == 0:
-            traces = elementwise._computed.stats.traces, views._indexed.stats.traces
-    assert (elementwise._computed.stats.traces, views._indexed.stats.traces) == traces
+            traces = product.stats.traces, views._indexed.stats.traces
+    assert (product.stats.traces, views._indexed.stats.traces) == traces
 
 
 def test_it_is_a_sequence_of_its_rows():

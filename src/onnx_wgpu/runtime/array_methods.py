@@ -39,7 +39,7 @@ def _both_ways(ufunc: np.ufunc) -> tuple[Callable[[Any, Any], Any], Callable[[An
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
-    return lambda self: _meanings("elementwise").unary(self, ufunc=ufunc)
+    return lambda self: _meanings("elementwise").compiled(ufunc)(self)
 
 
 class ArrayMethods:

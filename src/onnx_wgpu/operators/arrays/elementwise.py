@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from onnx_wgpu.operators.elementwise import arithmetic, logic
 from onnx_wgpu.operators.elementwise.cast import cast
 from onnx_wgpu.operators.linalg.matmul import matmul
 from onnx_wgpu.operators.reductions.reduce import summable
-from onnx_wgpu.runtime.compiled import of_values
+from onnx_wgpu.runtime.compiled import Compiled, of_values
 from onnx_wgpu.runtime.tensor import Tensor, host_array
 
 #: A Python number takes its type from the other operand.
@@ -25,14 +26,20 @@ _WEAK = {int: int, Size: int, float: float, Real: float}
 
 def binary(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     """A Tensor, or NotImplemented if an operand holds no numbers."""
-    a, b = (host_array(x)[0] if isinstance(x, list | tuple) else x for x in (a, b))
-    if not all(type(x) in (bool, *_WEAK) or hasattr(type(x), "__array__") for x in (a, b)):
+    operands = [host_array(x)[0] if isinstance(x, list | tuple) else x for x in (a, b)]
+    if not all(type(x) in (bool, *_WEAK) or hasattr(type(x), "__array__") for x in operands):
         return NotImplemented
-    return (_compared if ufunc in _COMPARISONS else _computed)(a, b, ufunc=ufunc)
+    return compiled(ufunc)(*operands)
 
 
-@of_values
-def unary(x: Value, *, ufunc: np.ufunc) -> Value:
+@cache
+def compiled(ufunc: np.ufunc) -> Compiled:
+    """One for each ufunc, since a call with nothing but Tensors is the quickest."""
+    meaning = _unary if ufunc.nin == 1 else _compared if ufunc in _COMPARISONS else _computed
+    return of_values(partial(meaning, ufunc=ufunc))
+
+
+def _unary(x: Value, *, ufunc: np.ufunc) -> Value:
     x = x.astype(_stand_in(_loop(ufunc, x.dtype.numpy)[0]))
     if ufunc is np.invert:
         return logic.not_(x) if x.dtype is BOOL else logic.bitwise_not(x)
@@ -49,7 +56,6 @@ def converted(x: Tensor, dtype: DTypeLike) -> Tensor:
 _cast = of_values(cast)
 
 
-@of_values
 def _computed(a: Operand, b: Operand, *, ufunc: np.ufunc) -> Value:
     left, right = map(_stand_in, _loop(ufunc, _kind(a), _kind(b))[:2])
     if ufunc is np.power and not isinstance(b, Value):
@@ -64,7 +70,6 @@ def _computed(a: Operand, b: Operand, *, ufunc: np.ufunc) -> Value:
     return (meaning or _ARITHMETIC[ufunc])(_typed(a, left), _typed(b, right))
 
 
-@of_values
 def _compared(a: Operand, b: Operand, *, ufunc: np.ufunc) -> Value:
     """Exactly, in float64 if need be: no stand-in may change a truth."""
     test, meaning = _COMPARISONS[ufunc]
