@@ -13,6 +13,7 @@ from onnx_wgpu.gpu.pipelines import Pipelines
 OPERANDS = {
     r"Shuffle\(vec2\(": "vec2<u32>",
     r"Shuffle\(u32\(": "u32",
+    r"Shuffle\(own\d": "vec4<f32>",
     r"Add\(vec2\(": "vec2<f32>",
     r"\w+\(state\.[xy]\b": "f32",
     r"\w+\(states?\b": "{state}",
