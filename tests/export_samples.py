@@ -27,6 +27,13 @@ def export(*arguments):
     app(["export", *map(str, arguments)], standalone_mode=False)
 
 
+def read_plan(folder, target=-1):
+    """With the programs of one target in it, by default the baseline's."""
+    plan = json.loads((folder / "plan.json").read_text())
+    own = plan["targets"][target]
+    return plan | own | json.loads((folder / own["programFile"]["file"]).read_text())
+
+
 def tensor(dtype, *shape, **fill):
     return {"dtype": dtype, "shape": list(shape), **fill}
 

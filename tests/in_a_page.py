@@ -57,6 +57,16 @@ def verdict(page, url):
     return status.get_attribute("data-state"), status.inner_text()
 
 
+def without_subgroups(page):
+    """From the next page on, its adapters lack them."""
+    page.add_init_script("""{
+      const { get } = Object.getOwnPropertyDescriptor(GPUAdapter.prototype, "features");
+      Object.defineProperty(GPUAdapter.prototype, "features", {
+        get() { return new Set([...get.call(this)].filter((name) => !/subgroup/.test(name))); },
+      });
+    }""")
+
+
 def load(page, site, folder="out"):
     """Leaves the module in `api`, and the model in `model`."""
     page.goto(str(site))

@@ -13,7 +13,6 @@ from onnx_wgpu.bench import nodes
 from onnx_wgpu.bench.models import LoadedModel
 from onnx_wgpu.bench.oracle.randomness import threefry
 from onnx_wgpu.compiler.schedule import Schedule
-from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.tuning import Tuning
 from onnx_wgpu.export.capture import capture_model
 
@@ -134,7 +133,7 @@ def test_tuning_compares_the_same_draws(device):
 
 def test_an_export_refuses_them_by_name():
     with pytest.raises(ow.UnsupportedError, match="RandomNormalLike draws random numbers"):
-        capture_model("g", session(TWINS.replace("SEED", "")), {"x": X}, Capabilities())
+        capture_model("g", session(TWINS.replace("SEED", "")), {"x": X})
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ export async function open(folder) {
   });
   const onProgress = ({ loaded, total }) => {
     Object.assign(element("progress"), { value: loaded, max: total });
-    say(loaded < total ? `Loading: ${Math.round(loaded / 1e6)} of ${Math.round(total / 1e6)} MB` : "Compiling…");
+    say(`Loading: ${Math.floor((100 * loaded) / total)}%`);
   };
   const [model, vocabulary, newer, older] = await Promise.all([
     load(`${folder}/`, { onProgress }),

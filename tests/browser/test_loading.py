@@ -1,13 +1,14 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from export_samples import export, write_lookup, write_model
+from export_samples import export, read_plan, write_lookup, write_model, write_text_model
 from in_a_page import load, run
 from onnx import TensorProto, helper
 
 from benchmarks.web.chromium import Site
-from onnx_wgpu.export import weights
+from onnx_wgpu.export import targets, weights
 
 #: Loads the model, and gives all its rows or the error, and the progress.
 LOAD = """async ({ abortAt, ...options }) => {
@@ -54,15 +55,17 @@ def exported(tmp_path, monkeypatch, page, site):
     return write
 
 
-def test_progress_counts_every_byte_and_a_second_visit_downloads_none(
+def test_progress_counts_every_byte_and_the_shader_and_a_second_visit_downloads_none(
     page, site, exported, tmp_path
 ):
-    files = [*exported(), *tmp_path.glob("out/shaders*")]
-    total = sum(file.stat().st_size for file in files)
+    files = [*exported(), *tmp_path.glob("out/shaders*"), *tmp_path.glob("out/programs*")]
+    size = sum(file.stat().st_size for file in files)
+    total = size + 1_000_000
     rows, seen = page.evaluate(LOAD, {})
     assert rows == ROWS
-    assert seen[-1] == {"loaded": total, "total": total, "downloaded": total}
+    assert seen[-1] == {"loaded": total, "total": total, "downloaded": size}
     assert len(seen) >= len(files)
+    assert {each["total"] for each in seen} == {total}
     page.reload()
     rows, seen = page.evaluate(LOAD, {})
     assert rows == ROWS
@@ -115,7 +118,7 @@ def test_an_abort_rejects_and_the_next_load_works(page, exported, abort_at):
     ],
     ids=["short", "changed", "long"],
 )
-@pytest.mark.parametrize("kind", ["weights", "shaders"])
+@pytest.mark.parametrize("kind", ["weights", "shaders", "programs"])
 def test_a_damaged_file_is_named_and_not_cached(page, exported, tmp_path, kind, damage, message):
     exported()
     file = next(tmp_path.glob(f"out/{kind}-*"))
@@ -159,6 +162,68 @@ def test_it_runs_in_a_worker_under_a_policy_that_forbids_eval(page, site, tmp_pa
         worker.onmessage = worker.onerror = ({ data, message }) => resolve(data ?? message);
     })"""
     assert page.evaluate(start) == ["EvalError", 6, 8, 10]
+
+
+def test_it_loads_from_the_cache_without_a_network_but_not_once_withdrawn(page, exported, tmp_path):
+    exported()
+    page.evaluate(LOAD, {})
+    page.context.set_offline(True)
+    assert page.evaluate(LOAD, {})[0] == ROWS
+    assert "could not fetch" in page.evaluate(LOAD, {"cache": False})[0]
+    page.context.set_offline(False)
+    (tmp_path / "out/plan.json").unlink()
+    assert "HTTP 404" in page.evaluate(LOAD, {})[0]
+
+
+def test_weights_stay_cached_while_another_export_has_them(page, site, exported):
+    exported(most=3, folder="other")
+    load(page, site, "other")
+    files = exported()
+    page.evaluate(LOAD, {})
+    exported(-TABLE, folder="other")
+    load(page, site, "other")
+    assert {file.name for file in files} <= set(page.evaluate(KEPT))
+
+
+def test_the_cache_of_an_earlier_module_is_taken_over(page, site, exported):
+    file = exported()[0]
+    earlier = """async (name) => (await caches.open(`onnx-wgpu ${origin}/out/plan.json`))
+        .put(`/onnx-wgpu/${name}`, await fetch(`/out/${name}`))"""
+    page.evaluate(earlier, file.name)
+    assert page.evaluate(LOAD, {})[0] == ROWS
+    assert len(site.fetched(file.name)) == page.evaluate(KEPT).count(file.name) == 1
+    assert page.evaluate("caches.keys()") == ["onnx-wgpu"]
+
+
+def test_the_first_runs_shaders_compile_first_and_the_rest_when_idle(page, site, tmp_path):
+    text = "g (float[n] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }"
+    export(write_text_model(tmp_path, text), "-o", tmp_path / "out", "--size", "n=1..99999")
+    page.goto(str(site))
+    counts = page.evaluate("""async () => {
+      const { load } = await import("/out/model.js"), { prototype } = GPUDevice;
+      const compile = prototype.createComputePipelineAsync, counts = [];
+      window.compiled = 0;
+      prototype.createComputePipelineAsync = function (descriptor) {
+        return compile.call(this, descriptor).finally(() => compiled++);
+      };
+      const onProgress = ({ loaded, total }) => loaded === total && counts.push(compiled);
+      const model = await load("/out/", { sizes: { n: 99999 }, onProgress });
+      for (const n of [99999, 3]) {
+        const { y } = await model.run({ x: Array(n).fill(1) });
+        counts.push(y.data[0] === n && compiled);
+      }
+      return counts;
+    }""")
+    every = len(read_plan(tmp_path / "out", 0)["shaders"])
+    assert 0 < counts[0] == counts[1] < counts[2] < every
+    page.wait_for_function(f"compiled === {every}", timeout=60_000)
+
+
+def test_a_table_of_wider_bindings_is_served(page, site, exported, monkeypatch):
+    monkeypatch.setattr(targets, "BASELINE", replace(targets.BASELINE, binding_bytes=512))
+    exported(most=2)
+    load(page, site)
+    np.testing.assert_array_equal(run(page, {"ids": np.int32([9, 4])})[0], TABLE[[9, 4]])
 
 
 def test_a_destroyed_model_says_so(page, site, exported):

@@ -1,4 +1,4 @@
-import shutil
+from pathlib import Path
 
 import numpy as np
 from export_samples import export
@@ -7,16 +7,17 @@ from in_a_page import assert_matches, load
 
 import onnx_wgpu as ow
 
+NAME = "Xenova/all-MiniLM-L6-v2"
 SIZES = (1, 21), (1, 1), (2, 5), (1, 2), (3, 1), (1, 33), (4, 3), (1, 13), (1, 70), (2, 9)
 
 
 def test_one_export_serves_every_size_and_is_downloaded_once(page, site, tmp_path):
-    path = shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), tmp_path)
+    path = Path(hf_hub_download(NAME, "onnx/model.onnx"))
     random = np.random.default_rng(0)
     sizes = "--size", "batch_size=1..8", "--size", "sequence_length=1..512"
-    export(path, "-o", tmp_path / "out", *sizes)
+    export(NAME, "-o", tmp_path / "out", *sizes)
     files = list(tmp_path.glob("out/weights*"))
-    assert sum(file.stat().st_size for file in files) < (tmp_path / "model.onnx").stat().st_size
+    assert sum(file.stat().st_size for file in files) < path.stat().st_size
     assert max(file.stat().st_size for file in files) <= 64e6
 
     session = ow.InferenceSession(path)

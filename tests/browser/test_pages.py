@@ -3,8 +3,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from export_samples import AWKWARD_NAME, export, tensor, write_case, write_lookup
-from in_a_page import verdict
+from export_samples import (
+    AWKWARD_NAME,
+    export,
+    read_plan,
+    tensor,
+    write_case,
+    write_lookup,
+    write_text_model,
+)
+from in_a_page import load, verdict, without_subgroups
 
 REPEATS = tensor("int64", 2, data={"kind": "values", "values": [3, 2]})
 SCALES = tensor("float32", 33, dist="uniform", scale=0.01, offset=0.02)
@@ -41,19 +49,44 @@ def lookup(tmp_path, site):
     return f"{site}/out/"
 
 
-@pytest.mark.parametrize("flags", [[], ["--subgroups", "--f16"]], ids=["plain", "subgroups"])
 @pytest.mark.parametrize("op", CORE)
-def test_core_operators_give_what_python_gives(page, site, tmp_path, op, flags):
+def test_core_operators_give_what_python_gives_with_and_without_subgroups(page, site, tmp_path, op):
     inputs, output, attrs = CORE[op]
-    export(write_case(tmp_path, op, inputs, output, **attrs), "-o", tmp_path / "out", *flags)
-    state, text = verdict(page, f"{site}/out/")
-    assert state == "passed", text
-    page.wait_for_selector("#time:has-text('ms a run')")
+    export(write_case(tmp_path, op, inputs, output, **attrs), "-o", tmp_path / "out")
+    reduces = op not in ("QuantizeLinear", "Tile")
+    for target, kernels in (0, "for subgroups" if reduces else "baseline"), (-1, "baseline"):
+        site.requests.clear()
+        state, text = verdict(page, f"{site}/out/")
+        assert state == "passed", text
+        assert kernels in page.wait_for_selector("#time:has-text('ms a run')").inner_text()
+        own = read_plan(tmp_path / "out", target)["shaderFile"]["file"]
+        assert site.fetched("shaders") == [f"/out/{own}"] * (reduces or not target)
+        without_subgroups(page)
+
+
+def test_packed_dots_are_used_where_they_are_an_instruction(page, site, tmp_path):
+    inputs = {"a": tensor("int8", 256, 512), "b": tensor("int8", 512, 256)}
+    case = write_case(tmp_path, "MatMulInteger", inputs, tensor("int32", 256, 256))
+    export(case, "-o", tmp_path / "out")
+    for has_them in True, False:
+        assert verdict(page, f"{site}/out/")[0] == "passed"
+        time = page.wait_for_selector("#time:has-text('ms a run')").inner_text()
+        assert ("packed dots" in time) == has_them
+        page.add_init_script("Object.defineProperty(navigator, 'platform', { value: 'MacIntel' })")
+
+
+def test_a_browser_with_an_early_form_of_subgroups_gets_the_baseline(page, site, tmp_path):
+    inputs, output, attrs = CORE["ReduceL2"]
+    export(write_case(tmp_path, "ReduceL2", inputs, output, **attrs), "-o", tmp_path / "out")
+    page.add_init_script("WGSLLanguageFeatures.prototype.has = () => false")
+    load(page, site)
+    assert page.evaluate("model.features") == []
 
 
 def test_wrong_feeds_are_named_and_the_model_goes_on(page, lookup):
     verdict(page, lookup)
-    feeds = """[{}, {ids: [0, 1]}, {ids: new BigInt64Array(3)}, {ids: new BigInt64Array(2), z: 1},
+    feeds = """[{}, {ids: Int32Array.of(0, 1)}, {ids: new BigInt64Array(3)},
+        {ids: new BigInt64Array(2), z: 1},
         {ids: {data: new BigInt64Array(2), shape: [1, 2]}},
         {ids: {data: new BigInt64Array(2), dims: [2, 1]}}, {ids: BigInt64Array.of(0n, 4n)},
         {ids: BigInt64Array.of(-1n, 1n)}]"""
@@ -65,13 +98,61 @@ def test_wrong_feeds_are_named_and_the_model_goes_on(page, lookup):
     assert rows == [18, 20, 22, 6, 8, 10]
 
 
+@pytest.mark.parametrize(
+    ("kind", "outcomes"),
+    [
+        ("float", {"[[1, 2.5, -3n]]": "1,3: 1,2.5,-3", "[['1']]": "cannot hold the string 1"}),
+        ("float16", {"[[1, -2]]": "1,2: 15360,49152"}),
+        ("bfloat16", {"[[1]]": "needs a Uint16Array"}),
+        ("bool", {"[[true, 0]]": "1,2: 1,0", "[[2]]": "cannot hold the number 2"}),
+        ("uint8", {"[[255]]": "1,1: 255", "[[256]]": "cannot hold", "[[-1]]": "cannot hold"}),
+        (
+            "int64",
+            {
+                "[[1], [2n ** 62n + 1n], [-3]]": f"3,1: 1,{2**62 + 1},-3",
+                "{data: [1, 2, 3], shape: [3, 1]}": "3,1: 1,2,3",
+                "{data: [[1, 2, 3]], shape: [3, 1]}": "but the nesting [1,3]",
+                "[1, 2, 3]": "its data does not tell the sizes",
+                "[[1], [2]]": "has a = 2, and was exported for 1..5 in steps of 2",
+                "[[1, 2], [3], [4, 5, 6]]": "rows of different lengths",
+                "[[1.5]]": "cannot hold the number 1.5",
+                "[[2 ** 53]]": "cannot hold",
+                "[[2n ** 63n]]": "cannot hold",
+                "[[1, , 3]]": "cannot hold the undefined",
+            },
+        ),
+    ],
+)
+def test_plain_arrays_are_feeds_and_no_integer_changes(page, site, tmp_path, kind, outcomes):
+    text = f"g ({kind}[a, b] x) => ({kind}[a, b] y) {{ y = Identity(x) }}"
+    export(write_text_model(tmp_path, text), "-o", tmp_path / "out", "--size", "x=1..5:2x1..3")
+    load(page, site)
+    for feed, outcome in outcomes.items():
+        shown = "({ y }) => `${y.shape}: ${y.data}`, ({ message }) => message"
+        assert outcome in page.evaluate(f"model.run({{ x: {feed} }}).then({shown})")
+
+
+def test_no_word_of_the_table_is_broken_on_a_phone(page, lookup):
+    page.set_viewport_size({"width": 400, "height": 800})
+    verdict(page, lookup)
+    lines = """(cells) => cells.filter((cell) => cell.firstChild).map((cell) => {
+      const range = new Range();
+      range.selectNodeContents(cell);
+      return range.getClientRects().length;
+    })"""
+    assert set(page.eval_on_selector_all("td", lines)) == {1}
+    assert page.evaluate("document.documentElement.scrollWidth") == 400
+
+
 def test_a_wrong_result_is_shown_as_wrong(page, lookup, tmp_path):
     sample = tmp_path / "out/sample.bin"
     sample.write_bytes(sample.read_bytes()[:32] + np.ones(8, np.float32).tobytes())
     assert verdict(page, lookup) == ("failed", "The outputs differ from those recorded in Python.")
 
 
-@pytest.mark.parametrize("file", ["plan.json", "weights-", "shaders-", "sample.bin", "model.js"])
+@pytest.mark.parametrize(
+    "file", ["plan.json", "weights-", "shaders-", "programs-", "sample.bin", "model.js"]
+)
 def test_a_missing_file_is_named(page, lookup, tmp_path, file):
     next(tmp_path.glob(f"out/{file}*")).unlink()
     state, text = verdict(page, lookup)
@@ -86,7 +167,7 @@ def test_a_browser_without_webgpu_is_told_so(page, lookup):
 
 def test_a_missing_feature_is_named(page, lookup, tmp_path):
     plan = tmp_path / "out/plan.json"
-    plan.write_text(plan.read_text().replace('"features": []', '"features": ["no-such"]'))
+    plan.write_text(plan.read_text().replace('"features":[]', '"features":["no-such"]'))
     assert "lacks the WebGPU feature no-such" in verdict(page, lookup)[1]
 
 
@@ -97,7 +178,7 @@ def test_names_stay_text(page, site, tmp_path):
     assert page.locator("img").count() == 0
 
 
-@pytest.mark.parametrize("stored", ["export-1", "export-2"])
+@pytest.mark.parametrize("stored", ["export-1", "export-2", "export-3"])
 def test_a_stored_export_still_runs(page, lookup, tmp_path, stored):
     shutil.copytree(
         Path(__file__).parents[1] / "data" / stored, tmp_path / "out", dirs_exist_ok=True

@@ -1,12 +1,9 @@
 """Exports of real models, in Chromium."""
 
-import shutil
-
 import numpy as np
 import pytest
 from example_pages import copy_examples
 from export_samples import export
-from huggingface_hub import hf_hub_download
 from in_a_page import assert_matches, generate, load
 from model_files import folder, model
 from test_checkpoints_by_name import SMOLLM2
@@ -53,9 +50,7 @@ def test_the_search_page(page, site, tmp_path):
     flags += " --fix attention_mask=1 --fix token_type_ids=0"
     copy_examples(tmp_path)
     assert flags in (tmp_path / "search.html").read_text()
-    export(model("minilm"), "-o", tmp_path / "minilm", *flags.split())
-    for file in "tokenizer.json", "tokenizer_config.json":
-        shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", file), tmp_path / "minilm")
+    export("Xenova/all-MiniLM-L6-v2", "-o", tmp_path / "minilm", *flags.split())
     page.goto(f"{site}/search.html")
     page.wait_for_selector("#query:enabled, #status.failed")
     page.locator("#query").press_sequentially("I forgot my login")

@@ -7,7 +7,7 @@ from onnx_wgpu.core.plan import Binding, Dispatch, Plan, Shader
 from onnx_wgpu.gpu.timer import Timer
 from onnx_wgpu.runtime.device import Device
 
-_COPY = Shader(
+COPY = Shader(
     "floor",
     """
 @group(0) @binding(0) var<uniform> p: vec4<u32>;
@@ -22,7 +22,7 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
 """,
     (False, True),
 )
-_STORE = Shader(
+STORE = Shader(
     "floor",
     """
 @group(0) @binding(1) var<storage, read_write> word: u32;
@@ -49,7 +49,7 @@ def measure_floor(device: Device, timer: Timer) -> Floor:
 
 
 def _dispatch_us(device: Device, timer: Timer) -> float:
-    dispatch = Dispatch(_STORE, "floor", (Binding(0, 0),), (0, 0, 0, 0), (1, 1))
+    dispatch = Dispatch(STORE, "floor", (Binding(0, 0),), (0, 0, 0, 0), (1, 1))
     window = device.executor.capabilities.window_bytes
     return timer.time([(Plan((dispatch,), (), (), (4,), (), (0,), window), [])], cold=True).median
 
@@ -59,7 +59,7 @@ def _copy_us(device: Device, timer: Timer, nbytes: int) -> float:
     across = min(groups, _GROUPS_IN_A_ROW)
     bindings = Binding(0, 0), Binding(1, 0)
     dispatch = Dispatch(
-        _COPY, "floor", bindings, (across * 256, 0, 0, 0), (across, groups // across)
+        COPY, "floor", bindings, (across * 256, 0, 0, 0), (across, groups // across)
     )
     window = device.executor.capabilities.window_bytes
     plan = Plan((dispatch,), (nbytes,), (), (nbytes,), (), (1,), window)

@@ -15,7 +15,7 @@ from onnx_wgpu.bench.tolerance import mismatch
 from onnx_wgpu.core.dtypes import INT32, INT64, UINT32, Array, as_dtype
 from onnx_wgpu.core.errors import Error, InvalidArgumentError, UnsupportedError
 
-_WRITTEN_DOWN = ("values", "constant", "cycle", "linspace")
+WRITTEN_DOWN = ("values", "constant", "cycle", "linspace")
 #: Tensor bytes that may wait for each thread. The oracle's temporaries take a few times more.
 BYTES_PER_THREAD = 192 << 20
 MAX_THREADS = 16
@@ -47,17 +47,17 @@ class Prepared:
         return None
 
 
-def prepare(case: Case) -> Prepared:
+def prepare(case: Case, inputs: list[Array | None] | None = None) -> Prepared:
     if case.unsupported:
         raise UnsupportedError(case.unsupported)
-    inputs = case.make_inputs()
+    inputs = inputs or case.make_inputs()
     computed: list[Array] = []
-    if any(operand and operand.fill.kind not in _WRITTEN_DOWN for operand in case.outputs):
+    if any(operand and operand.fill.kind not in WRITTEN_DOWN for operand in case.outputs):
         computed = _right_outputs(case, inputs)
         case.check_count(len(computed))
     expected: list[Array | None] = []
     for position, operand in enumerate(case.outputs):
-        if operand is None or operand.fill.kind in _WRITTEN_DOWN:
+        if operand is None or operand.fill.kind in WRITTEN_DOWN:
             expected.append(None if operand is None else case.values(operand))
             continue
         result = _as_declared(computed[position], operand)

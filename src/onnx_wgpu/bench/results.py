@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from onnx_wgpu.bench.cases.case import located
+from onnx_wgpu.bench.cases.case import Case, located
 from onnx_wgpu.bench.cases.reader import validated
 from onnx_wgpu.bench.cases.text import read_json
 from onnx_wgpu.core.errors import InvalidArgumentError
@@ -71,6 +71,18 @@ class CaseResult(BaseModel):
     steady: bool = True
     metrics: dict[str, Amount] = {}
     peers: dict[str, PeerResult] = {}
+
+    @staticmethod
+    def before(case: Case) -> "CaseResult":
+        """What is known without running it."""
+        return CaseResult(
+            op=case.op,
+            name=case.name,
+            status="ok",
+            source=case.source,
+            bytes=case.least_bytes,
+            input_bytes=sum(operand.nbytes for operand in case.inputs if operand),
+        )
 
     @property
     def floor_multiple(self) -> float | None:

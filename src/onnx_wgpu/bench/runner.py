@@ -74,14 +74,7 @@ class Runner:
     def _start(
         self, case: Case, get_prepared: Callable[[], Prepared], checkers: ThreadPoolExecutor
     ) -> tuple[CaseResult, _Verdict]:
-        result = CaseResult(
-            op=case.op,
-            name=case.name,
-            status="ok",
-            source=case.source,
-            bytes=case.least_bytes,
-            input_bytes=sum(operand.nbytes for operand in case.inputs if operand),
-        )
+        result = CaseResult.before(case)
         try:
             prepared, tuning = get_prepared(), self._tuning(case)
             execution = Loaded(prepared, self._device).execute(tuning)

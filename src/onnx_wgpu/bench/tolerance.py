@@ -1,5 +1,7 @@
 """Decides whether a result is right, and says where it is not."""
 
+from collections.abc import Callable
+
 import ml_dtypes
 import numpy as np
 
@@ -34,14 +36,8 @@ def mismatch(
         return f"shape is {list(actual.shape)}, expected {list(expected.shape)}"
     if actual.dtype != expected.dtype:
         return f"type is {actual.dtype}, expected {expected.dtype}"
-    dtype = as_dtype(expected.dtype)
-    may_err = dtype.bits >= 16 if dtype.is_float else magnitude is not None
-    if rtol is None and atol is None and (exact or not may_err):
-        rtol = atol = 0.0
     flat_actual, flat_expected = actual.reshape(-1), expected.reshape(-1)
-    if rtol is None and atol is None:
-        magnitude = _largest_up_to_one(flat_expected) if magnitude is None else magnitude
-        scales = np.broadcast_to(magnitude, expected.shape).reshape(-1)
+    allowed = allowed_error(expected, rtol=rtol, atol=atol, magnitude=magnitude, exact=exact)
     count, first = 0, 0
     for start in range(0, expected.size, BLOCK_ELEMENTS):
         span = slice(start, start + BLOCK_ELEMENTS)
@@ -49,16 +45,13 @@ def mismatch(
         if allow_nan and _same_bits(got, want):
             continue
         with np.errstate(all="ignore"):
-            if not dtype.is_float and not rtol and not atol and 0 in (rtol, atol):
+            if allowed is None and not as_dtype(expected.dtype).is_float:
                 right = got == want
             else:
-                wide = np.float64 if dtype.bits > 16 else np.float32
-                got, want = got.astype(wide), want.astype(wide)
-                if rtol is None and atol is None:
-                    allowed = _default_error(want, expected, scales[span])
-                else:
-                    allowed = (atol or 0.0) + (rtol or 0.0) * np.abs(want)
-                right = (np.abs(got - want) <= allowed) & np.isfinite(want) | (got == want)
+                got, want = _widened(got), _widened(want)
+                right = got == want
+                if allowed is not None:
+                    right |= (np.abs(got - want) <= allowed(span)) & np.isfinite(want)
                 if allow_nan:
                     right |= np.isnan(got) & np.isnan(want)
         if not right.all():
@@ -71,6 +64,25 @@ def mismatch(
         f"{count} of {expected.size} values differ; "
         f"at {where} got {flat_actual[first]}, expected {flat_expected[first]}"
     )
+
+
+def allowed_error(
+    expected: Array, *, rtol: float | None, atol: float | None, magnitude: Array | None, exact: bool
+) -> Callable[[slice], Array] | None:
+    """For any span of the flat elements, by the rules of `mismatch`. None if they must be equal."""
+    dtype, flat = as_dtype(expected.dtype), expected.reshape(-1)
+    if rtol or atol:
+        return lambda span: (atol or 0.0) + (rtol or 0.0) * np.abs(_widened(flat[span]))
+    may_err = dtype.bits >= 16 if dtype.is_float else magnitude is not None
+    if exact or not may_err or 0 in (rtol, atol):
+        return None
+    magnitude = _largest_up_to_one(flat) if magnitude is None else magnitude
+    scales = np.broadcast_to(magnitude, expected.shape).reshape(-1)
+    return lambda span: _default_error(_widened(flat[span]), expected, scales[span])
+
+
+def _widened(values: Array) -> Array:
+    return values.astype(np.float64 if values.itemsize > 2 else np.float32)
 
 
 def _same_bits(left: Array, right: Array) -> bool:

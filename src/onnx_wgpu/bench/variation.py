@@ -14,7 +14,9 @@ from onnx_wgpu.core.dtypes import Array
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.graph.signature import NodeArg
 
-_RANGE = re.compile(r"(.+)=(\d{1,11})\.\.(\d{1,11})(?::(\d{1,11}))?")
+#: LOW..HIGH, maybe with :STEP.
+RANGE = r"(\d{1,11})\.\.(\d{1,11})(?::(\d{1,11}))?"
+_RANGE = re.compile(f"(.+)={RANGE}")
 
 
 class Variation(NamedTuple):

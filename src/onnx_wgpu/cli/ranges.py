@@ -11,13 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from onnx_wgpu.bench.feeds import axes_of, free_axes, read_feeds, terms
+from onnx_wgpu.bench.variation import RANGE
 from onnx_wgpu.core.dtypes import FLOAT32, Array
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.shapes import MAX_ELEMENTS, Shape, ceil_pow2, floor_pow2
 from onnx_wgpu.export.capture import Variation
 from onnx_wgpu.graph.signature import NodeArg, check_names
-
-_RANGE = re.compile(r"(\d{1,11})\.\.(\d{1,11})")
 
 
 def tied(inputs: Sequence[NodeArg], sizes: Sequence[str]) -> tuple[list[NodeArg], list[str]]:
@@ -36,7 +35,7 @@ def tied(inputs: Sequence[NodeArg], sizes: Sequence[str]) -> tuple[list[NodeArg]
 
 
 def read_ranges(inputs: Sequence[NodeArg], sizes: Sequence[str]) -> dict[str, range]:
-    """By axis, from AXIS=LOW..HIGH and INPUT=NxLOW..HIGH."""
+    """By axis, from AXIS=LOW..HIGH and INPUT=NxLOW..HIGH, each maybe with :STEP."""
     parts = ((text, *part) for text in sizes for part in _parts(inputs, text))
     return {axis: _range(text, part) for text, axis, part in parts if ".." in part}
 
@@ -51,12 +50,13 @@ def _parts(inputs: Sequence[NodeArg], text: str) -> Iterator[tuple[str, str]]:
 
 
 def _range(text: str, part: str) -> range:
-    ends = _RANGE.fullmatch(part)
-    if not ends or not int(ends[1]) <= int(ends[2]) <= MAX_ELEMENTS:
+    found = re.fullmatch(RANGE, part)
+    low, high, step = map(int, found.groups("1")) if found else (0, 0, 0)
+    if not step or not low <= high <= MAX_ELEMENTS:
         raise InvalidArgumentError(
-            f"--size {text!r} is not like length=1..512, with the least first"
+            f"--size {text!r} is not like length=1..512 or width=32..640:32, with the least first"
         )
-    return range(int(ends[1]), int(ends[2]) + 1)
+    return range(low, high + 1, step)
 
 
 def sample_sizes(
@@ -81,7 +81,8 @@ def sample_sizes(
 def _round_size(sizes: range) -> int:
     """A power of two near the middle, which a model that halves its images can take."""
     low, high = sizes[0], sizes[-1]
-    return min(max(floor_pow2(isqrt(low * high)), ceil_pow2(low)), high)
+    size = min(max(floor_pow2(isqrt(low * high)), ceil_pow2(low)), high)
+    return size + (low - size) % sizes.step
 
 
 def read_fixed(inputs: Sequence[NodeArg], arguments: Sequence[str]) -> dict[str, Array]:

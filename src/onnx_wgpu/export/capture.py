@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from onnx_wgpu.compiler.program import Function
 from onnx_wgpu.compiler.tracer import rehearse
 from onnx_wgpu.compiler.value import Input, Value, constant, full
-from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.dtypes import Array, as_dtype
 from onnx_wgpu.core.errors import InvalidArgumentError
-from onnx_wgpu.export.exploring import Explored, Feed, explore
+from onnx_wgpu.core.tuning import Tuning
+from onnx_wgpu.export.exploring import Explored, Feed
+from onnx_wgpu.export.targets import Versions, explore_levels, lowest
 from onnx_wgpu.graph.session import InferenceSession, runner_for
 from onnx_wgpu.runtime.device import default_device
 from onnx_wgpu.runtime.runner import run_once
@@ -22,7 +23,7 @@ from onnx_wgpu.runtime.tensor import asarray, to_numpy
 @dataclass(frozen=True)
 class Capture:
     name: str
-    programs: Mapping[str, Explored]
+    programs: Mapping[str, Versions]
     #: What plan.json says of the model, beside its Programs.
     description: Mapping[str, Any]
     #: What the test page feeds, and what it should get.
@@ -30,6 +31,16 @@ class Capture:
     outputs: Mapping[str, Array]
     #: Files that a page may want too, such as a tokenizer's.
     companions: Sequence[Path] = ()
+
+
+@dataclass(frozen=True)
+class Suite:
+    """Cases, for the page that checks and times them."""
+
+    programs: Mapping[str, Versions]
+    #: What that page reads, as suite.json and suite.bin.
+    cases: Mapping[str, Any]
+    data: bytes
 
 
 @dataclass(frozen=True)
@@ -47,13 +58,14 @@ def capture_model(
     name: str,
     session: InferenceSession,
     feeds: Mapping[str, Array],
-    capabilities: Capabilities,
     variation: Variation | None = None,
+    companions: Sequence[Path] = (),
 ) -> Capture:
     runner, tensors = runner_for(session, feeds)
     sample = dict(zip(tensors, to_numpy(list(tensors.values())), strict=True))
     outputs = {arg.name: arg.shape for arg in session.get_outputs()}
-    return _capture(name, runner.function, sample, outputs, capabilities, variation or Variation())
+    captured = _capture(name, runner.function, sample, outputs, variation or Variation())
+    return replace(captured, companions=companions)
 
 
 def capture_operator(
@@ -61,7 +73,6 @@ def capture_operator(
     operator: Function,
     arrays: Mapping[str, Array],
     outputs: Sequence[str | None],
-    capabilities: Capabilities,
 ) -> Capture:
     """Inputs that decide shapes, such as Tile's repeats, are fixed at these values. An output
     with no name is left out."""
@@ -71,7 +82,16 @@ def capture_operator(
 
     named: dict[str, Sequence[Any]] = {key: () for key in outputs if key}
     variation = Variation(fixed=_read_on_host(operator, arrays))
-    return _capture(name, function, arrays, named, capabilities, variation)
+    return _capture(name, function, arrays, named, variation)
+
+
+def explore_operator(
+    operator: Function, arrays: Mapping[str, Array], tuning: Tuning
+) -> tuple[Versions, list[str]]:
+    """As `capture_operator`, with no device and no sample. Also the inputs that are to be fed."""
+    variation = Variation(fixed=_read_on_host(operator, arrays))
+    function, feeds = _with_fixed(operator, arrays, variation)
+    return explore_levels(function, feeds, {}, tuning), [feed.name for feed in feeds]
 
 
 def _read_on_host(function: Function, arrays: Mapping[str, Array]) -> list[str]:
@@ -97,12 +117,45 @@ def _capture(
     function: Function,
     sample: Mapping[str, Array],
     declared_outputs: Mapping[str, Sequence[Any]],
-    capabilities: Capabilities,
     variation: Variation,
 ) -> Capture:
+    with_fixed, feeds = _with_fixed(function, sample, variation)
+    ranges = {a: variation.ranges[a] for feed in feeds for a in feed.axes if isinstance(a, str)}
+    device, inputs = default_device(), {feed.name: sample[feed.name] for feed in feeds}
+    traced = run_once(with_fixed, [asarray(x, device=device) for x in inputs.values()], device)
+    outputs = dict(zip(declared_outputs, to_numpy(traced.outputs), strict=True))
+    versions = explore_levels(with_fixed, feeds, ranges)
+    description = {
+        "sizes": {a: [x[0], x[-1], *[x.step] * (x.step > 1)] for a, x in ranges.items()},
+        "firstSizes": _first_sizes(feeds, sample, ranges),
+        "inputs": [{"name": x.name, "dtype": x.dtype.name, "shape": x.axes} for x in feeds],
+        "outputs": [
+            {
+                "name": key,
+                "dtype": y.dtype.name,
+                "shape": _shape(lowest(versions), i, declared_outputs[key]),
+            }
+            for i, (key, y) in enumerate(outputs.items())
+        ],
+    }
+    return Capture(name, {"main": versions}, description, inputs, outputs)
+
+
+def _first_sizes(
+    feeds: Sequence[Feed], sample: Mapping[str, Array], ranges: Mapping[str, range]
+) -> dict[str, int]:
+    """A guess at a page's first run: like the sample, with the least batch."""
+    sizes = {a: n for x in feeds for a, n in zip(x.axes, sample[x.name].shape, strict=True)}
+    batches = {feed.axes[0] for feed in feeds if len(feed.axes) > 1}
+    return {axis: own[0] if axis in batches else sizes[axis] for axis, own in ranges.items()}
+
+
+def _with_fixed(
+    function: Function, sample: Mapping[str, Array], variation: Variation
+) -> tuple[Function, list[Feed]]:
+    """The function of only the inputs that are fed, and those."""
     every = [Feed(k, as_dtype(x.dtype), variation.axes.get(k, x.shape)) for k, x in sample.items()]
     feeds = [feed for feed in every if feed.name not in variation.fixed]
-    ranges = {a: variation.ranges[a] for feed in feeds for a in feed.axes if isinstance(a, str)}
 
     def with_fixed(*values: Value) -> Sequence[Value]:
         fed = dict(zip(feeds, values, strict=True))
@@ -111,23 +164,7 @@ def _capture(
             *(fed.get(feed) or _fixed(feed, sample[feed.name], sizes) for feed in every)
         )
 
-    device, inputs = default_device(), {feed.name: sample[feed.name] for feed in feeds}
-    traced = run_once(with_fixed, [asarray(x, device=device) for x in inputs.values()], device)
-    outputs = dict(zip(declared_outputs, to_numpy(traced.outputs), strict=True))
-    explored = explore(with_fixed, feeds, ranges, capabilities)
-    description = {
-        "sizes": {axis: [own[0], own[-1]] for axis, own in ranges.items()},
-        "inputs": [{"name": x.name, "dtype": x.dtype.name, "shape": x.axes} for x in feeds],
-        "outputs": [
-            {
-                "name": key,
-                "dtype": y.dtype.name,
-                "shape": _shape(explored, i, declared_outputs[key]),
-            }
-            for i, (key, y) in enumerate(outputs.items())
-        ],
-    }
-    return Capture(name, {"main": explored}, description, inputs, outputs)
+    return with_fixed, feeds
 
 
 def _fixed(feed: Feed, array: Array, sizes: Mapping[int | str, int]) -> Value:

@@ -5,14 +5,14 @@ from functools import partial
 import numpy as np
 
 from onnx_wgpu.compiler.value import Value
-from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.dtypes import FLOAT32, INT32, UINT8, UINT64
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.plan import Constant
 from onnx_wgpu.export.capture import Capture
-from onnx_wgpu.export.exploring import Explored, Feed, explore
+from onnx_wgpu.export.exploring import Explored, Feed
+from onnx_wgpu.export.targets import Versions, explore_levels, lowest
 from onnx_wgpu.kernels.select import MOST_SELECTED
-from onnx_wgpu.language.files import TEXT_FILES, beside, read_bytes
+from onnx_wgpu.language.files import text_files
 from onnx_wgpu.language.model import LanguageModel, parts_of
 from onnx_wgpu.language.picking import Recipe, pick
 from onnx_wgpu.language.pool import FIRST_CAPACITY
@@ -28,13 +28,9 @@ PIECE_TOKENS = 128
 SAMPLE_PROMPT, SAMPLE_TOKENS = [1, 15, 7], 4
 
 
-def capture_language_model(
-    name: str, model: LanguageModel, context: int | None, capabilities: Capabilities
-) -> Capture:
+def capture_language_model(name: str, model: LanguageModel, context: int | None) -> Capture:
     (path, vocabulary, most, wirings), config, defaults = parts_of(model)
-    companions = list(filter(None, (beside(path, name) for name in TEXT_FILES)))
-    for companion in companions:
-        read_bytes(companion)  # It refuses a pointer to the file, which a page could not use.
+    companions = text_files(path)
     context = context or min(most, USUAL_CONTEXT)
     wiring, slots = wirings[0], wirings[0].slots
     # With LongRoPE there is no `step`, so a module that knows of no switch cannot go wrong.
@@ -50,12 +46,10 @@ def capture_language_model(
     count = min(SAMPLE_TOKENS, context - len(prompt))
     tokens = list(model.generate(prompt, max_tokens=count, temperature=0))
 
-    steps = {
-        key: explore(partial(_step, x), feeds, ranges, capabilities) for key, x in named.items()
-    }
-    for note in (note for each in steps.values() for note in each.notes):
+    steps = {key: explore_levels(partial(_step, x), feeds, ranges) for key, x in named.items()}
+    for note in (note for each in steps.values() for note in lowest(each).notes):
         raise UnsupportedError(f"{note}; export it with a smaller --context")
-    logits = _logits(next(iter(steps.values())))
+    logits = _logits(lowest(next(iter(steps.values()))))
     language: dict[str, object] = {
         "context": context,
         "vocabulary": vocabulary,
@@ -83,7 +77,7 @@ def capture_language_model(
         language["states"] = [{"dtype": x.dtype.name, "shape": x.shape} for x in slots.states]
     return Capture(
         name,
-        steps | _samplers(logits, defaults.min_p, capabilities),
+        steps | _samplers(logits, defaults.min_p),
         {"sizes": {}, "inputs": [], "outputs": [], "language": language},
         {"prompt": np.array(prompt, np.int32)},
         {"tokens": np.array(tokens, np.int32)},
@@ -108,7 +102,7 @@ def _logits(steps: Explored) -> Feed:
     return Feed("logits", dtype, (1, last.schedule.formulas.records[shape[1]][1]))
 
 
-def _samplers(logits: Feed, min_p: float, capabilities: Capabilities) -> dict[str, Explored]:
+def _samplers(logits: Feed, min_p: float) -> dict[str, Versions]:
     """Each takes any marks, and those with candidates any top_k up to that and any top_p."""
     width = int(logits.axes[1])
     feeds = [logits, Feed("controls", FLOAT32, (4,)), Feed("marks", UINT8, (width,))]
@@ -120,4 +114,4 @@ def _samplers(logits: Feed, min_p: float, capabilities: Capabilities) -> dict[st
         "many": Recipe(True, True, width, True, trims=True),
     }
     full = {key: x._replace(bans=True, min_p=min_p * x.draws) for key, x in recipes.items()}
-    return {key: explore(partial(pick, x), feeds, {}, capabilities) for key, x in full.items()}
+    return {key: explore_levels(partial(pick, x), feeds, {}) for key, x in full.items()}

@@ -25,6 +25,7 @@ from onnx_wgpu.core.shapes import MAX_ELEMENTS
 from onnx_wgpu.core.symbolic.facts import UNBOUNDED, Facts
 from onnx_wgpu.core.symbolic.formulas import Formulas, Number
 from onnx_wgpu.core.symbolic.guards import Guard, Witness, first_broken
+from onnx_wgpu.core.tuning import Tuning
 from onnx_wgpu.export.regions import Region, Space, Variable, both
 
 #: More rivals than these mean that a node pins a size, so that each value takes one more.
@@ -69,6 +70,12 @@ class Explored(NamedTuple):
     first: Rivals
     #: Sizes within the ranges that a page will refuse, and why.
     notes: list[str]
+    capabilities: Capabilities
+    #: Whether a step could not be planned at some sizes.
+    has_gaps: bool
+    #: Whether any run gets to its end, and what first stopped one.
+    serves_any: bool
+    first_failure: str
 
 
 def explore(
@@ -76,17 +83,23 @@ def explore(
     feeds: Sequence[Feed],
     ranges: Mapping[str, range],
     capabilities: Capabilities,
+    tuning: Tuning | None = None,
 ) -> Explored:
-    explorer = _Explorer(function, feeds, ranges, Target(capabilities, unrolls_loops=True))
+    target = Target(capabilities, tuning or Tuning(), unrolls_loops=True)
+    explorer = _Explorer(function, feeds, ranges, target)
     axes = [axis for feed in feeds for axis in feed.axes]
     variables = [
         Variable(axis, axis)
         if isinstance(axis, int)
-        else Variable(ranges[axis][0], ranges[axis][-1], twin=axes.index(axis))
+        else Variable(
+            ranges[axis][0], ranges[axis][-1], twin=axes.index(axis), step=ranges[axis].step
+        )
         for axis in axes
     ]
     first = explorer.rivals(_Place(Space(variables), {}, ()))
-    return Explored(feeds, ranges, first, list(explorer.notes.values()))
+    notes = list(explorer.notes.values())
+    ending = explorer.has_gaps, explorer.serves_any, explorer.first_failure
+    return Explored(feeds, ranges, first, notes, capabilities, *ending)
 
 
 class _Place(NamedTuple):
@@ -96,6 +109,8 @@ class _Place(NamedTuple):
     path: tuple[Stage, ...]
     #: How many places lie at its depth, if every path branches as its own does.
     breadth: int = 1
+    #: Where a step of those stages has no alternative.
+    gaps: tuple[Region, ...] = ()
 
 
 class _Cut(BaseException):
@@ -123,6 +138,8 @@ class _Explorer:
         self._stages = 0
         #: By the node that refuses.
         self.notes: dict[str, str] = {}
+        self.has_gaps = self.serves_any = False
+        self.first_failure = ""
 
     def rivals(self, place: _Place) -> Rivals:
         found = Rivals()
@@ -184,15 +201,19 @@ class _Explorer:
             if large := space.point(both(region, {slot: (limit + 1, UNBOUNDED[1])})):
                 self._note(place, large, f"a tensor exceeds WebGPU's limit of {limit} bytes")
         region = both(region, fitting)
+        gaps = list(place.gaps)
         for choice in schedule.choices:
-            space.cover(region, partial(self._planned, stage, choice, place))
+            space.cover(region, partial(self._planned, stage, choice, place, gaps))
         if stage.then is None:
+            self.serves_any = self.serves_any or space.exceeds(region, gaps)
             return None
         path = (*place.path, stage)
         space = space.extended(self._read(path, point))
-        return self.rivals(_Place(space, region, path, place.breadth))
+        return self.rivals(_Place(space, region, path, place.breadth, tuple(gaps)))
 
-    def _planned(self, stage: Stage, choice: Choice, place: _Place, point: list[Number]) -> Region:
+    def _planned(
+        self, stage: Stage, choice: Choice, place: _Place, gaps: list[Region], point: list[Number]
+    ) -> Region:
         formulas = stage.schedule.formulas
         values = formulas.evaluate(point, [])
         if alternative := choice.find(values):
@@ -207,7 +228,9 @@ class _Explorer:
             return place.space.region(choice.plan(self._target, seen).guards, formulas)
         except Error as error:
             self._note(place, point, str(error))
-            return place.space.region(seen.take_guards(formulas), formulas)
+            self.has_gaps = True
+            gaps.append(place.space.region(seen.take_guards(formulas), formulas))
+            return gaps[-1]
 
     def _read(self, path: Sequence[Stage], point: list[Number]) -> Iterator[Variable]:
         """The symbols that the last stage adds. Its guards have pinned their number."""
@@ -232,6 +255,7 @@ class _Explorer:
 
     def _note(self, place: _Place, point: list[Number], message: str) -> None:
         """What depends on data is not worth a note: most data that fails cannot occur."""
+        self.first_failure = self.first_failure or message
         if not place.path:
             named = zip(self._axes, point, strict=True)
             sizes = ", ".join(dict.fromkeys(f"{a}={n}" for a, n in named if isinstance(a, str)))
@@ -263,7 +287,12 @@ def _within(
     for feed, value in zip(feeds, values, strict=True):
         shape = [sizes.setdefault(a, n) for a, n in zip(feed.axes, value.shape, strict=True)]
         for axis, size in zip(feed.axes, shape, strict=True):
-            if isinstance(axis, str) and not ranges[axis][0] <= size <= ranges[axis][-1]:
+            if isinstance(axis, str) and not _is_among(size, ranges[axis]):
                 raise AssertionError(f"{axis} was traced outside its range")
         inputs.append(Value(shape, value.dtype, value.source))
     return function(*inputs)
+
+
+def _is_among(size: int, sizes: range) -> bool:
+    """`in` would pin the size."""
+    return sizes[0] <= size <= sizes[-1] and size % sizes.step == sizes[0] % sizes.step

@@ -10,18 +10,19 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.dtypes import Array, as_dtype, pack
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.files import is_among, swap_files
 from onnx_wgpu.core.plan import MAILBOX, padded
-from onnx_wgpu.export.capture import Capture
-from onnx_wgpu.export.record import PLAN, TEST_PAGE, digest, entry, own_files
+from onnx_wgpu.export.capture import Capture, Suite
+from onnx_wgpu.export.declarations import declarations
+from onnx_wgpu.export.record import PLAN, TEST_PAGE, digest, entry, hashed_files, own_files
 from onnx_wgpu.export.shaders import Shaders
 from onnx_wgpu.export.stages import Stages
+from onnx_wgpu.export.targets import BASELINE, lowest, targets_of
 from onnx_wgpu.export.weights import Weights, write_hashed
 
-FORMAT = 2
+FORMAT = 3
 #: How far a browser's floats may be from the recorded ones, as a share of the largest.
 FLOAT32_TOLERANCE, NARROW_TOLERANCE = 1e-4, 1e-2
 
@@ -41,8 +42,7 @@ def check_target(folder: Path, *, overwrite: bool) -> None:
 
 
 def write_export(
-    capture: Capture,
-    capabilities: Capabilities,
+    capture: Capture | Suite,
     folder: Path,
     *,
     overwrite: bool = False,
@@ -54,10 +54,15 @@ def write_export(
     # Everything is written before anything is replaced, so a full disk loses nothing.
     with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as scratch:
         draft = Path(scratch)
-        page = _write_page(capture, draft)
-        plan = _write_programs(capture, capabilities, draft)
+        plan, shaders = _write_programs(capture, draft)
+        hashed = [each["file"] for each in hashed_files(plan)]
+        if isinstance(capture, Suite):
+            description = _write_suite(capture, draft)
+        else:
+            description = _write_page(capture, draft, hashed)
+            read = [*read, *capture.companions]
+        plan = {"format": FORMAT, **description, **plan}
         names = {file.name for file in draft.iterdir()}
-        read = [*read, *capture.companions]
         old = {name for name in own_files(folder, names) if not is_among(folder / name, read)}
         taken = {name for name in (*names, PLAN) if os.path.lexists(folder / name)} - old
         foreign = {name for name in taken if not _are_alike(draft / name, folder / name)}
@@ -66,46 +71,74 @@ def write_export(
                 f"{folder} has files of yours that an export would replace: "
                 f"{', '.join(in_the_way)}; move them, or name another folder"
             )
-        plan["files"] = [entry(draft / name) for name in page if name not in taken]
-        _write_json(draft / PLAN, plan)
+        plan["files"] = [entry(draft / name) for name in sorted(names - taken - {*hashed})]
+        (draft / PLAN).write_bytes(_json(plan))
         swap_files(folder, old, draft, [*(names - taken), PLAN])
     if any(name.startswith("shaders/") for name in old):
         with suppress(OSError):  # It may hold the user's files too.
             (folder / "shaders").rmdir()
-    return Written(len(plan["shaders"]), sum(plan["weights"]), TEST_PAGE not in foreign)
+    return Written(shaders, sum(plan["weights"]), TEST_PAGE not in foreign)
 
 
 def _are_alike(new: Path, present: Path) -> bool:
     return new.is_file() and present.is_file() and digest(new) == digest(present)
 
 
-def _write_programs(capture: Capture, capabilities: Capabilities, folder: Path) -> dict[str, Any]:
-    """Writes the shaders and the weights, and returns the plan."""
-    shaders, weights = Shaders(), Weights(folder)
-    stages = Stages(shaders, weights)
-    programs = {name: stages.add(explored.first) for name, explored in capture.programs.items()}
-    sources, places = shaders.joined()
-    return {
-        "format": FORMAT,
-        "name": capture.name,
-        **capture.description,
-        "features": shaders.features,
-        "windowBytes": capabilities.window_bytes,
-        "bufferBytes": capabilities.buffer_bytes,
+def _write_programs(capture: Capture | Suite, folder: Path) -> tuple[dict[str, Any], int]:
+    """Writes the weights and each target's files. Returns the plan, and the count of shaders."""
+    weights, targets, count = Weights(folder), [], 0
+    for features, programs in targets_of(capture.programs, needs_all=isinstance(capture, Capture)):
+        shaders = Shaders()
+        stages = Stages(shaders, weights)
+        first = {k: stages.add(x.first, x.capabilities.window_bytes) for k, x in programs.items()}
+        sources, places = shaders.joined()
+        described = _json({"shaders": places, "programs": first, "stages": stages.described})
+        target = {
+            "features": features,
+            "workgroupBytes": max(x.capabilities.workgroup_bytes for x in programs.values()),
+            "programFile": write_hashed(folder, "programs.json", described),
+            "shaderFile": write_hashed(folder, "shaders.wgsl", sources),
+        }
+        targets.append(target)
+        count += len(places)
+    plan = {
+        "windowBytes": max(lowest(x).capabilities.window_bytes for x in capture.programs.values()),
+        "bufferBytes": BASELINE.buffer_bytes,
         "mailboxBytes": MAILBOX.nbytes,
-        "shaderFile": write_hashed(folder, "shaders.wgsl", sources),
-        "shaders": places,
+        "targets": targets[::-1],
         "weightFiles": weights.finish(),
         "weights": weights.sizes,
-        "programs": programs,
-        "stages": stages.described,
     }
+    return plan, count
 
 
-def _write_page(capture: Capture, folder: Path) -> list[str]:
-    """Into an empty folder. Returns the names of its files."""
-    for name in (TEST_PAGE, "model.js", "model.d.ts"):
-        (folder / name).write_bytes((files(__package__) / "web" / name).read_bytes())
+def _addresses(names: Sequence[str]) -> str:
+    """Bundlers follow only a literal address. Vite would make a small file a `data:` one."""
+    lines = (f'  "{name}": new URL("./{name}?no-inline", import.meta.url),\n' for name in names)
+    return f"function exportedFiles() {{ return {{\n{''.join(lines)}}}; }}\n"
+
+
+def _web_file(name: str) -> bytes:
+    return (files(__package__) / "web" / name).read_bytes()
+
+
+def _write_suite(suite: Suite, folder: Path) -> dict[str, Any]:
+    (folder / TEST_PAGE).write_bytes(_web_file("suite.html"))
+    (folder / "suite.json").write_bytes(_json(suite.cases))
+    (folder / "suite.bin").write_bytes(suite.data)
+    return {"name": "suite", "sizes": {}, "inputs": [], "outputs": []}
+
+
+def _write_page(capture: Capture, folder: Path, hashed: Sequence[str]) -> dict[str, Any]:
+    """Returns what the plan says of the model."""
+    described = capture.description
+    endings = {
+        TEST_PAGE: "",
+        "model.js": _addresses([PLAN, *hashed]),
+        "model.d.ts": declarations(described["inputs"], described["outputs"]),
+    }
+    for name, ending in endings.items():
+        (folder / name).write_bytes(_web_file(name) + ending.encode())
     for path in capture.companions:
         shutil.copyfile(path, folder / path.name)
     with (folder / "sample.bin").open("wb") as file:
@@ -117,8 +150,8 @@ def _write_page(capture: Capture, folder: Path) -> list[str]:
 
         inputs = list(map(record, capture.inputs.values()))
         outputs = [{**record(y), "tolerance": _tolerance(y)} for y in capture.outputs.values()]
-    _write_json(folder / "sample.json", {"inputs": inputs, "outputs": outputs})
-    return sorted(file.name for file in folder.iterdir())
+    (folder / "sample.json").write_bytes(_json({"inputs": inputs, "outputs": outputs}))
+    return {"name": capture.name, **described}
 
 
 def _tolerance(array: Array) -> float:
@@ -128,7 +161,7 @@ def _tolerance(array: Array) -> float:
     return FLOAT32_TOLERANCE if dtype.bits == 32 else NARROW_TOLERANCE
 
 
-def _write_json(path: Path, fields: Mapping[str, object]) -> None:
+def _json(fields: Mapping[str, object]) -> bytes:
     """One line for each field, and for each record of a list."""
 
     def spelled(value: object, is_whole: bool = False) -> str:
@@ -137,4 +170,4 @@ def _write_json(path: Path, fields: Mapping[str, object]) -> None:
         return "[\n" + ",\n".join(f"    {spelled(item, True)}" for item in value) + "\n  ]"
 
     lines = (f"  {json.dumps(name)}: {spelled(value)}" for name, value in fields.items())
-    path.write_bytes(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+    return ("{\n" + ",\n".join(lines) + "\n}\n").encode()

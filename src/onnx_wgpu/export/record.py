@@ -35,11 +35,19 @@ def entry(path: Path) -> dict[str, Any]:
     return {"file": path.name, "bytes": path.stat().st_size, "sha256": digest(path)}
 
 
+def hashed_files(plan: dict[str, Any]) -> list[dict[str, Any]]:
+    """Those that the module may fetch."""
+    if "targets" not in plan:  # Format 2
+        return [plan["shaderFile"], *plan["weightFiles"]]
+    own = (each[key] for each in plan["targets"] for key in ("programFile", "shaderFile"))
+    return [*own, *plan["weightFiles"]]
+
+
 def own_files(folder: Path, coming: set[str]) -> set[str]:
     """By their paths in the folder. `coming` has the names that the next export writes."""
     try:
         plan = json.loads((folder / PLAN).read_bytes())
-        if plan["format"] not in (1, 2) or "windowBytes" not in plan:
+        if plan["format"] not in (1, 2, 3) or "windowBytes" not in plan:
             return set()
         names = {PLAN, *_recorded(folder, plan)}
         if "files" not in plan:
@@ -72,7 +80,7 @@ def _recorded(folder: Path, plan: dict[str, Any]) -> Iterator[str]:
             yield "weights.bin"
         return
     # A page refuses these if they have changed, so that can only be damage.
-    yield from (each["file"] for each in (plan["shaderFile"], *plan["weightFiles"]))
+    yield from (each["file"] for each in hashed_files(plan))
     for each in plan.get("files", ()):
         if _has_hash(folder, each["file"], each["sha256"]):
             yield each["file"]

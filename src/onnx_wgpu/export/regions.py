@@ -36,6 +36,8 @@ class Variable(NamedTuple):
     is_float: bool = False
     #: The position of an earlier symbol that it always equals.
     twin: int | None = None
+    #: An integer takes only the values at this distance from each other.
+    step: int = 1
 
 
 class Space:
@@ -44,6 +46,7 @@ class Space:
     def __init__(self, variables: Sequence[Variable], formulas: Formulas | None = None) -> None:
         self.variables, self.formulas = variables, formulas or Formulas()
         self._is_float = np.array([x.is_float for x in variables], bool)
+        self._steps = np.array([x.step for x in variables], float)
         self._box = np.array([[x.low for x in variables], [x.high for x in variables]], float)
         self._everywhere: dict[int, Interval] = {}
         self._variables_of: dict[int, Array] = {}
@@ -72,6 +75,18 @@ class Space:
             gap = gaps.pop()
             if (point := self.point(gap)) is not None:
                 gaps += _without(gap, serve(point))
+
+    def exceeds(self, region: Region, others: Sequence[Region]) -> bool:
+        """Whether the region has a point that lies in none of the others."""
+        gaps = [region]
+        while gaps:
+            gap = gaps.pop()
+            if (point := self.point(gap)) is not None:
+                around = next((other for other in others if self._holds(other, point)), None)
+                if around is None:
+                    return True
+                gaps += _without(gap, around)
+        return False
 
     def point(self, region: Region) -> list[Number] | None:
         """Sizes that lie in the region, as small as any that were met."""
@@ -127,7 +142,7 @@ class Space:
             rows, axes = np.flatnonzero(is_wide), widths[is_wide].argmax(1)
             middle = np.sinh(scaled[:, rows, axes].mean(0))
             low, high = boxes[:, rows, axes]
-            below, above = _cut(middle, low, high, self._is_float[axes])
+            below, above = _cut(middle, low, high, self._is_float[axes], self._steps[axes])
             lower, upper = boxes.copy(), boxes[:, rows]
             lower[1, rows, axes], upper[0, range(len(rows)), axes] = below, above
             boxes = np.concatenate([lower, upper], 1)
@@ -140,10 +155,13 @@ class Space:
             float(found[i]) if x.is_float else int(found[self._twins.get(i, i)])
             for i, x in enumerate(self.variables)
         ]
+        return point if self._holds(region, point) else None
+
+    def _holds(self, region: Region, point: list[Number]) -> bool:
         own = Formulas()
         slots = own.adopt(self.formulas, region)
         values = own.evaluate(point, [])
-        return point if all(a <= values[slots[s]] <= b for s, (a, b) in region.items()) else None
+        return all(a <= values[slots[s]] <= b for s, (a, b) in region.items())
 
 
 def both(a: Region, b: Region) -> Region:
@@ -166,13 +184,16 @@ def _nearest_zero(boxes: Array) -> Array:
     return nearest
 
 
-def _cut(middle: Array, low: Array, high: Array, is_float: Array) -> tuple[Array, Array]:
-    """Neighbouring integers, or float32s, near the middle and within the ends."""
+def _cut(
+    middle: Array, low: Array, high: Array, is_float: Array, steps: Array
+) -> tuple[Array, Array]:
+    """Neighbouring values of an integer, or float32s, near the middle and within the ends."""
 
     def step(x: Array, direction: int) -> Array:
         beside = np.nextafter(x.astype(np.float32), np.float32(direction * np.inf))
-        return np.where(is_float, beside, x + direction)
+        return np.where(is_float, beside, x + direction * steps)
 
-    rounded = np.where(is_float, middle.astype(np.float32), np.floor(middle))
+    whole = np.floor(middle)
+    rounded = np.where(is_float, middle.astype(np.float32), whole - (whole - low) % steps)
     below = np.clip(rounded, low, step(high, -1))
     return below, step(below, 1)

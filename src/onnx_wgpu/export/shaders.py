@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from importlib import import_module
 from typing import Any
 
@@ -11,11 +11,30 @@ from onnx_wgpu.core.plan import Shader
 
 #: Only an operator's name is taken from a node's label, since the rest is the user's text.
 _OPERATOR = re.compile(r"[A-Za-z0-9_.]+")
+_WORD, _COMMENT = re.compile(r"\w+"), re.compile(r"//.*")
+# At the top level, with the comment above it. None of them has a `;` or a `}` before its end.
+_DECLARATION = re.compile(
+    r"^(?://.*\n)*(?:(struct)|const|alias|var<\w+>) (?P<name>\w+)(?(1)[^}]*\}|[^;]*;)[ /]*\n", re.M
+)
 
 
 def browser_source(shader: Shader) -> str:
     """Browsers require a directive that wgpu refuses."""
-    return "enable subgroups;\n\n" * shader.uses_subgroups + shader.source
+    return "enable subgroups;\n\n" * shader.uses_subgroups + _without_unused(shader.source)
+
+
+def _without_unused(source: str) -> str:
+    """`kernels` has dropped the functions that nothing calls. Their types and constants go here."""
+    if "/*" in source:  # Only a user's kernel has such comments, and they may hide anything.
+        return source
+    while True:
+        code = _COMMENT.sub(lambda comment: "/" * len(comment[0]), source)
+        counts = Counter(_WORD.findall(code))
+        unused = [found for found in _DECLARATION.finditer(code) if counts[found["name"]] == 1]
+        if not unused:
+            return re.sub(r"\n\n\n+", "\n\n", source)
+        for found in reversed(unused):
+            source = source[: found.start()] + source[found.end() :]
 
 
 class Shaders:
@@ -30,10 +49,6 @@ class Shaders:
             self._first_uses.append(recipe)
         self._operators[number] |= {name[0] for name in map(_OPERATOR.match, nodes) if name}
         return number
-
-    @property
-    def features(self) -> list[str]:
-        return ["subgroups"] * any(recipe.shader.uses_subgroups for recipe in self._first_uses)
 
     def joined(self) -> tuple[bytes, list[dict[str, Any]]]:
         """The file, and where each shader lies in it."""

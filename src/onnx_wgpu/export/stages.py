@@ -24,15 +24,15 @@ _EXACT = 1 << 53
 
 
 class Stages:
-    """Numbers the stages of all an export's Programs, and collects their shaders and weights."""
+    """Numbers the stages of one target's Programs, and collects their shaders and weights."""
 
     def __init__(self, shaders: Shaders, weights: Weights) -> None:
         self._shaders, self._weights = shaders, weights
         self.described: list[Json] = []
 
-    def add(self, rivals: Rivals) -> list[int]:
+    def add(self, rivals: Rivals, window: int) -> list[int]:
         """Their numbers. Refusals come last, since their guards may overlap the others'."""
-        described = [self._stage(stage, following) for stage, following in rivals.stages.items()]
+        described = [self._stage(*pair, window) for pair in rivals.stages.items()]
         described += [
             {"when": _when(refusal.conditions, refusal.guards), "refusal": refusal.message}
             for refusal in rivals.refusals
@@ -40,11 +40,12 @@ class Stages:
         self.described += described
         return list(range(len(self.described) - len(described), len(self.described)))
 
-    def _stage(self, stage: Stage, following: Rivals | None) -> Json:
+    def _stage(self, stage: Stage, following: Rivals | None, window: int) -> Json:
         schedule, slots = stage.schedule, _Slots(stage.schedule.formulas)
         numbers = {choice: number for number, choice in enumerate(schedule.choices)}
         described: Json = {
             "when": _when(stage.conditions, stage.guards),
+            "windowBytes": window,
             "buffers": self._buffers(schedule, slots),
             "choices": [self._choice(choice, schedule, slots) for choice in schedule.choices],
             "steps": [
@@ -56,7 +57,7 @@ class Stages:
         }
         if following:
             assert isinstance(stage.then, Read)
-            described |= {"reads": stage.then.registers, "following": self.add(following)}
+            described |= {"reads": stage.then.registers, "following": self.add(following, window)}
         return described
 
     def _buffers(self, schedule: Schedule, slots: "_Slots") -> list[Json]:

@@ -37,6 +37,14 @@ def beside(model: Path, name: str) -> Path | None:
     return next((own / name for own in folders if (own / name).is_file()), None)
 
 
+def text_files(model: Path) -> list[Path]:
+    """Those of its tokenizer and its template."""
+    found = list(filter(None, (beside(model, name) for name in TEXT_FILES)))
+    for path in found:
+        read_bytes(path)  # It refuses a mere pointer to the file.
+    return found
+
+
 def read_bytes(path: Path) -> bytes:
     content = path.read_bytes()
     refuse_lfs_pointer(content, str(path))

@@ -1,7 +1,6 @@
 """From a model's source to the graphs that a Decoder runs."""
 
 import os
-import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,11 +11,9 @@ from onnx_wgpu.graph.session import InferenceSession, graph_of
 from onnx_wgpu.language import checkpoint
 from onnx_wgpu.language.config import Config, read_config
 from onnx_wgpu.language.fitting import check_fits
-from onnx_wgpu.language.sources import Source, find_model
+from onnx_wgpu.language.sources import DECODER_FILE, Source, find_model
 from onnx_wgpu.language.wiring import Embedding, Wiring, wire
 from onnx_wgpu.runtime.device import Device, device_or_default, open_default_device_early
-
-_DECODER_FILE = re.compile(r"(^|/)(decoder_model_merged|model)[^/]*$")
 
 
 class Opened(NamedTuple):
@@ -57,7 +54,7 @@ def _open_onnx(found: Source, context: int | None, device: Device | None) -> Ope
     context = _checked_context(context, config.context)
     files = found.onnx_files
     decoders = filter(
-        _DECODER_FILE.search, repository.ending_in(".onnx") if repository.is_on_hub else ()
+        DECODER_FILE.search, repository.ending_in(".onnx") if repository.is_on_hub else ()
     )
     others = {f"file={x!r}": sum(found._replace(file=x).onnx_files.values()) for x in decoders}
     check_fits(found.name, sum(files.values()), others, device)

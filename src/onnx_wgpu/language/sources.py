@@ -18,6 +18,7 @@ ONNX_FILES = (
     "decoder_model_merged.onnx",
     *(f"onnx/{name}{form}.onnx" for form in _FORMS for name in ("model", "decoder_model_merged")),
 )
+DECODER_FILE = re.compile(r"(^|/)(decoder_model_merged|model)[^/]*$")
 CHECKPOINT_FILES = "model.safetensors", "model.safetensors.index.json"
 _BUILDERS = "genai_config.json"
 _SMALL_FILES = _BUILDERS, "config.json", "generation_config.json", *TEXT_FILES

@@ -8,10 +8,10 @@ export type Data =
   | Uint8Array | Uint16Array | Uint32Array | BigUint64Array;
 
 /** WebGPU's own types where your project has them, so that this file needs none. */
-type Global<Name extends string> =
-  typeof globalThis extends Record<Name, { prototype: infer Type }> ? Type : object;
-export type Buffer = Global<"GPUBuffer">;
-export type Device = Global<"GPUDevice">;
+type Global<Name extends string, Otherwise> =
+  typeof globalThis extends Record<Name, { prototype: infer Type }> ? Type : Otherwise;
+export type Buffer = Global<"GPUBuffer", { readonly size: number; readonly usage: number; destroy(): void }>;
+export type Device = Global<"GPUDevice", object>;
 
 export interface Tensor<Held = Data> {
   dtype: string;
@@ -25,9 +25,12 @@ export interface Tensor<Held = Data> {
  * Row-major data. It needs no shape if that is fixed, or follows from the other feeds and its
  * length. A GPUBuffer is one of `model.device`, with the usage COPY_SRC.
  */
-export type Feed =
-  | Data | Buffer
-  | { data: Data | Buffer; shape?: readonly number[]; dims?: readonly number[] };
+export type Feed<Typed = Data> =
+  | Values<Typed>
+  | { data: Values<Typed>; shape?: readonly number[]; dims?: readonly number[] };
+type Values<Typed> = Typed | Plain | Buffer | (Typed extends Uint16Array ? Global<"Float16Array", never> : never);
+/** Nested arrays give their own shape. */
+export type Plain = readonly (number | bigint | boolean | Plain)[];
 
 /** In an export with ranges, an axis that varies is its name, or null if it has none. */
 export interface Argument<Axis = number> {
@@ -53,31 +56,34 @@ export interface GenerateOptions {
   signal?: AbortSignal;
 }
 
-export interface Model<Axis = number> {
+export interface Model<Axis = number, In = Inputs, Out = Outputs> {
   readonly name: string;
   readonly inputs: Argument<Axis>[];
   readonly outputs: Argument<Axis>[];
-  /** The least and the greatest size of each axis that was exported with a range. */
-  readonly sizes: Record<string, [number, number]>;
+  /** The least and the greatest size of each axis that was exported with a range, and any step. */
+  readonly sizes: Record<string, [number, number, number?]>;
+  /** The optional features that its kernels use on this adapter. */
+  readonly features: string[];
   /** For a language model, the most tokens of a prompt and its answer together. */
   readonly context?: number;
   readonly device: Device;
   /** Do not change a feed until the run is done. */
-  run(feeds: Record<string, Feed>, options?: { onDevice?: false }): Promise<Record<string, Tensor>>;
+  run(feeds: In, options?: { onDevice?: false }): Promise<Out>;
   /** All outputs, or those that are named, come as new GPUBuffers, which are yours to destroy. */
-  run(feeds: Record<string, Feed>, options: { onDevice: true }): Promise<Record<string, Tensor<Buffer>>>;
-  run(feeds: Record<string, Feed>, options: { onDevice: string[] }): Promise<Record<string, Tensor<Data | Buffer>>>;
+  run(feeds: In, options: { onDevice: true }): Promise<Record<keyof Out, Tensor<Buffer>>>;
+  run<Staying extends keyof Out>(feeds: In, options: { onDevice: readonly Staying[] }):
+    Promise<Omit<Out, Staying> & Record<Staying, Tensor<Buffer>>>;
   /** The ids that a language model makes after these. */
   generate(ids: Iterable<number | bigint>, options?: GenerateOptions): AsyncGenerator<number, void>;
   /** Frees its GPU memory. */
   destroy(): void;
 }
 
-/** In bytes of weights and shaders. */
+/** In bytes of weights and shaders. A shader that is to compile counts as 1 MB more. */
 export interface Progress {
   loaded: number;
   total: number;
-  /** The part that did not come from the cache. */
+  /** The bytes that did not come from the cache. */
   downloaded: number;
 }
 
@@ -90,13 +96,18 @@ export interface Options {
   signal?: AbortSignal;
   /** Whether files are kept for the next visit. By default they are. */
   cache?: boolean;
+  /** The sizes of the first run, by axis, so that its shaders compile while the weights load. */
+  sizes?: Record<string, number>;
 }
 
 /**
  * Loads the export in the folder at `url`: by default, the one beside this module. To read the
- * shapes of an export with ranges, give `number | string | null` for Axis.
+ * shapes of an export with ranges, give `number | string | null` for Axis. For another model's
+ * export, give `Record<string, Feed>` and `Record<string, Tensor>` after it.
  */
-export function load<Axis = number>(url?: string | URL, options?: Options): Promise<Model<Axis>>;
+export function load<Axis = number, In = Inputs, Out = Outputs>(
+  url?: string | URL, options?: Options,
+): Promise<Model<Axis, In, Out>>;
 
 /** The typed array that holds a tensor of this type. */
 export function arrayTypeOf(dtype: string): new (buffer: ArrayBuffer) => Data;

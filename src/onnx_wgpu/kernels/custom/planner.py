@@ -38,9 +38,7 @@ class Custom(Call):
         source = self.source
         tensors: list[Operand | Sink] = [*inputs, *outputs]
         if source.needs_subgroups and not context.capabilities.subgroups:
-            raise UnsupportedError(
-                "it uses subgroups, which this adapter lacks; an export has them with --subgroups"
-            )
+            raise UnsupportedError("it uses subgroups, which this adapter lacks")
         settings = self._settings(context, inputs[:1], outputs[0])
         threads = next(n for given, n in self.threads if set(given) <= settings.items())
         workgroup_size = int(settings.pop("WORKGROUP_SIZE", WORKGROUP_SIZE))

@@ -1,55 +1,73 @@
 // Fetches an export's files, checks them against their hashes, and keeps them for the next visit.
 
+import { keyOf } from "./cache.js";
+
 export async function get(url, init) {
   const response = await fetch(url, init).catch((error) => {
     init.signal?.throwIfAborted();
     throw new Error(`could not fetch ${url} (${error.message}); it must be served over HTTP`);
   });
-  if (!response.ok) throw new Error(`could not fetch ${url}: HTTP ${response.status}`);
+  const { ok, status } = response;
+  if (!ok) throw Object.assign(new Error(`could not fetch ${url}: HTTP ${status}`), { status });
   return response;
 }
 
-// A name carries its hash, so it is the key whichever address or export it came from.
-const keyOf = ({ file }) => new URL(`/onnx-wgpu/${file}`, globalThis.origin).href;
-
-async function isIntact({ bytes, sha256 }, content) {
-  if (!sha256) return content.length >= bytes;
+export async function sha256Of(content) {
   const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", content));
-  return sha256 === Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("");
+  return Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
+const isIntact = async ({ bytes, sha256 }, content) => (sha256 ? sha256 === (await sha256Of(content)) : content.length >= bytes);
+
+// It is silent until the total is known, which takes the target's programs.
+export class Progress {
+  #state = { loaded: 0, total: Infinity, downloaded: 0 };
+  #listener;
+  #signal;
+
+  constructor(listener, signal) {
+    this.#listener = listener;
+    this.#signal = signal;
+  }
+
+  expect(more) {
+    this.#state.total = this.#state.loaded + more;
+    this.add(0);
+  }
+
+  add(bytes, isDownload) {
+    const state = this.#state;
+    this.#signal.throwIfAborted();
+    state.loaded = Math.min(state.loaded + bytes, state.total);
+    if (isDownload) state.downloaded += bytes;
+    if (state.total < Infinity) this.#listener?.({ ...state });
+  }
 }
 
 export class Files {
-  #signal;
-  #report;
   #cache;
+  #progress;
+  #signal;
 
-  // Without a cache, as when storage is denied or full, it only downloads again.
-  constructor(planUrl, files, { onProgress, cache = true }, signal) {
-    const progress = { loaded: 0, total: files.reduce((sum, { bytes }) => sum + bytes, 0), downloaded: 0 };
+  constructor(cache, progress, signal) {
+    this.#cache = cache;
+    this.#progress = progress;
     this.#signal = signal;
-    this.#report = (bytes, isDownload) => {
-      signal.throwIfAborted();
-      progress.loaded = Math.min(progress.loaded + bytes, progress.total);
-      if (isDownload) progress.downloaded += bytes;
-      onProgress?.({ ...progress });
-    };
-    this.#cache = (async () => {
-      if (!cache || !files.every(({ sha256 }) => sha256)) return null;
-      const own = await caches.open(`onnx-wgpu ${planUrl.origin}${planUrl.pathname}`), keys = files.map(keyOf);
-      for (const request of await own.keys()) if (!keys.includes(request.url)) await own.delete(request);
-      return own;
-    })().catch(() => null);
   }
 
-  async read(entry, base) {
-    const cache = await this.#cache;
-    const kept = cache && await caches.match(keyOf(entry))
-      .then(async (response) => new Uint8Array(await response.arrayBuffer())).catch(() => null);
-    if (kept && await isIntact(entry, kept)) {
-      this.#report(kept.length, false);
-      return kept;
+  async read(entry, locate) {
+    const cache = entry.sha256 && this.#cache, key = cache && keyOf(entry);
+    const keep = (content) => cache?.put(key, new Response(content)).catch(() => {});
+    // An earlier module may have it in a cache of its own.
+    for (const place of cache ? [cache, caches] : []) {
+      const kept = await place.match(key).then(async (response) => new Uint8Array(await response.arrayBuffer())).catch(() => null);
+      if (kept && (await isIntact(entry, kept))) {
+        this.#progress.add(kept.length);
+        if (place !== cache) await keep(kept);
+        return kept;
+      }
     }
-    const url = new URL(entry.file, base);
+    const url = locate(entry.file);
     // The browser's own cache would hold a second copy, and a damaged one for good.
     const response = await get(url, { signal: this.#signal, cache: cache ? "no-store" : "no-cache" });
     const content = await this.#body(response);
@@ -58,7 +76,7 @@ export class Files {
         ? `${url} is cut short: it has ${content.length} of ${entry.bytes} bytes`
         : `${url} has changed since the export: it is stale, damaged, or has other line ends`);
     }
-    await cache?.put(keyOf(entry), new Response(content)).catch(() => {});
+    await keep(content);
     return content;
   }
 
@@ -67,7 +85,7 @@ export class Files {
     const reader = response.body.getReader(), chunks = [];
     for (let chunk; (chunk = (await reader.read().catch(() => ({}))).value); ) {
       chunks.push(chunk);
-      this.#report(chunk.length, true);
+      this.#progress.add(chunk.length, true);
     }
     this.#signal.throwIfAborted();
     const content = new Uint8Array(chunks.reduce((sum, { length }) => sum + length, 0));

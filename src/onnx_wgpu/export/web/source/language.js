@@ -15,10 +15,25 @@ const SETTINGS = {
 };
 // Below this the best token is taken, as a draw all but surely would.
 const LEAST_TEMPERATURE = 1e-6;
+// In tokens: a question within a chat template.
+const USUAL_PROMPT = 40;
 // The marks of a token: it is in the sequence, or it may not be picked.
 const SEEN = 1, BANNED = 2;
 const idsOf = (ids) => Array.from(ids ?? [], (id) => (typeof id === "bigint" ? Number(id) : id));
 const int32 = (shape, numbers) => ({ dtype: "int32", shape, data: Int32Array.from(numbers) });
+
+function samplerFor({ logits: width, few }, { temperature, topK, topP }) {
+  const kept = topK || width;
+  return temperature < LEAST_TEMPERATURE || kept === 1 ? "best" : kept <= few ? "few" : kept < width || topP < 1 ? "many" : "any";
+}
+
+// The programs that a short prompt and its answer would run, each with the shapes of its inputs.
+export function firstRuns(model) {
+  const { caches, states = [], firstCapacity, pieceTokens, logits } = model;
+  const pasts = [...caches.map(({ heads, size }) => [1, heads, firstCapacity, size]), ...states.map(({ shape }) => shape)];
+  const steps = [Math.min(USUAL_PROMPT, pieceTokens), 1].map((tokens) => [model.switch ? "short" : "step", [[1, tokens], [], ...pasts]]);
+  return [...steps, [samplerFor(model, model.defaults), [[1, logits], [4], [logits], []]]];
+}
 
 export class Decoder {
   #runner;
@@ -70,10 +85,9 @@ export class Decoder {
 
   // It keeps no state but its own tokens, so it may be dropped, or take turns with others.
   async *#tokens(tokens, settings, stops, signal, turn) {
-    const { logits: width, few, context } = this.#model, { temperature, topK, topP, repetitionPenalty } = settings;
+    const { logits: width, context } = this.#model, { temperature, topK, topP, repetitionPenalty } = settings;
     const kept = topK || width, end = Math.min(context, tokens.length + settings.maxTokens);
-    const sampler = temperature < LEAST_TEMPERATURE || kept === 1 ? "best"
-      : kept <= few ? "few" : kept < width || topP < 1 ? "many" : "any";
+    const sampler = samplerFor(this.#model, settings);
     // A running sum may round to above 1.
     const controls = Float32Array.of(repetitionPenalty, temperature, topP < 1 ? topP : 2, kept);
     const marks = new Uint8Array(width), key = BigUint64Array.of(BigInt(settings.seed) * 0x9e3779b97f4a7c15n);

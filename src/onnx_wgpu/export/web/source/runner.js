@@ -1,10 +1,10 @@
 // Takes tensors through a program's stages on the GPU. One call at a time: they share its buffers.
 
-import { alternativesFor, evaluate, failureText, stageFor } from "./stages.js";
+import { alternativesFor, evaluate, failureText, shadersOf, stageFor } from "./stages.js";
 import { arrayOf, bytesOf, isOnDevice, numbersOf, padded, roundUp, typeOf } from "./tensors.js";
 
 // In place of a buffer's number in its step.
-const MAILBOX = -2, STATUS = -1;
+export const MAILBOX = -2, STATUS = -1;
 // Every adapter accepts uniform offsets that are multiples of this.
 const ALIGNMENT = 256;
 // The least size of a buffer that most dispatches bind, since its growth renews their bind groups.
@@ -16,9 +16,20 @@ export function createBuffer(device, bytes, usage = GPUBufferUsage.STORAGE | GPU
   return device.createBuffer({ size, usage: usage | GPUBufferUsage.COPY_DST });
 }
 
+export function encodePass(encoder, commands, descriptor) {
+  const pass = encoder.beginComputePass(descriptor);
+  for (const [pipeline, group, offsets, x, y] of commands) {
+    pass.setPipeline(pipeline);
+    pass.setBindGroup(0, group, offsets);
+    pass.dispatchWorkgroups(x, y);
+  }
+  pass.end();
+}
+
 export class Runner {
   weights = [];
-  pipelines = [];
+  // Those of the last stage, for whoever wants to time them.
+  commands = [];
   #plan;
   // The bytes that each dispatch has for its parameters.
   #block = ALIGNMENT;
@@ -30,8 +41,9 @@ export class Runner {
   #reports = [];
   #failures = [];
 
-  constructor(plan, device) {
+  constructor(plan, device, pipelines) {
     this.#plan = plan;
+    this.pipelines = pipelines;
     this.device = device;
     for (const { dispatches } of plan.stages.flatMap(({ choices = [] }) => choices.flat())) {
       for (const { parameters } of dispatches) {
@@ -40,14 +52,16 @@ export class Runner {
     }
   }
 
-  // Its results last until that program runs again.
-  async run(program, inputs) {
+  // Its results last until the next run in that place.
+  async run(program, inputs, place = program) {
     const registers = [...inputs];
     let symbols = inputs.flatMap(({ shape }) => shape), rivals = this.#plan.programs[program];
     for (let depth = 0; ; depth++) {
       const stage = stageFor(rivals.map((number) => this.#plan.stages[number]), symbols);
-      const results = this.submit((encoder) =>
-        this.#encode(encoder, stage, evaluate(stage.formulas, symbols), registers, `${program} ${depth}`));
+      const values = evaluate(stage.formulas, symbols), chosen = alternativesFor(stage, values);
+      const lacking = shadersOf(chosen).filter((shader) => !this.pipelines.ready[shader]);
+      if (lacking.length) await this.pipelines.compile(lacking);
+      const results = this.submit((encoder) => this.#encode(encoder, stage, values, chosen, registers, `${place} ${depth}`));
       if (!stage.reads) return results;
       registers.push(...results);
       const read = stage.reads.map((register) => registers[register]);
@@ -121,6 +135,12 @@ export class Runner {
     this.#reports = [];
   }
 
+  destroy(withDevice) {
+    this.release();
+    for (const buffer of this.weights) buffer?.destroy();
+    if (withDevice) this.device.destroy();
+  }
+
   #own(job, bytes, usage) {
     const buffer = this.#pool.get(job);
     if (buffer?.size >= padded(bytes)) return buffer;
@@ -131,7 +151,7 @@ export class Runner {
     return larger;
   }
 
-  #encode(encoder, stage, values, registers, place) {
+  #encode(encoder, stage, values, chosen, registers, place) {
     const numbers = (slots) => slots.map((slot) => values[slot]);
     const table = ({ dtype, table }) => arrayOf(dtype, numbers(table));
     const resident = (tensor, job) => {
@@ -149,7 +169,8 @@ export class Runner {
       if (bytes > most) throw new RangeError(`at these sizes a tensor takes ${bytes} bytes, and the limit is ${most}`);
       return this.#own(job, Math.max(bytes, own.scratch ? ROOMY : 0));
     });
-    this.#dispatch(encoder, stage, values, buffers);
+    this.commands = this.#record(stage, values, chosen, buffers);
+    if (this.commands.length) encodePass(encoder, this.commands);
     return stage.results.map((result) => {
       const { dtype, register, buffer, bytes } = result;
       const data = registers[register]?.data ?? buffers[buffer] ??
@@ -158,8 +179,8 @@ export class Runner {
     });
   }
 
-  #dispatch(encoder, stage, values, buffers) {
-    const chosen = alternativesFor(stage, values), block = this.#block;
+  #record(stage, values, chosen, buffers) {
+    const commands = [], block = this.#block;
     // Steps run one after another, so they share the buffers for their own scratch.
     const spare = [];
     for (const { scratch } of chosen) {
@@ -168,11 +189,11 @@ export class Runner {
     const timesOf = ({ times }) => (times === undefined ? 1 : values[times]);
     let count = 0, at = 0;
     for (const { choice } of stage.steps) for (const dispatch of chosen[choice].dispatches) count += timesOf(dispatch);
-    if (!count) return;
+    if (!count) return commands;
 
+    const windowBytes = stage.windowBytes ?? this.#plan.windowBytes;
     const words = new Uint32Array((count * block) / 4);
     const uniform = this.#own("parameters", Math.max(words.byteLength, ROOMY), GPUBufferUsage.UNIFORM);
-    const pass = encoder.beginComputePass();
     for (const step of stage.steps) {
       const bufferOf = ([own]) =>
         own === STATUS ? this.#own("status", 4)
@@ -180,33 +201,31 @@ export class Runner {
         : buffers[step.buffers[own]] ?? spare[own - step.buffers.length];
       for (const dispatch of chosen[step.choice].dispatches) {
         const { shader, bindings, parameters, grid, times, failure } = dispatch;
-        const group = this.#group(step, dispatch, [uniform, ...bindings.map(bufferOf)]);
+        const group = this.#group(step, dispatch, [uniform, ...bindings.map(bufferOf)], windowBytes);
         const code = failure ? this.#failures.push([step.node, failure, values]) : 0;
-        pass.setPipeline(this.pipelines[shader]);
         for (let time = 0; time < timesOf(dispatch); time++, at += block) {
           let word = at / 4;
           if (times !== undefined) words[word++] = time;
           for (const slot of parameters) words[word++] = values[slot];
           words[word] = code;
-          pass.setBindGroup(0, group, [at]);
-          pass.dispatchWorkgroups(values[grid[0]], values[grid[1]]);
+          commands.push([this.pipelines.ready[shader], group, [at], values[grid[0]], values[grid[1]]]);
         }
       }
     }
-    pass.end();
     this.device.queue.writeBuffer(uniform, 0, words);
+    return commands;
   }
 
-  #group(step, dispatch, buffers) {
+  #group(step, dispatch, buffers, windowBytes) {
     if (!this.#groups.has(step)) this.#groups.set(step, new Map());
     const groups = this.#groups.get(step), last = groups.get(dispatch);
     if (last?.buffers.every((buffer, i) => buffer === buffers[i])) return last.group;
     const entries = buffers.map((buffer, binding) => {
       const offset = binding && dispatch.bindings[binding - 1][1];
-      const size = binding ? Math.min(this.#plan.windowBytes, buffer.size - offset) : this.#block;
+      const size = binding ? Math.min(windowBytes, buffer.size - offset) : this.#block;
       return { binding, resource: { buffer, offset, size } };
     });
-    const group = this.device.createBindGroup({ layout: this.pipelines[dispatch.shader].getBindGroupLayout(0), entries });
+    const group = this.device.createBindGroup({ layout: this.pipelines.ready[dispatch.shader].getBindGroupLayout(0), entries });
     groups.set(dispatch, { buffers, group });
     return group;
   }

@@ -1,5 +1,7 @@
 // Picks the stage, and each step's alternative, for a run's sizes. It needs no device.
 
+import { product } from "./tensors.js";
+
 const floorDivide = (a, b) => (b ? Math.floor(a / b) : 0);
 const OPERATIONS = {
   "+": (a, b) => a + b,
@@ -42,6 +44,27 @@ export function alternativesFor({ choices, steps }, values) {
   const lacking = steps.find(({ choice }) => !chosen[choice]);
   if (lacking) throw unforeseen(lacking.node);
   return chosen;
+}
+
+export const shadersOf = (alternatives) =>
+  alternatives.flatMap(({ dispatches }) => dispatches.map(({ shader }) => shader));
+
+// The shaders that a run on inputs of these shapes would take, if all that it read were zero.
+export function foreseenShaders({ programs, stages }, program, inputs) {
+  const shaders = [], shapes = [...inputs];
+  try {
+    for (let symbols = shapes.flat(), rivals = programs[program]; rivals; ) {
+      const stage = stageFor(rivals.map((number) => stages[number]), symbols);
+      const values = evaluate(stage.formulas, symbols);
+      shaders.push(...shadersOf(alternativesFor(stage, values)));
+      shapes.push(...stage.results.map(({ shape }) => shape.map((slot) => values[slot])));
+      for (const register of stage.reads ?? []) symbols = symbols.concat(Array(product(shapes[register])).fill(0));
+      rivals = stage.following;
+    }
+  } catch {
+    // It was only a guess. The run itself will say what is wrong.
+  }
+  return shaders;
 }
 
 export const failureText = (node, [template, ...slots], values) =>
