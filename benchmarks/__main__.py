@@ -23,6 +23,7 @@ COMMANDS = {
     "reduction-costs": ("reduction_costs", "time reductions, and fit their cost model"),
     "overheads": ("overheads", "measure what a call costs the host"),
     "compiled": ("compiled", "time compiled functions, and the tutorial's kernels"),
+    "first-result": ("web.first_result", "time a page's start, beside onnxruntime-web"),
     "browser": ("browser", "measure what an export costs a page"),
 }
 

@@ -4,9 +4,11 @@
 
 The time is from the call of `run` to the end of its first `queue.submit`. It is the page's own
 thread, so it does not depend on the adapter, and leaves out all that the GPU's process does.
+The runs begin once all shaders have compiled.
 """
 
 import gzip
+import json
 import subprocess
 import sys
 import tempfile
@@ -14,14 +16,23 @@ from pathlib import Path
 from statistics import mean, median
 
 from benchmarks.command import parser_for
-from benchmarks.web.chromium import Site, launched
+from benchmarks.web.chromium import ZERO_IN_A_LOOP, Site, launched
 
 RANGES = "--size", "batch_size=1..8", "--size", "sequence_length=1..512"
 LENGTHS = [21, 5, 34, 12, 8, 47, 17, 3, 26, 9, 40, 14, 30, 6, 19, 55, 11, 23, 7, 37, 16]
 #: What `import "onnxruntime-web/webgpu"` fetches.
 RUNTIME_FILES = "ort.webgpu.bundle.min.mjs", "ort-wasm-simd-threaded.asyncify.wasm"
 MEASURE = """async (lengths) => {
+  const { prototype } = GPUDevice, compile = prototype.createComputePipelineAsync;
+  let compiling = 0, last;
+  prototype.createComputePipelineAsync = function (descriptor) {
+    compiling++;
+    return compile.call(this, descriptor).finally(() => (compiling--, last = performance.now()));
+  };
   const model = await (await import("/model.js")).load();
+  while (compiling || performance.now() < last + 2000) {
+    await new Promise((resolve) => setTimeout(resolve, 100));
+  }
   const { queue } = model.device, submit = queue.submit.bind(queue), times = [];
   let submitted;
   queue.submit = (commands) => {
@@ -40,7 +51,7 @@ MEASURE = """async (lengths) => {
 
 
 def javascript_ms(folder):
-    with Site(folder) as site, launched() as browser:
+    with Site(folder) as site, launched(ZERO_IN_A_LOOP) as browser:
         # Only an isolated page has a clock that is finer than 0.1 ms.
         site.headers["Cross-Origin-Opener-Policy"] = "same-origin"
         site.headers["Cross-Origin-Embedder-Policy"] = "require-corp"
@@ -66,7 +77,10 @@ def main(arguments):
         first, *later = javascript_ms(folder)
         print(f"JavaScript before the submit: {first:.2f} ms in the first run; then at new sizes")
         print(f"mean {mean(later):.2f}, median {median(later):.2f}, worst {max(later):.2f} ms")
-        for pattern in "model.js", "plan.json", "shaders-*", "weights-*":
+        target = json.loads(Path(folder, "plan.json").read_bytes())["targets"][0]
+        own = "plan.json", target["programFile"]["file"], target["shaderFile"]["file"]
+        print_bytes("the plan and the shaders", [Path(folder, name) for name in own])
+        for pattern in "model.js", "weights-*":
             print_bytes(pattern, Path(folder).glob(pattern))
     if options.runtime:
         print_bytes("onnxruntime-web", [options.runtime / "dist" / name for name in RUNTIME_FILES])

@@ -12,16 +12,19 @@ FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
 ]
+#: SwiftShader zeroes workgroup memory with an instruction for each word, which takes it over a
+#: second to compile for 16 KiB. With this flag Chromium puts a loop into the shader instead.
+ZERO_IN_A_LOOP = "--disable-dawn-features=use_vulkan_zero_initialize_workgroup_memory_extension"
 
 
 @contextmanager
-def launched():
+def launched(*flags):
     from playwright.sync_api import sync_playwright
 
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     assert program, "Chromium is not on the PATH; `make test-browser` installs it"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
+        yield playwright.chromium.launch(executable_path=program, args=[*FLAGS, *flags])
 
 
 class _Handler(SimpleHTTPRequestHandler):
