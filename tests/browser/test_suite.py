@@ -18,6 +18,21 @@ from onnx_wgpu.export.folder import write_export
 SMALL_BYTES = 5 << 20
 #: More than the page is sent, or than it samples.
 SHAPE = 301, 333
+#: Timestamps that stay zero, and a wall clock that the machine's load cannot move.
+A_MILLISECOND_A_DISPATCH = """
+GPUCommandEncoder.prototype.resolveQuerySet = () => {};
+let encoded = 0, now = 0;
+const { dispatchWorkgroups } = GPUComputePassEncoder.prototype, { submit } = GPUQueue.prototype;
+GPUComputePassEncoder.prototype.dispatchWorkgroups = function (...grid) {
+  encoded++;
+  dispatchWorkgroups.apply(this, grid);
+};
+GPUQueue.prototype.submit = function (buffers) {
+  now = encoded;
+  submit.call(this, buffers);
+};
+performance.now = () => now;
+"""
 PLUGIN = """
 import onnx_wgpu as ow
 
@@ -72,13 +87,14 @@ def test_report_and_compare_read_its_times(page, site, tmp_path, capsys, clock):
     own = write_cases(tmp_path, "Neg", {f"{AWKWARD_NAME} 1x128x64": tensor("float32", 99)})
     export(own, "--suite", "core", "--match", "1x128x64", "-o", tmp_path / "out")
     if clock == "wall":
-        page.add_init_script("GPUCommandEncoder.prototype.resolveQuerySet = () => {}")
+        page.add_init_script(A_MILLISECOND_A_DISPATCH)
     state, results = results_of(page, site, tmp_path, timed=True)
     assert (state, results.clock) == ("passed", clock)
     assert (results.adapter.name, results.adapter.software) == ("google swiftshader", True)
     assert results.adapter.name in page.inner_text("#adapter")
     few, many = results.cases
-    assert 0 < few.cold_us < many.cold_us
+    for case in few, many:
+        assert case.cold_us == 1000 * case.dispatches if clock == "wall" else case.cold_us > 0
     assert many.floor_us == pytest.approx(results.floor.time_us(5 * 128 * 64 * 4 + 3 * 4))
     assert AWKWARD_NAME in page.text_content("#cases")
     assert page.locator("img").count() == 0
