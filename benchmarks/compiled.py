@@ -28,6 +28,11 @@ def transcendental(x, functions):
     return functions.tanh(functions.sqrt(y * y + 1) - x) / 3 + 2
 
 
+def periodic(x, functions):
+    y = x + functions.sin(x * 1.5) ** 2 / 1.5
+    return functions.exp(-abs(y)) * x + 2
+
+
 def declared(steps):
     """Ten elementwise steps."""
     name = f"benchmarks.{steps.__name__}"
@@ -55,7 +60,7 @@ def main(arguments):
     rows = parser.parse_args(arguments).mebibytes * (1 << 20) // (4 * WIDTH)
     device = ow.default_device()
     print(f"{device.name}, on {device.engine}", flush=True)
-    functions = dict(map(declared, (arithmetic, transcendental)))
+    functions = dict(map(declared, (arithmetic, transcendental, periodic)))
     x, ten_steps = ow.asarray(np.ones((16, 16), np.float32)), functions["benchmarks.arithmetic"]
     scaled = ow.compile(lambda x, *, by: x * by)
     calls = {

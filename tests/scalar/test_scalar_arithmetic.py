@@ -38,6 +38,12 @@ def test_functions_keep_relative_accuracy(op):
     assert_accurate(evaluate(op, "float32", x), FUNCTIONS[op](x.astype(np.float64)), 1.5e-6)
 
 
+def test_tanh_keeps_the_sign_of_zero_and_reaches_one():
+    x = np.float32([0, 9.02, 11, 1e30, np.inf, np.nan])
+    x = np.append(x, -x)
+    assert_identical(evaluate("tanh", "float32", x), np.copysign(np.sign(x), x))
+
+
 def test_pow_is_accurate_up_to_overflow():
     x, y = samples("float32", 30000), samples("float32", 30000, seed=1)
     y[::3] = np.random.default_rng(0).uniform(-126, 127, y[::3].size) / np.log2(np.abs(x[::3]))
@@ -88,6 +94,11 @@ def test_integer_arithmetic_is_exact(dtype):
         np.testing.assert_array_equal(evaluate(op, dtype, a, b), reference(a, b), err_msg=op)
     for op, reference in {"neg": np.negative, "abs": np.abs, "sign": np.sign}.items():
         np.testing.assert_array_equal(evaluate(op, dtype, a), reference(a), err_msg=op)
+
+
+def test_leading_zeros_beside_each_power_of_two():
+    a = ((1 << np.arange(33))[:, None] - np.arange(3)).clip(0, 2**32 - 1).astype(np.uint32).ravel()
+    assert evaluate("leading_zeros", "uint32", a).tolist() == [32 - int(n).bit_length() for n in a]
 
 
 def test_float_remainders_are_exact():

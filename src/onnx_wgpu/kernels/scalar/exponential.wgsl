@@ -56,10 +56,15 @@ fn log1p_f32(x: f32) -> f32 {
   return select(log_f32(1.0 + x), log_near_one(x), magnitude_bits(x) < bitcast<u32>(0.29f));
 }
 
+// Below 1, a minimax fit within 5e-9. Above, the error of WGSL's exp2 fades faster than it grows.
 fn tanh_f32(x: f32) -> f32 {
-  let grown = expm1_f32(2.0 * min(abs(x), 10.0));
-  let magnitude = select(min(grown / (grown + 2.0), 1.0), 1.0, abs(x) > 9.0);
-  return keep_nan(copy_sign(magnitude, x), x);
+  let z = x * x;
+  let high = 0.02148665 + z * (-0.0079460945 + z * (0.0023013558 - z * 0.00035844947));
+  let small = x * (1.0 + z * (-0.33333296 + z * (0.13332345 + z * (-0.0538798 + z * high))));
+  let large = 1.0 - 2.0 / (exp2(min(abs(x), 10.0) * (2.0 * LOG2_E)) + 1.0);
+  let one = bitcast<u32>(1.0f);
+  let is_large = magnitude_bits(x) - one <= INFINITY_BITS - one;  // NaN takes the polynomial.
+  return select(small, copy_sign(large, x), is_large);
 }
 
 fn sinh_f32(x: f32) -> f32 {

@@ -137,9 +137,11 @@ struct FloatParts {
 fn float_parts(x: f32) -> FloatParts {
   // FXC aborts below if it knows the range of x, as it does that of 1 + abs(y).
   let bits = magnitude_bits(in_order(x));
-  let mantissa = select((bits & 0x7fffffu) | 0x800000u, bits, bits < 0x800000u);
-  let shift = countLeadingZeros(mantissa) - 8u;
-  return FloatParts(mantissa << shift, i32(max(bits >> 23u, 1u)) - 127 - i32(shift));
+  // As an integer, a subnormal is 2^149 times itself.
+  let is_subnormal = bits < 0x800000u;
+  let normal = select(bits, bitcast<u32>(f32(bits)), is_subnormal);
+  let exponent = i32(normal >> 23u) - select(127, 127 + 149, is_subnormal);
+  return FloatParts((normal & 0x7fffffu) | 0x800000u, exponent);
 }
 
 // The float nearest to mantissa * 2^(exponent - 31), ties to even. Bit 31 of the mantissa is set,
@@ -168,7 +170,7 @@ fn fmod_f32(a: f32, b: f32) -> f32 {
     rest = (rest << u32(min(gap, 8))) % divisor.mantissa;
   }
   // Zero comes of an underflow, since FXC drops the sign of a float that it knows to be zero.
-  let shift = countLeadingZeros(rest);
+  let shift = leading_zeros_u32(rest);
   let exponent = select(divisor.exponent + 8 - i32(shift), -200, rest == 0u);
   return nearest_float(sign_bit(a), rest << shift, exponent);
 }

@@ -73,7 +73,7 @@ fn i64_from_i32(a: i32) -> vec2<u32> {
 }
 
 fn leading_zeros64(a: vec2<u32>) -> u32 {
-  return select(countLeadingZeros(a.y), 32u + countLeadingZeros(a.x), a.y == 0u);
+  return select(leading_zeros_u32(a.y), 32u + leading_zeros_u32(a.x), a.y == 0u);
 }
 
 // Any count works: differences that go below zero wrap to counts that shift everything out.

@@ -13,6 +13,12 @@ fn fmod_u32(a: u32, b: u32) -> u32 {
   return a % b;
 }
 
+// Tint spells out `countLeadingZeros` in some 20 instructions. Clearing a bit near the top keeps
+// the conversion from rounding up to a power of two.
+fn leading_zeros_u32(a: u32) -> u32 {
+  return min(158u - (bitcast<u32>(f32(a & ~(a >> 8u))) >> 23u), 32u);
+}
+
 fn magnitude_i32(a: i32) -> u32 {
   return select(u32(a), 0u - u32(a), a < 0);
 }

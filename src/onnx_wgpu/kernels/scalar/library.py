@@ -51,7 +51,10 @@ def declarations() -> dict[str, str]:
             text = template.render(dtypes=dtypes.ALL, small_floats=_SMALL_FLOATS)
         else:
             text = file.read_text(encoding="utf-8")
-        found.update({match[1] or match[2]: match[0] for match in _DECLARATION.finditer(text)})
+        for match in _DECLARATION.finditer(text):
+            name = match[1] or match[2]
+            assert name not in found, f"{file.name} declares {name} again"
+            found[name] = match[0]
     return found
 
 

@@ -6,7 +6,7 @@ fn precise_log2(mantissa: u32) -> vec2<f32> {
   // The logarithm is 2 atanh(s) / ln 2, where s = difference / total.
   let difference = i32(mantissa) - 0x1000000;
   let total = mantissa + 0x1000000u;
-  let shift = countLeadingZeros(max(magnitude_i32(difference), 1u)) - 7u;
+  let shift = leading_zeros_u32(max(magnitude_i32(difference), 1u)) - 7u;
   let numerator = magnitude_i32(difference) << shift;
   let inverse = 1.0 / f32(total);
   let coarse = u32(f32(numerator) * inverse * 0x1p22f);
@@ -50,7 +50,8 @@ fn small_power(x: f32, n: u32) -> f32 {
 fn sqrt_exact_f32(x: f32) -> f32 {
   let root = sqrt(x);
   let candidate = bitcast<f32>((bitcast<u32>(root) + 0x800u) & 0xfffff000u);
-  return select(root, candidate, equal_f32(candidate * candidate, x) & (x >= 0x1p-126f));
+  let is_exact = bitcast<u32>(candidate * candidate) == bitcast<u32>(x);
+  return select(root, candidate, is_exact & (x >= 0x1p-126f));
 }
 
 fn pow_f32(x: f32, y: f32) -> f32 {

@@ -1,32 +1,5 @@
 // Quantization with a correctly rounded quotient, although WGSL's division may be 2.5 ULP off.
-// An estimate decides all but the near-ties, which integer arithmetic on the mantissas settles.
-
-// The only inexact division here. Tests replace it with a worse one.
-fn reciprocal_estimate(x: f32) -> f32 {
-  return 1.0 / x;
-}
-
-// IEEE division.
-fn div_exact_f32(a: f32, b: f32) -> f32 {
-  let sign = sign_bit(a) ^ sign_bit(b);
-  let a_bits = magnitude_bits(a);
-  let b_bits = magnitude_bits(b);
-  if max(a_bits - 1u, b_bits - 1u) >= INFINITY_BITS - 1u {  // A zero, an infinity or NaN.
-    let limit = from_bits(sign | select(0u, INFINITY_BITS, a_bits > b_bits));
-    return select(limit, not_a_number(), !are_ordered(a, b) | (a_bits == b_bits));
-  }
-  let dividend = float_parts(a);
-  let divisor = float_parts(b);
-  let smaller = dividend.mantissa < divisor.mantissa;
-  let numerator = dividend.mantissa << u32(smaller);
-  // A 25-bit quotient, too low by less than 128, so that its remainder fits in a word.
-  let estimate = u32(f32(numerator) * reciprocal_estimate(f32(divisor.mantissa)) * 0x1p24f) - 64u;
-  let remainder = (numerator << 24u) - estimate * divisor.mantissa;
-  let correction = remainder / divisor.mantissa;
-  let inexact = u32(remainder != correction * divisor.mantissa);
-  let exponent = dividend.exponent - divisor.exponent - i32(smaller);
-  return nearest_float(sign, ((estimate + correction) << 7u) | inexact, exponent);
-}
+// An estimate decides all but the near-ties, which exact division settles.
 
 // Whether x * (1 / scale) is safe from NaN, overflow and flushed subnormals that matter:
 // both are below 2^60 in magnitude, and the scale is at least 2^-60.

@@ -21,11 +21,24 @@ struct ReducedAngle {
   rest: f32,
 }
 
-// Reduces |x| as Payne and Hanek do: only 96 bits of 2 / pi affect x * 2 / pi modulo 4.
+// Reduces |x| as Cody and Waite do: three parts of pi / 2 have 12 bits, so their products with n are
+// exact. Each `min` never acts, but keeps the compiler from adding the parts together again.
 fn reduce_angle(x: f32) -> ReducedAngle {
+  if magnitude_bits(x) >= bitcast<u32>(4096.0f) {
+    return reduce_large_angle(x);
+  }
+  let n = round(abs(x) * (1.0 / HALF_PI));
+  var rest = min(fma(n, -0x1.922p0f, abs(x)), 1.0);
+  rest = min(fma(n, 0x1.2aep-18f, rest), 1.0);
+  rest = min(fma(n, 0x1.deap-31f, rest), 1.0);
+  return ReducedAngle(u32(n), fma(n, -0x1.184698p-44f, rest));
+}
+
+// As Payne and Hanek do: only 96 bits of 2 / pi affect x * 2 / pi modulo 4.
+fn reduce_large_angle(x: f32) -> ReducedAngle {
   let bits = magnitude_bits(x);
   let mantissa = (bits & 0x7fffffu) | 0x800000u;
-  let position = max(bits >> 23u, 120u) - 120u;
+  let position = (bits >> 23u) - 120u;
   let words = two_over_pi_words(position >> 5u);
   let shift = vec3(position & 31u);
   let window = (words.xyz << shift) | ((words.yzw >> vec3(1u)) >> (vec3(31u) - shift));
@@ -35,9 +48,7 @@ fn reduce_angle(x: f32) -> ReducedAngle {
   // The low word is split so that the parts cannot cancel when the high word is -1.
   let high = f32(i32(turns.y - (quadrant << 30u)) + i32(turns.x >> 31u));
   let rest = (high + f32(i32(turns.x)) * 0x1p-32f) * (HALF_PI * 0x1p-30);
-  let small = bits < bitcast<u32>(0.785f);
-  let reduced = select(not_a_number(), select(rest, abs(x), small), is_finite(x));
-  return ReducedAngle(select(quadrant, 0u, small), reduced);
+  return ReducedAngle(quadrant, select(not_a_number(), rest, is_finite(x)));
 }
 
 fn sine_in_quadrant(quadrant: u32, r: f32) -> f32 {
