@@ -18,11 +18,16 @@ from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.operands import Operand, Sink
 
 TEMPLATE = "conv/winograd"
-#: A workgroup takes so many squares and as many filters, and a step so many channels.
+#: A workgroup takes 32 squares and 32 filters, and a step 8 channels.
 SIDE, DEPTH = 32, 8
 #: Quads of a step's panel, of which workgroup memory holds two.
 PANEL = 16 * SIDE * DEPTH // 4
+#: On an H100, 65,536 pixels of 32 channels take 88 us for 64 filters, and a direct sum 101. With 16
+#: channels they take 65 and 69.
 LEAST_CHANNELS = 32
+#: Squares for 100 pixels: 25, and more where a wide dilation makes them hang over the edge. At 37
+#: they take 0.92 of a direct sum's time, and at 53, 1.15.
+MOST_SQUARES = 40
 #: The depth is never split. On an H100 a step takes 1.3 us, so that 66 workgroups are as quick as
 #: a direct sum, but for the filters' dispatch.
 LEAST_GROUPS = 96
@@ -72,8 +77,7 @@ class Winograd(NamedTuple):
             return setting == "always"
         groups = ceil_div(self._squares, SIDE) * ceil_div(self.filters, SIDE)
         fills = self.channels >= LEAST_CHANNELS and groups >= context.hardware.scaled(LEAST_GROUPS)
-        # With a wide dilation, many squares hang over the edge.
-        return bool(fills and 5 * self._squares <= 2 * pixels)
+        return bool(fills and 100 * self._squares <= MOST_SQUARES * pixels)
 
     @property
     def _panels(self) -> int:

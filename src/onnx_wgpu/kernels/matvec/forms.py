@@ -103,14 +103,14 @@ class Problem(NamedTuple):
         if tunables.variant == "matvec":
             return self.one_at_a_time(tunables)
         capabilities, pieces = self.capabilities, self.codes.pieces
-        # The last workgroups of a long walk would finish alone.
-        teams = [team for team in DOTS_TEAMS if 6 * team[0] >= min(pieces, 256)]
         # A long vector is staged for twice the rows, unless that loads the GPU less evenly.
         room = capabilities.workgroup_bytes // (SUMS_BYTES + DOTS_ROUNDS * EIGHT_BYTES)
         is_long = 4 * pieces > DOTS_ROUNDS * WORKGROUP_SIZE
         may_widen = is_long and min(room, capabilities.workgroup_size) >= 2 * WORKGROUP_SIZE
         sizes = [*[2 * WORKGROUP_SIZE] * may_widen, WORKGROUP_SIZE]
-        forms = [self._in_teams("dots", teams, 1, tunables.threads // 2, size) for size in sizes]
+        forms = [
+            self._in_teams("dots", DOTS_TEAMS, 1, tunables.threads // 2, size) for size in sizes
+        ]
         form = min(forms, key=self._busiest)
         size = form.workgroup_size
         rounds = min(ceil_div(4 * pieces, size), DOTS_ROUNDS)
