@@ -63,9 +63,11 @@ def main(arguments):
     functions = dict(map(declared, (arithmetic, transcendental, periodic)))
     x, ten_steps = ow.asarray(np.ones((16, 16), np.float32)), functions["benchmarks.arithmetic"]
     scaled = ow.compile(lambda x, *, by: x * by)
+    copy = ow.kernel("fn run(i: u32) { y_store(i, x_at(i + p.by)); }", ["x"], ["y"])
     calls = {
         "a compiled function": lambda: ten_steps(x),
         "one with a keyword": lambda: scaled(x, by=2.0),
+        "a kernel": lambda: copy(x, outputs=[(x.shape, x.dtype)], threads=x.size, params={"by": 1}),
         "x + x": lambda: x + x,
         "x * 2": lambda: x * 2,
         "ow.ops.add(x, x)": lambda: ow.ops.add(x, x),

@@ -1,1 +1,1 @@
-"""The only importer of wgpu: adapters, buffers, pipelines, the queue and the timer."""
+"""The only importer of the engines: adapters, buffers, pipelines, the queue and the timer."""

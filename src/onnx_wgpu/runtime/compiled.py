@@ -21,6 +21,7 @@ from onnx_wgpu.runtime.tracing import TracedTensor, as_traced, is_tracing, traci
 #: A function keeps its Programs for this many devices and choices of its constants.
 MAX_VARIANTS = 64
 _ONLY_TENSORS = {Tensor}
+_NO_KEYWORDS = Parts().take({}, "keyword")
 
 
 def compile(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -76,10 +77,11 @@ class Compiled:
             variant = self._variant(args[0].device, len(args))
             return variant.unpacked(variant.runner(args))
         parts = Parts()
-        outline = parts.take(args, "positional"), parts.take(keywords, "keyword")
+        given = parts.take(args, "positional")
+        outline = given, parts.take(keywords, "keyword") if keywords else _NO_KEYWORDS
         device = next((x.device for x in parts.tensors if type(x) is Tensor), None)
         device = device or default_device()
-        tensors = [_uploaded(given, device) for given in parts.tensors]
+        tensors = [_uploaded(tensor, device) for tensor in parts.tensors]
         for numbers, dtype in (parts.integers, INT64), (parts.reals, FLOAT64):
             host = np.array(numbers, dtype.numpy)
             tensors.append(Tensor(host.shape, dtype, device, None, host=host))

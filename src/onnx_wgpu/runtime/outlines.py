@@ -32,6 +32,8 @@ class Parts:
 
     def take(self, item: Any, role: Role) -> Outline:
         kind, varies = type(item), role == "positional"
+        if kind is tuple:
+            return "items", kind, *[self.take(part, role) for part in item]
         if kind is Size or (varies and kind is int and _LEAST <= item <= _GREATEST):
             self.integers.append(item)
             return ("integer",)
@@ -45,7 +47,7 @@ class Parts:
         if hasattr(kind, "__array__") or (varies and kind is list and _holds_numbers(item)):
             self.tensors.append(item)
             return TENSOR
-        if kind in (tuple, list) or (isinstance(item, tuple) and hasattr(kind, "_make")):
+        if kind is list or (isinstance(item, tuple) and hasattr(kind, "_make")):
             return "items", kind, *[self.take(part, role) for part in item]
         if kind is slice:
             return "slice", *[self.take(part, role) for part in (item.start, item.stop, item.step)]

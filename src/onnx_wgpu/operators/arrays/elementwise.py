@@ -12,7 +12,7 @@ from onnx_wgpu.compiler.value import Value, apply, full
 from onnx_wgpu.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, as_dtype
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.symbolic import Real, Size, unguarded
-from onnx_wgpu.operators.elementwise import arithmetic, logic
+from onnx_wgpu.operators.elementwise import arithmetic, logic, unary
 from onnx_wgpu.operators.elementwise.cast import cast
 from onnx_wgpu.operators.linalg.matmul import matmul
 from onnx_wgpu.operators.reductions.reduce import summable
@@ -65,7 +65,7 @@ def _computed(a: Operand, b: Operand, *, ufunc: np.ufunc) -> Value:
         if b == 2:
             return (x := _typed(a, left)) * x
         if left.is_float and b == 0.5:
-            return apply("sqrt", _typed(a, left))
+            return unary.sqrt(_typed(a, left))
     meaning = _ON_BOOLS.get(ufunc) if left is BOOL else None
     return (meaning or _ARITHMETIC[ufunc])(_typed(a, left), _typed(b, right))
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from onnx_wgpu.compiler.value import Value
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
-from onnx_wgpu.operators.contrib.composites import plus
+from onnx_wgpu.operators.contrib.sums import plus
 from onnx_wgpu.operators.elementwise.activations import swiglu
 from onnx_wgpu.operators.quantization.matmul_nbits import matmul_nbits
 from onnx_wgpu.operators.reductions.normalization import rms_normalization

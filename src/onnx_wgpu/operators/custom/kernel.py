@@ -5,6 +5,7 @@ import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -44,6 +45,17 @@ def kernel(
     caller = (frame := inspect.currentframe()) and frame.f_back
     place = f" at {Path(caller.f_code.co_filename).name}:{caller.f_lineno}" if caller else ""
     return CustomKernel(f"the kernel{place}", wgsl, inputs, outputs, tunables or {})
+
+
+@dataclass(frozen=True)
+class _Constants:
+    """What a call's trace depends on. As one object, it is not taken apart at every call."""
+
+    dtypes: tuple[DType, ...]
+    #: The values of the tunables that each count of threads is for.
+    settings: tuple[Any, ...]
+    #: The parameters that are i32.
+    signed: tuple[str, ...]
 
 
 class CustomKernel:
@@ -111,9 +123,8 @@ class CustomKernel:
         except Error as error:
             raise type(error)(f"{self._source.listing.title}: {error}") from None
         # What goes by position is a symbol, so new sizes and parameters cost no trace.
-        results: tuple[Tensor, ...] = self._compiled(
-            data, shapes, counts, numbers, dtypes=dtypes, settings=settings, signed=signed
-        )
+        constants = _Constants(dtypes, settings, signed)
+        results: tuple[Tensor, ...] = self._compiled(constants, shapes, counts, numbers, *data)
         return results
 
     def apply(
@@ -150,17 +161,17 @@ class CustomKernel:
         )
 
     def _on_tensors(
-        self, inputs: Any, shapes: Any, counts: Any, numbers: Any, **constants: Any
+        self, constants: _Constants, shapes: Any, counts: Any, numbers: Any, *inputs: Any
     ) -> tuple[Tensor, ...]:
         title = self._source.listing.title
         token = origin.set(f"{origin.get()}, {title}" if origin.get() else title)
         try:
             results = self.apply(
                 [as_traced(x).value for x in inputs],
-                list(zip(shapes, constants["dtypes"], strict=True)),
-                tuple(zip(constants["settings"], counts, strict=True)),
-                numbers,
-                constants["signed"],
+                list(zip(shapes, constants.dtypes, strict=True)),
+                tuple(zip(constants.settings, counts, strict=True)),
+                dict(zip(self.parameters, numbers, strict=True)),
+                constants.signed,
             )
         except Error as error:
             raise type(error)(f"{title}: {error}") from None
@@ -191,7 +202,7 @@ class CustomKernel:
         except TypeError:
             raise InvalidArgumentError("threads must be one whole number") from None
 
-    def _parameters(self, params: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
+    def _parameters(self, params: Any) -> tuple[tuple[Any, ...], tuple[str, ...]]:
         if not isinstance(params, Mapping):
             raise InvalidArgumentError("params must be a dict from names to numbers")
         for name in self._sizes:
@@ -202,7 +213,8 @@ class CustomKernel:
             if name not in params:
                 raise InvalidArgumentError(f"it reads p.{name}, which is not in params")
             numbers[name] = _number(name, params[name])
-        return numbers, tuple(name for name in numbers if type(params[name]) is np.int32)
+        signed = tuple(name for name in numbers if type(params[name]) is np.int32)
+        return tuple(numbers.values()), signed
 
 
 def _number(name: str, given: Any) -> Any:

@@ -1,22 +1,12 @@
-"""Microsoft's operators that stand for a few standard ones. ONNX Runtime's optimizer writes them.
-
-The compiler fuses the steps again, so they need no kernels.
-"""
-
-from collections.abc import Mapping, Sequence
-from math import prod
+"""Normalizations and Softmax with the sums before them, as ONNX Runtime's optimizer writes them."""
 
 from onnx_wgpu.compiler.value import Value, apply, full
 from onnx_wgpu.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32
-from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
+from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.shapes import normalize_axis
-from onnx_wgpu.core.symbolic import pinned
-from onnx_wgpu.operators.convolution.conv import Sizes, conv, convolve, kernel_of, with_bias
-from onnx_wgpu.operators.convolution.windows import channels_first, window
-from onnx_wgpu.operators.elementwise.activations import geglu, gelu, swish
-from onnx_wgpu.operators.elementwise.arithmetic import clip
+from onnx_wgpu.operators.contrib.sums import plus
+from onnx_wgpu.operators.elementwise.activations import swish
 from onnx_wgpu.operators.indexing.gather import gather
-from onnx_wgpu.operators.linalg.matmul import gemm, product, swap_last
 from onnx_wgpu.operators.quantization.qlinear import dequantized
 from onnx_wgpu.operators.reductions.normalization import (
     as_matrix,
@@ -26,16 +16,8 @@ from onnx_wgpu.operators.reductions.normalization import (
     softmax,
 )
 from onnx_wgpu.operators.reductions.reduce import average, summable, total, widened
-from onnx_wgpu.operators.registry import MICROSOFT, find_operator, operator
+from onnx_wgpu.operators.registry import MICROSOFT, operator
 from onnx_wgpu.operators.schema import require_floats
-
-_ACTIVATIONS = """Celu Elu HardSigmoid HardSwish LeakyRelu Relu Selu Sigmoid Softplus Softsign Tanh
-    ThresholdedRelu""".split()  # noqa: SIM905
-
-
-def plus(x: Value, *terms: Value | None) -> Value:
-    """In float32 at least. The terms broadcast to `x`."""
-    return sum((summable(term.broadcast_to(x.shape)) for term in terms if term), summable(x))
 
 
 @operator("SkipLayerNormalization", domain=MICROSOFT)
@@ -236,165 +218,3 @@ def _bias_softmax(data: Value, bias: Value, *, is_inner_broadcast: bool, axis: i
     spread = bias.reshape([own, 1, width] if is_inner_broadcast else [own, width])
     y = softmax(plus(data.reshape([*outer, width]), spread))
     return y.astype(data.dtype).reshape(data.shape)
-
-
-@operator("Gelu", domain=MICROSOFT)
-def _exact_gelu(X: Value) -> Value:
-    require_floats(X)
-    return gelu(X)
-
-
-@operator("BiasGelu", domain=MICROSOFT)
-def _bias_gelu(A: Value, B: Value) -> Value:
-    require_floats(A, B)
-    return gelu(plus(A, B)).astype(A.dtype)
-
-
-@operator("FastGelu", domain=MICROSOFT)
-def _fast_gelu(X: Value, bias: Value | None = None) -> Value:
-    require_floats(X, bias)
-    return gelu(plus(X, bias), approximate="tanh").astype(X.dtype)
-
-
-@operator("QuickGelu", domain=MICROSOFT)
-def _quick_gelu(X: Value, *, alpha: float = 1.702) -> Value:
-    require_floats(X)
-    return swish(X, alpha=alpha)
-
-
-@operator("BiasSplitGelu", domain=MICROSOFT)
-def _bias_split_gelu(X: Value, bias: Value) -> Value:
-    """The first half of `X + bias` along the last axis, times the Gelu of the second."""
-    require_floats(X, bias)
-    if X.rank == 0 or X.shape[-1] % 2 != 0:
-        raise InvalidArgumentError("the last axis must have an even size")
-    x, half = plus(X, bias), X.shape[-1] // 2
-    linear, gate = (x.narrow(X.rank - 1, start, half) for start in (0, half))
-    return geglu(gate, linear).astype(X.dtype)
-
-
-@operator("FusedMatMul", domain=MICROSOFT)
-def _fused_matmul(
-    A: Value,
-    B: Value,
-    *,
-    alpha: float = 1.0,
-    transA: bool = False,
-    transB: bool = False,
-    transBatchA: bool = False,
-    transBatchB: bool = False,
-) -> Value:
-    """`alpha * A @ B`. With `transBatch`, a matrix's rows are the first axis."""
-    require_floats(A, B, or_float64=True)
-
-    def matrices(x: Value, rows_first: bool, transposes: bool) -> Value:
-        if rows_first and x.rank < 3:
-            raise InvalidArgumentError("transBatchA and transBatchB need at least 3 axes")
-        x = x.permute([*range(1, x.rank - 1), 0, x.rank - 1]) if rows_first else x
-        return swap_last(x) if transposes and x.rank > 1 else x
-
-    y = product(matrices(A, transBatchA, transA), matrices(B, transBatchB, transB))
-    return (y if alpha == 1 else y * alpha).astype(A.dtype)
-
-
-@operator("TransposeMatMul", domain=MICROSOFT)
-def _transpose_matmul(
-    A: Value, B: Value, *, alpha: float = 1.0, transA: bool = False, transB: bool = False
-) -> Value:
-    """What became FusedMatMul."""
-    return _fused_matmul(A, B, alpha=alpha, transA=transA, transB=transB)
-
-
-@operator("GemmFastGelu", domain=MICROSOFT)
-def _gemm_fast_gelu(X: Value, W: Value, bias: Value | None = None) -> Value:
-    require_floats(X, W, bias)
-    return _fast_gelu(plus(product(X, W), bias)).astype(X.dtype)
-
-
-@operator("FusedGemm", domain=MICROSOFT)
-def _fused_gemm(
-    A: Value,
-    B: Value,
-    C: Value | None = None,
-    *,
-    activation: str,
-    activation_alpha: float | None = None,
-    activation_beta: float | None = None,
-    activation_gamma: float | None = None,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    transA: bool = False,
-    transB: bool = False,
-) -> Value:
-    require_floats(A, B, C)
-    y = gemm(A, B, C, alpha=alpha, beta=beta, transA=transA, transB=transB)
-    given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
-    return _activated(y, activation, given)
-
-
-@operator("NhwcConv", domain=MICROSOFT)
-def _nhwc_conv(
-    X: Value,
-    W: Value,
-    B: Value | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sizes = None,
-    group: int = 1,
-    kernel_shape: Sizes = None,
-    pads: Sizes = None,
-    strides: Sizes = None,
-) -> Value:
-    """Conv, where the data, the weights and the result have their channels last."""
-    require_floats(X, W, B)
-    pinned(W.shape)  # Only channels that are known can stay last.
-    x, w = map(channels_first, (X, W))
-    kernel = kernel_of(x, w, kernel_shape, group)
-    at = window(x.shape[2:], kernel, strides, dilations, pads, auto_pad)
-    y = convolve(x, W.reshape([W.shape[0], prod(kernel), W.shape[-1]]), at, group)
-    return with_bias(y, B).astype(X.dtype).permute([0, *range(2, y.rank), 1])
-
-
-@operator("FusedConv", domain=MICROSOFT)
-def _fused_conv(
-    X: Value,
-    W: Value,
-    B: Value | None = None,
-    Z: Value | None = None,
-    *,
-    activation: str = "",
-    activation_params: Sequence[float] = (),
-    auto_pad: str = "NOTSET",
-    dilations: Sizes = None,
-    group: int = 1,
-    kernel_shape: Sizes = None,
-    pads: Sizes = None,
-    strides: Sizes = None,
-) -> Value:
-    """`activation(conv(X, W, B) + Z)`."""
-    require_floats(X, W, B, Z)
-    y = conv(
-        X,
-        W,
-        B,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
-    y = y + Z.broadcast_to(y.shape) if Z else y
-    if activation != "Clip":
-        given = dict(zip(("alpha", "beta"), activation_params, strict=False))
-        return _activated(y, activation, given) if activation else y
-    if len(activation_params) != 2:
-        raise InvalidArgumentError("Clip needs its two bounds in activation_params")
-    return clip(y, *(full((), bound, y.dtype) for bound in activation_params))
-
-
-def _activated(x: Value, name: str, parameters: Mapping[str, float | None]) -> Value:
-    activation = find_operator(name) if name in _ACTIVATIONS else None
-    if activation is None:
-        raise UnsupportedError(f"the activation {name!r} is not one of {', '.join(_ACTIVATIONS)}")
-    return activation.apply([x], {key: parameters.get(key) for key in activation.attributes})[0]
