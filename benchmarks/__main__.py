@@ -25,6 +25,7 @@ COMMANDS = {
     "compiled": ("compiled", "time compiled functions, and the tutorial's kernels"),
     "first-result": ("web.first_result", "time a page's start, beside onnxruntime-web"),
     "browser": ("browser", "measure what an export costs a page"),
+    "node": ("node", "time an export in Node, beside a session"),
 }
 
 
