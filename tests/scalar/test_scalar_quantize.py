@@ -34,7 +34,8 @@ def test_exact_division_is_ieee(divider):
     assert_identical(evaluate("div_exact", "float32", a, b, prelude=divider), a / b)
 
 
-def test_division_near_ties_and_at_the_ends_of_the_normal_range(divider):
+@pytest.mark.parametrize("op", ["div_exact", "div_general"])
+def test_division_near_ties_and_at_the_ends_of_the_normal_range(op, divider):
     rng = np.random.default_rng(0)
     b = rng.uniform(1, 2, 100_000).astype(np.float32)
     ties = (rng.integers(1 << 23, 1 << 24, b.size) + 0.5) * 2.0**-23
@@ -42,7 +43,7 @@ def test_division_near_ties_and_at_the_ends_of_the_normal_range(divider):
     mantissas = np.float32([1, 1 + 2**-23, 1.5, 2 - 2**-22, 2 - 2**-23])
     ends = np.ldexp(mantissas[:, None], np.r_[-149, -128:-123, -2:3, 125:128]).ravel()
     a, b = map(np.append, (a, b), np.meshgrid(ends, -ends))
-    assert_identical(evaluate("div_exact", "float32", a, b, prelude=divider), a / b)
+    assert_identical(evaluate(op, "float32", a, b, prelude=divider), a / b)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

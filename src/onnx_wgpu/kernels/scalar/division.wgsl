@@ -18,8 +18,9 @@ fn quotient_bits(dividend: u32, divisor: u32) -> vec2<u32> {
   return vec2(estimate + correction + u32(remainder >> 31u), u32(remainder));
 }
 
-// Where an operand or the quotient is not a normal number.
-fn div_unusual(a: f32, b: f32, sign: u32) -> f32 {
+// For any operands. Call it alone in a branch that is seldom taken, where shorter code counts.
+fn div_general_f32(a: f32, b: f32) -> f32 {
+  let sign = sign_bit(a) ^ sign_bit(b);
   let a_bits = magnitude_bits(a);
   let b_bits = magnitude_bits(b);
   if max(a_bits - 1u, b_bits - 1u) >= INFINITY_BITS - 1u {  // A zero, an infinity or NaN.
@@ -33,8 +34,9 @@ fn div_unusual(a: f32, b: f32, sign: u32) -> f32 {
   return nearest_float(sign, (quotient.x << 7u) | min(quotient.y, 1u), exponent);
 }
 
+// The same, with a short path where the operands and the quotient are normal numbers.
 fn div_exact_f32(a: f32, b: f32) -> f32 {
-  let sign = (bitcast<u32>(a) ^ bitcast<u32>(b)) & SIGN_BIT;
+  let sign = sign_bit(a) ^ sign_bit(b);
   // Exponents are lowered by 1, which makes the normal ones 0 to 253, and which the leading bit of
   // the quotient adds back. The difference borrows just where the dividend's mantissa is smaller.
   let bits = vec2(magnitude_bits(a), magnitude_bits(b)) - 0x800000u;
@@ -44,7 +46,7 @@ fn div_exact_f32(a: f32, b: f32) -> f32 {
   let nearest = (quotient_bits(mantissas.x, mantissas.y).x + 1u) >> 1u;
   var quotient = bitcast<f32>(sign | (exponent + nearest));
   if max(max(bits.x, bits.y), exponent) >= 254u << 23u {
-    quotient = div_unusual(a, b, sign);
+    quotient = div_general_f32(a, b);
   }
   return quotient;
 }

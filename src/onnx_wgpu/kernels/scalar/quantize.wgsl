@@ -23,7 +23,7 @@ fn estimate_quotient(x: f32, scale: f32, dropped: u32) -> f32 {
 }
 
 fn exact_quotient(x: f32, scale: f32, dropped: u32) -> f32 {
-  let quotient = div_exact_f32(x, scale);
+  let quotient = div_general_f32(x, scale);
   if dropped == 13u { return round_float16(quotient); }
   return select(quotient, round_bfloat16(quotient), dropped == 16u);
 }
