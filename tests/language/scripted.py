@@ -1,6 +1,7 @@
 """A model that says what it is told to. All of it is real but its decoder."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 from tiny_decoders import END, tokenizer, write_folder
@@ -19,6 +20,8 @@ TEMPLATE = (
 
 class Speaker:
     """In the place of a Scheduler. A subclass gives the `logits` that follow some tokens."""
+
+    rounds = SimpleNamespace(preparations=lambda *_: ())
 
     def wait_for(self, request):
         if request.is_awaited:

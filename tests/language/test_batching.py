@@ -21,8 +21,12 @@ from tiny_decoders import SWITCH, write_folder
 from tiny_hybrids import CONTEXT, write_hybrid
 
 import onnx_wgpu as ow
+from benchmarks.zoo import noise_decoders
+from benchmarks.zoo.noise_sizes import SIZES
+from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.gpu.memory import OutOfMemory
 from onnx_wgpu.gpu.recorder import Recorder
+from onnx_wgpu.gpu.spare_time import IDLE_SECONDS, SpareTime
 from onnx_wgpu.language import cache as caching
 from onnx_wgpu.language import drafts, keys, pool, request, rounds
 from onnx_wgpu.language.model import preparing
@@ -505,6 +509,39 @@ def test_a_prepared_model_traces_nothing_more(folders, alone, device, kind, monk
     assert (traces_of(model), run.call_count) == (before, 0)
 
 
+def test_a_prepared_model_has_the_shaders_for_every_length(tmp_path, device, monkeypatch):
+    noise_decoders.write_folder(SIZES["135m"]._replace(layers=1, vocabulary=512), tmp_path)
+    own, sources = ow.Device._with_capabilities(device.wgpu_device, Capabilities()), set()
+    model = ow.LanguageModel(tmp_path, device=own)
+    monkeypatch.setattr(rounds, "PIECE_TOKENS", 512)
+    monkeypatch.setattr(pool, "FIRST_CAPACITY", 1024)
+    monkeypatch.setattr(own.executor.pipelines, "prepare", lambda x, **_: sources.add(x.source))
+    monkeypatch.setattr(own.executor.pipelines.spare_time, "add", lambda _: None)
+    monkeypatch.setattr(type(own.executor.adapter), "is_software", False)
+    list(preparing(model))
+    prepared = len(sources), traces_of(model)
+    for length in range(1, 513):
+        assert model._scheduler.decoder.prepare(0, 1, length) is not None
+    assert (len(sources), traces_of(model)) == prepared
+
+
+@pytest.mark.parametrize(("uses", "is_done"), [(1, True), (9, False)])
+def test_idle_work_outlasts_a_last_use_but_not_a_busy_device(monkeypatch, uses, is_done):
+    spare, done, moments = SpareTime(), [], iter([True] * uses)
+
+    def sleep(seconds):
+        if threading.current_thread() is not threading.main_thread():  # Another device's work.
+            return time.sleep(seconds)
+        spare.last_use = time.monotonic() + (60 if next(moments, False) else -2 * IDLE_SECONDS)
+        return None
+
+    with monkeypatch.context() as patch:
+        patch.setattr("onnx_wgpu.gpu.spare_time.time", mock.Mock(wraps=time, sleep=sleep))
+        spare._idle_tasks[iter(lambda: done.append(1), None)] = None
+        spare._take_idle_turn()
+    assert bool(done) == is_done
+
+
 def test_an_idle_model_prepares_other_lengths_and_drafts(folders, device, monkeypatch):
     model, pipelines = ow.LanguageModel(folders("dense")), device.executor.pipelines
     monkeypatch.setattr(pool, "FIRST_CAPACITY", 1024)
@@ -514,7 +551,7 @@ def test_an_idle_model_prepares_other_lengths_and_drafts(folders, device, monkey
         patch.setattr(pipelines.spare_time, "add", lambda _: None)
         list(model.generate([5] * 40, max_tokens=2, speculate=False))
         first, deadline = traces_of(model), time.monotonic() + 60
-        while model._scheduler.rounds._preparations.gi_frame and time.monotonic() < deadline:
+        while model._scheduler.rounds._preparations and time.monotonic() < deadline:
             time.sleep(0.01)
     prepared = traces_of(model)
     list(model.generate([6, 7] * 6, max_tokens=12, repetition_penalty=0.1))

@@ -36,7 +36,8 @@ class SpareTime:
             _background.offer(Job(self._take_turn))
 
     def add_for_idle(self, task: Iterator[object]) -> None:
-        """Its steps may be long. So it is dropped if the device is used, and may be added again."""
+        """For long steps, which may wait for shaders and so cannot run within `step`. It is dropped
+        if the device stays in use, and may be added again."""
         is_first = not self._idle_tasks
         self._idle_tasks[task] = None
         if is_first:
@@ -64,18 +65,23 @@ class SpareTime:
         time.sleep(0)  # The threads that compile need the GIL between their calls.
         return has_more
 
+    @property
+    def _is_idle(self) -> bool:
+        return time.monotonic() - self.last_use >= IDLE_SECONDS
+
     def _take_idle_turn(self) -> None:
         time.sleep(IDLE_SECONDS)
+        if not self._is_idle:  # Its last use may end just after a task is added.
+            time.sleep(IDLE_SECONDS)
         tasks, self._idle_tasks = self._idle_tasks, {}
-        is_idle = time.monotonic() - self.last_use >= IDLE_SECONDS
         # An exit would have to wait for the step.
-        for task in list(tasks) if is_idle and threading.main_thread().is_alive() else ():
+        for task in list(tasks) if self._is_idle and threading.main_thread().is_alive() else ():
             if next(task, StopIteration) is not StopIteration:
                 self.add_for_idle(task)
 
     def _take_turn(self) -> None:
         """Each turn is a job of its own, so that an exit waits for no more than one."""
-        if time.monotonic() - self.last_use < IDLE_SECONDS:
+        if not self._is_idle:
             time.sleep(IDLE_SECONDS)
         until = time.perf_counter() + TURN_SECONDS
         while self.step():

@@ -20,9 +20,7 @@ from onnx_wgpu.language.grammar import Outline
 from onnx_wgpu.language.messages import read_conversation
 from onnx_wgpu.language.opening import Opened, open_model
 from onnx_wgpu.language.outlines import chat_outline, json_outline
-from onnx_wgpu.language.preparing import prepare_all
 from onnx_wgpu.language.request import Request
-from onnx_wgpu.language.rounds import PIECE_TOKENS
 from onnx_wgpu.language.sampling import Draw, Sampler, Sampling
 from onnx_wgpu.language.scheduler import Scheduler
 from onnx_wgpu.language.schemas import Schema
@@ -58,8 +56,7 @@ class LanguageModel:
         self._opened = opened = open_model(source, file, context, quantize, device)
         self._context, self._defaults = opened.context, read_defaults(opened.path)
         self._has_experts = opened.has_experts
-        self._device = device_or_default(device)
-        self._scheduler = Scheduler(Decoder(opened.wirings, self._device))
+        self._scheduler = Scheduler(Decoder(opened.wirings, device_or_default(device)))
         self._texts = Texts(opened.path)
         self._constraints = Constraints(self._texts)
 
@@ -198,14 +195,9 @@ def parts_of(model: LanguageModel) -> tuple[Opened, Defaults, Sampling]:
 
 
 def preparing(model: LanguageModel, parallel: int = 1) -> Iterator[None]:
-    """Short jobs that spare the first answers their stalls, for so many at once. On a software
-    adapter there are none: compiling would take the cores that the kernels run on."""
-    if not model._device.executor.adapter.is_software:
-        decoder, own = model._scheduler.decoder, model._scheduler.rounds
-        draw = Draw(Sampler(model._sampling(), [0]), array("i", [0]), (), 0)
-        yield from prepare_all(
-            decoder, own.samplers, draw, min(parallel, own.most_rows), PIECE_TOKENS
-        )
+    """Short jobs that spare the first answers their stalls, for up to `parallel` at once."""
+    draw = Draw(Sampler(model._sampling(), [0]), array("i", [0]), (), 0)
+    yield from model._scheduler.rounds.preparations(draw, parallel)
 
 
 def _stops(stop: Stop, schema: Schema | None, usual: Stop = None) -> tuple[list[str], set[int]]:

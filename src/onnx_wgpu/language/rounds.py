@@ -19,7 +19,7 @@ from onnx_wgpu.kernels.matvec import MAX_VECTORS
 from onnx_wgpu.language.cache import Snapshot
 from onnx_wgpu.language.decoder import Decoder
 from onnx_wgpu.language.drafts import WIDTHS
-from onnx_wgpu.language.preparing import prepare, prepare_all
+from onnx_wgpu.language.preparing import Preparations, StepSize, likely_steps, prepare
 from onnx_wgpu.language.request import Request
 from onnx_wgpu.language.rows import Row, padded_rows
 from onnx_wgpu.language.sampling import Draw, Samplers
@@ -83,14 +83,18 @@ class Rounds:
         self._queued: list[_Step] = []
         self._pieces = 0
         #: The steps that later answers may need. None until the first has begun.
-        self._preparations: Iterator[None] | None = None
+        self._preparations: Preparations | None = None
 
     def rest(self) -> None:
         """No request is left."""
-        self._queued, executor = [], self._decoder.device.executor
-        # On the CPU, compiling would take the cores that the kernels run on.
-        if self._preparations and not executor.adapter.is_software:
-            executor.pipelines.spare_time.add_for_idle(self._preparations)
+        self._queued = []
+        if self._preparations:
+            self._decoder.device.executor.pipelines.spare_time.add_for_idle(self._preparations)
+
+    def preparations(self, draw: Draw, parallel: int = 1) -> Preparations:
+        """For up to `parallel` answers at once, whose tokens are picked like this one."""
+        steps = likely_steps(self._decoder, min(parallel, self.most_rows), PIECE_TOKENS)
+        return Preparations(self._decoder, self.samplers, draw, steps)
 
     def has_queued(self, request: Request) -> bool:
         return any(part.request is request for step in self._queued for part in step.parts)
@@ -179,7 +183,7 @@ class Rounds:
         # Where two sequences have parted the next is likely to, and a state cannot be cut back.
         end = request.shared if before.length < request.shared else len(request.tokens)
         ids = self._ids([request.tokens[before.length : min(before.length + most, end)]])
-        if not self._preparations and request.longest > len(request.tokens) + 1:
+        if self._preparations is None and request.longest > len(request.tokens) + 1:
             self._prepare_answer(request, ids.shape[1])
         logits, (after,) = self._decoder.run([before], ids)
         part = _Part(request, before, after, after.length == len(request.tokens))
@@ -188,12 +192,12 @@ class Rounds:
     def _prepare_answer(self, request: Request, piece: int) -> None:
         """The later steps of the first answer are traced while the shaders of the first compile."""
         decoder, (draw,) = self._decoder, request.draws([])
-        self._preparations = prepare_all(decoder, self.samplers, draw, 1, PIECE_TOKENS)
+        self._preparations = self.preparations(draw)
         for count in (piece, 1):
-            prepare(decoder, self.samplers, draw, 1, count, every=False)
-        if request.lookup and not decoder.device.executor.adapter.is_software:
-            for width in WIDTHS:
-                prepare(decoder, self.samplers, draw, 1, width, every=True)
+            prepare(decoder, self.samplers, draw, StepSize(1, count))
+        if request.lookup:
+            drafts = [StepSize(1, width, every=True) for width in WIDTHS]
+            list(Preparations(decoder, self.samplers, draw, drafts))
 
     def _batch(self, starts: Sequence[_Start], may_draft: bool) -> _Step:
         rows, requests = padded_rows(len(starts)), [start.request for start in starts]
