@@ -53,6 +53,25 @@ def _quick_and_private(monkeypatch, tmp_path):
     monkeypatch.setenv("ONNX_WGPU_CACHE_DIR", str(tmp_path / "cache"))
 
 
+def test_a_setting_that_no_kernel_offers_is_named(tmp_path):
+    path = write(tmp_path, tile("a"))
+    for setting, applies in (
+        ("workgroup_size=64", True),
+        ("workgroup_size=3", False),
+        ("a=1", False),
+    ):
+        result, (case,) = invoke("check", path, "--set", setting)
+        assert (result.exit_code, case["tuned"]) == (0, applies)
+        assert (f"--set {setting} changed nothing" in result.stderr) != applies
+
+
+def test_a_bad_model_does_not_lose_the_trials_before_it(tmp_path):
+    model = str(tmp_path / "absent.onnx")
+    result, (case,) = invoke("tune", write(tmp_path, tile("a")), model, "--budget", "0")
+    assert (case["name"], case["failure"]) == ("a", None)
+    assert "absent.onnx" in str(result.exception)
+
+
 def break_kernels(monkeypatch, when=lambda tuning: True):
     """Makes plans launch one workgroup only, so that most of the output is never stored."""
     original = Schedule.plan

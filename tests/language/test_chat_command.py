@@ -13,6 +13,7 @@ from prompt_toolkit.application import create_app_session
 from prompt_toolkit.input import create_pipe_input
 from prompt_toolkit.output import DummyOutput
 from scripted import scripted
+from tiny_decoders import needing_a_plugin, write_folder
 from typer.testing import CliRunner
 
 import onnx_wgpu as ow
@@ -80,6 +81,28 @@ def test_flags(script):
 def test_a_bad_flag_is_refused_before_the_model_loads(script, flag):
     assert isinstance(chat(flag).exception, ow.InvalidArgumentError)
     assert not script.load.called
+
+
+def run_chat(folder, *arguments):
+    command = [sys.executable, "-m", "onnx_wgpu", "chat", folder, "--prompt=Hi", "--max-tokens=6"]
+    how = {"capture_output": True, "encoding": "utf-8", "env": os.environ | {"PYTHONUTF8": "1"}}
+    return subprocess.run([*command, *arguments], **how)
+
+
+def test_a_plugin_gives_a_model_its_operator(tmp_path):
+    plain = write_folder(tmp_path / "plain", "builder").parent
+    wanted = CliRunner().invoke(app, ["chat", str(plain), "--prompt=Hi", "--max-tokens=6"]).stdout
+    plugin = needing_a_plugin(plain)
+    assert "--plugin" in run_chat(plain).stderr
+    result = run_chat(plain, "--plugin", plugin)
+    assert (result.returncode, result.stdout) == (0, wanted)
+    assert wanted.strip()
+
+
+def test_the_commands_that_convert_a_model_have_lines_of_their_own(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "olmo"}')
+    (tmp_path / "model.safetensors").touch()
+    assert re.search(r"FOLDER:\n  pip install .*\n  python -m ", run_chat(tmp_path).stderr)
 
 
 def test_ctrl_c_ends_the_answer_and_not_the_conversation(script):

@@ -101,8 +101,9 @@ def test_an_input_that_it_cannot_feed_is_named(tmp_path):
 
 
 def test_bad_arguments(written, tmp_path):
-    with pytest.raises(ow.InvalidArgumentError, match="there is no folder"):
-        ow.LanguageModel(tmp_path / "absent")
+    for source in (tmp_path / "absent", "~no-such-user/model"):
+        with pytest.raises(ow.InvalidArgumentError, match="there is no folder"):
+            ow.LanguageModel(source)
     for context in (CONTEXT + 1, 0, "long"):
         with pytest.raises(ow.InvalidArgumentError, match=f"at most the model's {CONTEXT}"):
             ow.LanguageModel(written("hub")[1], context=context)

@@ -205,6 +205,21 @@ def write_folder(folder, layout, long_rope=None):
     return path
 
 
+def needing_a_plugin(folder):
+    """Makes the builder's folder use an operator of a user's for Tanh. Returns the plugin."""
+    model = onnx.load(folder / "model.onnx")
+    for node in model.graph.node:
+        if node.op_type == "Tanh":
+            node.op_type, node.domain = "Squash", "my.lab"
+    model.opset_import.append(helper.make_opsetid("my.lab", 1))
+    onnx.save(model, folder / "model.onnx")
+    plugin = folder / "squash.py"
+    plugin.write_text(
+        "import onnx_wgpu as ow\now.operator('my.lab.Squash')(lambda x: ow.ops.tanh(x))"
+    )
+    return plugin
+
+
 def tokenizer():
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     made = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))

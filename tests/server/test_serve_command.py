@@ -6,9 +6,10 @@ from unittest import mock
 
 import pytest
 from served import CHAT, COMPLETIONS, as_a_command, read_until
-from tiny_decoders import write_folder
+from tiny_decoders import needing_a_plugin, write_folder
 from typer.testing import CliRunner
 
+import onnx_wgpu as ow
 from onnx_wgpu.cli import app
 
 
@@ -34,6 +35,22 @@ def test_it_serves_logs_no_secret_and_ends_at_a_signal(tmp_path, stop):
     assert "/v1/completions: 7 + 2 tokens, length" in log.read_text()
     assert "private" not in log.read_text().replace(str(folder), "")
     assert "Traceback" not in log.read_text()
+
+
+def test_a_plugin_gives_a_model_its_operator(tmp_path):
+    folder = write_folder(tmp_path / "tiny", "builder").parent
+    wanted = "".join(ow.LanguageModel(folder).generate("Hi", max_tokens=6))
+    plugin = needing_a_plugin(folder)
+    assert "--plugin" in failure(folder, "--port", 0)
+    with as_a_command(folder, tmp_path / "log", "--plugin", plugin) as served:
+        reply = served.http.post(COMPLETIONS, json={"prompt": "Hi", "max_tokens": 6}).json()
+    assert reply["choices"][0]["text"] == wanted != ""
+
+
+def test_clients_do_not_learn_where_the_models_file_lies(tmp_path):
+    with mock.patch("onnx_wgpu.server.listening.Server") as server:
+        assert failure(write_folder(tmp_path, "builder"), "--port", 0) == "None"
+    assert server.call_args.args[1] == "model.onnx"
 
 
 def test_what_fails_before_the_model_loads():

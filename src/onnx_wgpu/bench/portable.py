@@ -82,7 +82,7 @@ def _input(case: Case, operand: Operand, data: Data) -> tuple[Array, Json]:
     array, dtype = case.values(operand), operand.dtype
     units, described = _units(array), {"dtype": dtype.name, "shape": operand.shape}
     if (period := _period(case, operand)) is not None:
-        # So many units are whole periods, even if each packs several elements.
+        # `period` units hold whole periods, even if each packs several elements.
         return array, described | {"method": "repeat", "table": data.add(units[:period]), "seed": 0}
     seed = zlib.crc32(f"{case.name}/{operand.name}".encode(errors="replace"))
     table = units[np.random.default_rng(seed).integers(0, units.size, ENTRIES + 1)]

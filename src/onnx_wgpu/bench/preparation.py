@@ -1,6 +1,5 @@
 """Makes each case's inputs and expected outputs, ahead of the device that will need them."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,6 +13,8 @@ from onnx_wgpu.bench.cases.case import Case, Operand
 from onnx_wgpu.bench.tolerance import mismatch
 from onnx_wgpu.core.dtypes import INT32, INT64, UINT32, Array, as_dtype
 from onnx_wgpu.core.errors import Error, InvalidArgumentError, UnsupportedError
+from onnx_wgpu.gpu.workers import CORES
+from onnx_wgpu.runtime.device import Device
 
 WRITTEN_DOWN = ("values", "constant", "cycle", "linspace")
 #: Tensor bytes that may wait for each thread. The oracle's temporaries take a few times more.
@@ -108,8 +109,12 @@ def _as_declared(array: Array, operand: Operand) -> Array:
 
 
 def spare_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(MAX_THREADS, (cores or 1) - 1)
+    return min(MAX_THREADS, CORES - 1)
+
+
+def threads_beside(device: Device) -> int:
+    """A software adapter computes on the same cores, so nothing may run beside its timings."""
+    return 0 if device.executor.adapter.is_software else spare_cores()
 
 
 def prepared_ahead(cases: Sequence[Case], threads: int) -> Iterator[Callable[[], Prepared]]:

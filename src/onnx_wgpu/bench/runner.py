@@ -9,11 +9,11 @@ from datetime import UTC, datetime
 from onnx_wgpu.bench.cases.case import Case
 from onnx_wgpu.bench.execution import Execution, Loaded
 from onnx_wgpu.bench.floor import measure_floor
-from onnx_wgpu.bench.preparation import Prepared, explain, prepared_ahead, spare_cores
+from onnx_wgpu.bench.preparation import Prepared, explain, prepared_ahead, threads_beside
 from onnx_wgpu.bench.results import Adapter, CaseResult, Results
 from onnx_wgpu.core import __version__
 from onnx_wgpu.core.errors import UnsupportedError
-from onnx_wgpu.core.tuning import EVERY_PROBLEM, Setting, Tuning
+from onnx_wgpu.core.tuning import EVERY_PROBLEM, Setting, Tuning, choices
 from onnx_wgpu.gpu.timer import Run, Timer
 from onnx_wgpu.runtime.device import Device
 
@@ -36,8 +36,9 @@ class Runner:
         self._device, self._options = device, options
         self._timer = Timer(device.executor) if options.timed else None
         self._floor = measure_floor(device, self._timer) if self._timer else None
-        # A software adapter computes on the same cores, so nothing may run beside its timings.
-        self._threads = 0 if device.executor.adapter.is_software else spare_cores()
+        self._threads = threads_beside(device)
+        #: The forced settings that no kernel has offered so far.
+        self.unoffered = dict(options.forced)
 
     def new_results(self, command: str) -> Results:
         executor, timer = self._device.executor, self._timer
@@ -79,6 +80,8 @@ class Runner:
             prepared, tuning = get_prepared(), self._tuning(case)
             execution = Loaded(prepared, self._device).execute(tuning)
             _describe(result, execution, tuning)
+            for name in _forced_and_offered(tuning):
+                self.unoffered.pop(name, None)
             verdict = checkers.submit(prepared.mismatch, execution.outputs)
             if self._threads or not verdict.result():
                 self._time(result, case, execution.runs)
@@ -114,7 +117,16 @@ def _describe(result: CaseResult, execution: Execution, tuning: Tuning) -> None:
     result.variant = execution.variant
     result.dispatches = sum(len(plan.dispatches) for plan in plans)
     result.scratch_bytes = max((sum(plan.scratch_bytes) for plan in plans), default=0)
-    result.tuned = any(key in tuning.overrides for key in (EVERY_PROBLEM, *tuning.consulted))
+    is_stored = any(problem in tuning.overrides for problem in tuning.consulted)
+    result.tuned = is_stored or bool(_forced_and_offered(tuning))
+
+
+def _forced_and_offered(tuning: Tuning) -> set[str]:
+    forced, offers = (
+        tuning.overrides.get(EVERY_PROBLEM, {}),
+        map(choices, tuning.consulted.values()),
+    )
+    return {name for own in offers for name, value in forced.items() if value in own.get(name, ())}
 
 
 def _is_done(verdict: _Verdict) -> bool:

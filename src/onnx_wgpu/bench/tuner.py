@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from onnx_wgpu.bench.cases.case import Case
 from onnx_wgpu.bench.execution import Execution, Loaded
 from onnx_wgpu.bench.models import LoadedModel
-from onnx_wgpu.bench.preparation import explain, prepared_ahead, spare_cores
+from onnx_wgpu.bench.preparation import explain, prepared_ahead, threads_beside
 from onnx_wgpu.core.dtypes import Array
 from onnx_wgpu.core.errors import Error
 from onnx_wgpu.core.tuning import Setting, Tuning, choices, setting_of
@@ -160,10 +160,9 @@ class _Search:
 def tune(cases: Sequence[Case], device: Device, seconds: float) -> Iterator[Outcome]:
     """Searches for about `seconds` on each case. A winner is stored before it is yielded."""
     timer = Timer(device.executor)
-    threads = 0 if device.executor.adapter.is_software else spare_cores()
     tuning_store.prune(device.identity)
     won: set[str] = set()
-    for case, prepared in zip(cases, prepared_ahead(cases, threads), strict=True):
+    for case, prepared in zip(cases, prepared_ahead(cases, threads_beside(device)), strict=True):
         outcome = Outcome(op=case.op, name=case.name, source=case.source)
         try:
             ready = prepared()

@@ -160,6 +160,8 @@ def _run(
             print_results(results, len(cases), faults)
     if not results.complete:
         raise typer.Exit(INTERRUPTED)
+    for name, value in runner.unoffered.items():
+        complain(f"--set {name}={value} changed nothing: no kernel that ran offers it", "warning")
     if faults or any(result.status != "ok" for result in results.cases):
         raise typer.Exit(BAD_INPUT if faults else FAILED)
 

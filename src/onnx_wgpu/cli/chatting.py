@@ -37,14 +37,12 @@ _KEYS = {
 
 
 def chat(
-    model: Annotated[str, typer.Argument(help="A folder, or a name on the hub.")],
+    model: pick.LanguageSource,
     prompt: Annotated[str | None, typer.Option(help="Answer this, and end.")] = None,
     system: Annotated[str | None, typer.Option(help="Instructions for the model.")] = None,
-    file: Annotated[
-        str | None, typer.Option(help="One of its .onnx or .safetensors files.")
-    ] = None,
+    file: pick.LanguageFile = None,
     context: Annotated[int | None, typer.Option(help="The most tokens to keep.")] = None,
-    quantize: Annotated[int | None, typer.Option(help="Bits for a checkpoint: 8 or 4.")] = None,
+    quantize: pick.Quantize = None,
     template: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="For the chat template: enable_thinking=false."),

@@ -19,7 +19,9 @@ def say(line: str = "") -> None:
 
 
 def complain(message: str, kind: str = "error") -> None:
-    print(f"{kind}: {printable(message)}", file=sys.stderr, flush=True)
+    """Only an indented line stays a line of its own, since it cannot pass for another message."""
+    lines = map(printable, f"{kind}: {message}".split("\n  "))
+    print("\n  ".join(lines), file=sys.stderr, flush=True)
 
 
 def figure(value: float | None, digits: int = 1) -> str:

@@ -1,4 +1,4 @@
-"""The arguments that pick cases or a model's inputs, which several commands share."""
+"""The arguments that pick cases, a model or its inputs, which several commands share."""
 
 from collections.abc import Container, Iterable
 from enum import StrEnum
@@ -51,6 +51,9 @@ Sizes = Annotated[
     list[str] | None,
     typer.Option("--size", help="For a model's random inputs: AXIS=N, or INPUT=NxM."),
 ]
+LanguageSource = Annotated[str, typer.Argument(help="A folder, or a name on the hub.")]
+LanguageFile = Annotated[str | None, typer.Option(help="One of its .onnx or .safetensors files.")]
+Quantize = Annotated[int | None, typer.Option(help="Bits for a checkpoint: 8 or 4.")]
 
 
 def _plug_in(names: list[str] | None) -> list[str] | None:

@@ -16,7 +16,7 @@ _LIBRARIES = "starlette", "sse_starlette", "uvicorn", "tokenizers", "llguidance"
 
 
 def serve(
-    model: Annotated[str, typer.Argument(help="A folder, or a name on the hub.")],
+    model: pick.LanguageSource,
     host: Annotated[str, typer.Option(help="Any but loopback needs --api-key.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     api_key: Annotated[
@@ -26,11 +26,9 @@ def serve(
         list[str] | None, typer.Option(help="Let pages from here in: http://localhost:3000.")
     ] = None,
     parallel: Annotated[int, typer.Option(min=1, max=1024, help="Answers at once.")] = 32,
-    file: Annotated[
-        str | None, typer.Option(help="One of its .onnx or .safetensors files.")
-    ] = None,
+    file: pick.LanguageFile = None,
     context: Annotated[int | None, typer.Option(help="The most tokens of a request.")] = None,
-    quantize: Annotated[int | None, typer.Option(help="Bits for a checkpoint: 8 or 4.")] = None,
+    quantize: pick.Quantize = None,
     plugins: pick.Plugins = None,
 ) -> None:
     """Serve a language model to clients of OpenAI's API, until Ctrl-C."""
@@ -51,9 +49,13 @@ def serve(
         # A model that cannot answer fails here, and not in front of a client.
         list(loaded.generate("a", max_tokens=2))
         list(preparing(loaded, parallel))
-        # Clients need not learn where the folder lies.
-        folder = Path(model).expanduser()
-        name = printable(folder.resolve().name if folder.is_dir() else model)
+        name = printable(_name_of(model))
         server = Server(loaded, name, access, parallel)
         say(f"Serving {name} at http://{access.host}:{listener.getsockname()[1]}/v1")
         server.run([listener])
+
+
+def _name_of(source: str) -> str:
+    """Clients need not learn where the model lies."""
+    path = Path(source).expanduser()
+    return path.resolve().name if path.is_dir() else path.name if path.is_file() else source

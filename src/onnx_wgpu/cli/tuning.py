@@ -19,6 +19,7 @@ from onnx_wgpu.cli.output import (
     say,
     table,
 )
+from onnx_wgpu.core.errors import Error
 
 if TYPE_CHECKING:
     from onnx_wgpu.bench.cases.case import Case
@@ -66,6 +67,7 @@ def tune(
     device = default_device()
     outcomes: list[Outcome] = []
     labels = [f"{case.op} {case.name}" for case in cases]
+    stopped: Error | None = None
     try:
         device = calibrated(device)
         tuned = tuner.tune(cases, device, CASE_SECONDS if budget is None else budget)
@@ -77,6 +79,10 @@ def tune(
             outcomes.append(tuner.tune_model(loaded, path, device, seconds))
     except KeyboardInterrupt:
         complain("interrupted; the winners so far are stored", "note")
+    except Error as error:
+        if not outcomes:
+            raise
+        stopped = error  # The trials so far may have taken minutes, so they are reported first.
 
     headings = ["case", "winner", "tried", "default us", "best us"]
     table(headings, grouped(map(_row, outcomes)), 2)
@@ -90,6 +96,8 @@ def tune(
         hardware = device.executor.capabilities.hardware._asdict()
         document = {"adapter": device.identity, "hardware": hardware, "cases": entries}
         write_text(json, json_format.dumps(document, indent=1))
+    if stopped:
+        raise stopped
     if len(outcomes) < total:
         raise typer.Exit(INTERRUPTED)
     if faults or any(outcome.failure for outcome in outcomes):

@@ -23,11 +23,16 @@ def library(name: str) -> Any:
         raise UnsupportedError(f"this needs {name}: pip install 'onnx-wgpu[llm]'") from None
 
 
+def local_path(source: str | os.PathLike[str]) -> Path:
+    """`Path.expanduser` would raise RuntimeError for a user who does not exist."""
+    return Path(os.path.expanduser(source))
+
+
 class Repository:
     """Its files go by their paths within it, with slashes."""
 
     def __init__(self, source: str | os.PathLike[str]) -> None:
-        self.name, self.folder = os.fspath(source), Path(source).expanduser()
+        self.name, self.folder = os.fspath(source), local_path(source)
         self.is_on_hub = not self.folder.is_dir()
         #: Of the hub's files.
         self._sizes: dict[str, int] | None = None

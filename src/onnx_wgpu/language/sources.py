@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.language.config import Config
 from onnx_wgpu.language.files import TEMPLATE_FILES, TEXT_FILES, read_record
-from onnx_wgpu.language.repository import HUB_NAME, Repository
+from onnx_wgpu.language.repository import HUB_NAME, Repository, local_path
 
 #: In order of preference. float32 comes before float16, which overflows in some models.
 _FORMS = "_q4", "_q4f16", ""
@@ -68,7 +68,7 @@ def find_model(
 ) -> Source:
     if not isinstance(source, str | os.PathLike) or not isinstance(file, str | None):
         raise InvalidArgumentError("the source is a folder or a name on the hub, and file a name")
-    if (path := Path(source).expanduser().absolute()).is_file() and file is None:
+    if (path := local_path(source).absolute()).is_file() and file is None:
         source, file = path.parent.parent, f"{path.parent.name}/{path.name}".lstrip("/")
     repository = Repository(source)
     if file and file.endswith(".gguf"):
