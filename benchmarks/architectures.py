@@ -21,7 +21,7 @@ import onnx_wgpu as ow
 from benchmarks.command import parser_for, save
 from benchmarks.harness import torch_models
 from benchmarks.harness.contestants import TOLERANCE
-from benchmarks.harness.processes import attempt, hold_cuda_context, new_process
+from benchmarks.harness.processes import attempt, hold_cuda_context, new_process, note_failure
 from benchmarks.zoo.architectures import ARCHITECTURES, SETS, built, export
 from onnx_wgpu.bench.models import LoadedModel, difference
 from onnx_wgpu.bench.timing import median_milliseconds
@@ -74,7 +74,7 @@ def side_by_side(stack, jobs):
     futures = [process.submit(*job) for process, (_, *job) in zip(processes, jobs, strict=True)]
     for future, (row, function, *_) in zip(futures, jobs, strict=True):
         if error := future.exception():
-            row["error"] = f"{function.__name__}: {type(error).__name__}: {str(error)[:300]}"
+            note_failure(row, function, error)
     return processes, [None if future.exception() else future.result() for future in futures]
 
 

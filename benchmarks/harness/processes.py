@@ -24,8 +24,12 @@ def attempt(row, process, function, *arguments):
     try:
         return process.submit(function, *arguments).result()
     except (Exception, SystemExit) as error:
-        row["error"] = f"{function.__name__}: {type(error).__name__}: {str(error)[:300]}"
+        note_failure(row, function, error)
         return None
+
+
+def note_failure(row, function, error):
+    row["error"] = f"{function.__name__}: {type(error).__name__}: {str(error)[:300]}"
 
 
 def cold_starts(name, model, workload, threads, count):

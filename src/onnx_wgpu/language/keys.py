@@ -108,9 +108,8 @@ class PagedKeys(Keys[Sequence[Array]]):
         slots, batch = self.slots, "batch" if wiring.batches else 1
         declared = [Argument("ids", (batch, "tokens")), Argument("totals")]
         declared += [Argument("table", (None,))] * len(self._pools)
-        declared += self._declared(slots.full, "capacity") + self._declared(
-            slots.windowed, "window"
-        )
+        declared += self._declared(slots.full, "capacity")
+        declared += self._declared(slots.windowed, "window")
         leading = [batch] * wiring.batches
         declared += [Argument(x.past, (*leading, *x.shape[len(leading) :])) for x in slots.states]
         step = partial(paged_step, wiring, every)

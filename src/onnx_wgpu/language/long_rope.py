@@ -71,9 +71,8 @@ def _length_tests(graph: Graph, names: Mapping[str, str]) -> Iterator[tuple[Node
 
     def is_mask(name: str) -> bool:
         node = made_by.get(name)
-        return (node.inputs[0] if node and node.op == "Cast" else name) == names.get(
-            "attention_mask"
-        )
+        source = node.inputs[0] if node and node.op == "Cast" else name
+        return source == names.get("attention_mask")
 
     angles = [x for node in graph.nodes for x in node.inputs[_ANGLES.get(node.op, slice(0))]]
     for node in pruned(graph, list(filter(None, angles))).nodes:

@@ -39,7 +39,7 @@ class Buffers:
         ]
 
     def most_within(self, nbytes: int) -> int:
-        """The capacity at which the largest of them has so many bytes."""
+        """The capacity at which the largest of them has `nbytes`."""
         each = (
             min(8 * nbytes // x.dtype.bits, MAX_ELEMENTS) // (x.heads * x.size) for x in self.slots
         )

@@ -10,7 +10,7 @@ from onnx_wgpu.language.defaults import Defaults
 from onnx_wgpu.language.drafts import Lookup
 from onnx_wgpu.language.sampling import Draw, Sampler
 
-#: A request pauses once it has so many tokens that its reader has not taken.
+#: A request pauses once it has this many tokens that its reader has not taken.
 MOST_UNREAD = 64
 
 

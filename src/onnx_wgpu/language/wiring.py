@@ -81,10 +81,8 @@ def wire(
         )
     if unknown := [name for name, slot in found.items() if slot is None]:
         raise UnsupportedError(f"LanguageModel does not know how to feed {listed(unknown)}")
-    slots, logits = (
-        list(filter(None, found.values())),
-        (config.outputs or {}).get("logits", "logits"),
-    )
+    slots = list(filter(None, found.values()))
+    logits = (config.outputs or {}).get("logits", "logits")
     takes_ids = "input_ids" in (roles if not embedding else [x.name for x in embedding.inputs])
     if not takes_ids or not slots or logits not in graph.outputs:
         raise UnsupportedError(
@@ -177,10 +175,8 @@ def _with_lengths(graph: Graph) -> Graph:
 def _with_windows(graph: Graph, windowed: Collection[Node]) -> Graph:
     def fed(node: Node) -> Node:
         inputs = [*node.inputs, *[""] * (_POSITION_IDS + 1 - len(node.inputs))]
-        inputs[_LENGTHS], inputs[_POSITION_IDS] = (
-            WINDOWED,
-            inputs[_POSITION_IDS] or ROTARY_POSITIONS,
-        )
+        inputs[_LENGTHS] = WINDOWED
+        inputs[_POSITION_IDS] = inputs[_POSITION_IDS] or ROTARY_POSITIONS
         return replace(node, inputs=tuple(inputs))
 
     return replace(

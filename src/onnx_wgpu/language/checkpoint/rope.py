@@ -65,10 +65,8 @@ class Rope(BaseModel):
         """From 0 for a pair that keeps its speed, to 1 for one that is stretched fully."""
         original = self.original_max_position_embeddings
         if self.rope_type == "llama3":
-            turns, bounds = (
-                original * speeds / (2 * pi),
-                (self.low_freq_factor, self.high_freq_factor),
-            )
+            turns = original * speeds / (2 * pi)
+            bounds = self.low_freq_factor, self.high_freq_factor
             return np.asarray(np.interp(turns, bounds, (1, 0)))
         if self.rope_type != "yarn":
             return float(self.rope_type == "linear")

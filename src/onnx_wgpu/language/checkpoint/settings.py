@@ -128,9 +128,8 @@ class Settings(BaseModel):
         elif self.model_type == "smollm3":
             slides = not self.rotates(layer)
         else:
-            slides = self.model_type in ("mistral", "phi3") or layer >= (
-                self.max_window_layers or 0
-            )
+            first = 0 if self.model_type in ("mistral", "phi3") else self.max_window_layers or 0
+            slides = layer >= first
         return self.sliding_window if slides else None
 
     def rope(self, layer: int) -> Rope:
@@ -164,9 +163,8 @@ def read_settings(source: Source) -> Settings:
     family = text.get("model_type", "gemma3_text" if whole.get("model_type") == "gemma3" else None)
     if not isinstance(family, str) or family not in FAMILIES:
         raise UnsupportedError(_other_family(source, str(whole.get("model_type"))))
-    for key, off in (
-        _LACKING | {"sliding_window": None} if family == "llama" else _LACKING
-    ).items():
+    lacking = _LACKING | {"sliding_window": None} if family == "llama" else _LACKING
+    for key, off in lacking.items():
         if any(part.get(key) not in (None, off or False, off or {}) for part in (whole, text)):
             raise UnsupportedError(f"{path}: the setting {key} is not implemented")
     outer = {"dtype": whole.get("dtype") or whole.get("torch_dtype"), "model_type": family}
