@@ -4,7 +4,9 @@ import math
 import threading
 import time
 from dataclasses import replace
+from unittest import mock
 
+import pytest
 from small_models import noise, parse
 
 import onnx_wgpu as ow
@@ -65,3 +67,20 @@ def test_a_long_step_of_a_run_is_not_idle_time(device, monkeypatch):
         session.run(None, {"x": noise(size)})
     assert seen == [True] * 4
     assert spare.last_use <= time.monotonic()
+
+
+@pytest.mark.parametrize(("uses", "is_done"), [(1, True), (9, False)])
+def test_idle_work_outlasts_a_last_use_but_not_a_busy_device(monkeypatch, uses, is_done):
+    spare, done, moments = SpareTime(), [], iter([True] * uses)
+
+    def sleep(seconds):
+        if threading.current_thread() is not threading.main_thread():  # Another device's work.
+            return time.sleep(seconds)
+        spare.last_use = time.monotonic() + (60 if next(moments, False) else -2 * IDLE_SECONDS)
+        return None
+
+    with monkeypatch.context() as patch:
+        patch.setattr("onnx_wgpu.gpu.spare_time.time", mock.Mock(wraps=time, sleep=sleep))
+        spare._idle_tasks[iter(lambda: done.append(1), None)] = None
+        spare._take_idle_turn()
+    assert bool(done) == is_done

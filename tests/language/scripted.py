@@ -23,6 +23,9 @@ class Speaker:
 
     rounds = SimpleNamespace(preparations=lambda *_: ())
 
+    def leave(self, request):
+        request.is_dropped = True
+
     def wait_for(self, request):
         if request.is_awaited:
             device, is_first = ow.default_device(), len(request.tokens) == request.prompt_length

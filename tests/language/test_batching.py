@@ -26,7 +26,6 @@ from benchmarks.zoo.noise_sizes import SIZES
 from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.gpu.memory import OutOfMemory
 from onnx_wgpu.gpu.recorder import Recorder
-from onnx_wgpu.gpu.spare_time import IDLE_SECONDS, SpareTime
 from onnx_wgpu.language import cache as caching
 from onnx_wgpu.language import drafts, keys, pool, request, rounds
 from onnx_wgpu.language.model import preparing
@@ -502,7 +501,10 @@ def test_a_prepared_model_traces_nothing_more(folders, alone, device, kind, monk
         patch.setattr(type(device.executor.adapter), "is_software", False)
         patch.setattr(device.executor.pipelines, "prepare", lambda *_, **__: None)
         patch.setattr(pool, "FIRST_CAPACITY", 1024)
+        collect = mock.Mock()
+        patch.setattr("gc.collect", collect)
         assert len(list(preparing(model, parallel=4))) > 10
+        assert collect.call_args == mock.call()  # A full one comes last.
     before, way = traces_of(model), {"repetition_penalty": 0.1}
     made = in_turns([model.generate(x, max_tokens=20 + len(x), **way) for x in prompts])
     assert made == [alone(kind, x, 20 + len(x), **way) for x in prompts]
@@ -525,31 +527,17 @@ def test_a_prepared_model_has_the_shaders_for_every_length(tmp_path, device, mon
     assert (len(sources), traces_of(model)) == prepared
 
 
-@pytest.mark.parametrize(("uses", "is_done"), [(1, True), (9, False)])
-def test_idle_work_outlasts_a_last_use_but_not_a_busy_device(monkeypatch, uses, is_done):
-    spare, done, moments = SpareTime(), [], iter([True] * uses)
-
-    def sleep(seconds):
-        if threading.current_thread() is not threading.main_thread():  # Another device's work.
-            return time.sleep(seconds)
-        spare.last_use = time.monotonic() + (60 if next(moments, False) else -2 * IDLE_SECONDS)
-        return None
-
-    with monkeypatch.context() as patch:
-        patch.setattr("onnx_wgpu.gpu.spare_time.time", mock.Mock(wraps=time, sleep=sleep))
-        spare._idle_tasks[iter(lambda: done.append(1), None)] = None
-        spare._take_idle_turn()
-    assert bool(done) == is_done
-
-
-def test_an_idle_model_prepares_other_lengths_and_drafts(folders, device, monkeypatch):
+@pytest.mark.parametrize("most", [2, 50], ids=["ended", "closed"])
+def test_an_idle_model_prepares_other_lengths_and_drafts(folders, device, monkeypatch, most):
     model, pipelines = ow.LanguageModel(folders("dense")), device.executor.pipelines
     monkeypatch.setattr(pool, "FIRST_CAPACITY", 1024)
     with monkeypatch.context() as patch:
         patch.setattr(type(device.executor.adapter), "is_software", False)
         patch.setattr(pipelines, "prepare", lambda *_, **__: None)
         patch.setattr(pipelines.spare_time, "add", lambda _: None)
-        list(model.generate([5] * 40, max_tokens=2, speculate=False))
+        answer = model.generate([5] * 40, max_tokens=most, speculate=False)
+        list(islice(answer, 3))
+        answer.close()
         first, deadline = traces_of(model), time.monotonic() + 60
         while model._scheduler.rounds._preparations and time.monotonic() < deadline:
             time.sleep(0.01)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -24,6 +25,8 @@ from onnx_wgpu.kernels.operands import Storage
 #: Every formula is evaluated at every new size. Beyond this many more, the alternatives start over.
 MAX_ADDED_RECORDS = 50_000
 _WORD = 0xFFFFFFFF
+#: Plans share these. They would be most of a Plan's objects, each of which the collector visits.
+_binding = lru_cache(maxsize=1 << 13)(Binding)
 
 
 class Table(NamedTuple):
@@ -226,7 +229,7 @@ def _sized(recipe: Recipe, values: Sequence[Any]) -> _Sized:
 
 def _dispatches(sized: _Sized, numbers: list[int], origin: str) -> list[Dispatch]:
     recipe, words, grid, work, times = sized
-    bindings = tuple([Binding(numbers[own], offset) for own, offset in recipe.bindings])
+    bindings = tuple([_binding(numbers[own], offset) for own, offset in recipe.bindings])
     each = [words] if times is None else [(t, *words) for t in range(times)]
     shader, variant = recipe.shader, recipe.variant
     return [Dispatch(shader, variant, bindings, own, grid, origin, work) for own in each]

@@ -1,4 +1,4 @@
-"""Pauses Python's collector of cycles."""
+"""Keeps Python's collector of cycles away from where a user waits."""
 
 import gc
 from collections.abc import Callable
@@ -21,3 +21,10 @@ def uncollected(work: Callable[[], T]) -> T:
         return result
     finally:
         gc.enable()
+
+
+def collect_now() -> None:
+    """For an idle moment after the heap has grown. The full collection that this has made due takes
+    0.1 s beside a language model, and would otherwise strike a later run."""
+    if gc.isenabled():
+        gc.collect()

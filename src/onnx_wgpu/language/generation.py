@@ -36,7 +36,7 @@ class Generation:
                 raise request.error
             self.ran_out = not (self.is_closed or request.is_complete)
         finally:
-            request.is_dropped = True
+            self._scheduler.leave(request)
 
     def close(self) -> None:
         """From any thread. A step that has begun is the last."""

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from onnx_wgpu.core.errors import Error
+from onnx_wgpu.core.garbage import collect_now
 from onnx_wgpu.kernels.matvec import MAX_VECTORS
 from onnx_wgpu.language.decoder import Decoder
 from onnx_wgpu.language.drafts import WIDTHS
@@ -27,8 +28,7 @@ class Preparations(Iterator[None]):
         self, decoder: Decoder, samplers: Samplers, draw: Draw, steps: Iterable[StepSize]
     ) -> None:
         self._decoder, self._samplers, self._draw = decoder, samplers, draw
-        # On the CPU, compiling what may not be needed would take the cores that the kernels run on.
-        self._steps = deque(() if decoder.device.executor.adapter.is_software else steps)
+        self._steps = deque(worthwhile(decoder, steps))
 
     def __bool__(self) -> bool:
         return bool(self._steps)
@@ -39,6 +39,13 @@ class Preparations(Iterator[None]):
         except IndexError:
             raise StopIteration from None
         prepare(self._decoder, self._samplers, self._draw, step)
+        if not self._steps:
+            collect_now()
+
+
+def worthwhile(decoder: Decoder, steps: Iterable[StepSize]) -> Iterable[StepSize]:
+    """On the CPU, compiling what may not be needed would take the cores that the kernels run on."""
+    return () if decoder.device.executor.adapter.is_software else steps
 
 
 def prepare(decoder: Decoder, samplers: Samplers, draw: Draw, step: StepSize) -> None:

@@ -19,7 +19,7 @@ from onnx_wgpu.kernels.matvec import MAX_VECTORS
 from onnx_wgpu.language.cache import Snapshot
 from onnx_wgpu.language.decoder import Decoder
 from onnx_wgpu.language.drafts import WIDTHS
-from onnx_wgpu.language.preparing import Preparations, StepSize, likely_steps, prepare
+from onnx_wgpu.language.preparing import Preparations, StepSize, likely_steps, prepare, worthwhile
 from onnx_wgpu.language.request import Request
 from onnx_wgpu.language.rows import Row, padded_rows
 from onnx_wgpu.language.sampling import Draw, Samplers
@@ -88,6 +88,8 @@ class Rounds:
     def rest(self) -> None:
         """No request is left."""
         self._queued = []
+
+    def prepare_when_idle(self) -> None:
         if self._preparations:
             self._decoder.device.executor.pipelines.spare_time.add_for_idle(self._preparations)
 
@@ -196,8 +198,8 @@ class Rounds:
         for count in (piece, 1):
             prepare(decoder, self.samplers, draw, StepSize(1, count))
         if request.lookup:
-            drafts = [StepSize(1, width, every=True) for width in WIDTHS]
-            list(Preparations(decoder, self.samplers, draw, drafts))
+            for step in worthwhile(decoder, [StepSize(1, width, every=True) for width in WIDTHS]):
+                prepare(decoder, self.samplers, draw, step)
 
     def _batch(self, starts: Sequence[_Start], may_draft: bool) -> _Step:
         rows, requests = padded_rows(len(starts)), [start.request for start in starts]

@@ -53,6 +53,12 @@ class Scheduler:
                 with self._lock:
                     self._round_ended.notify_all()
 
+    def leave(self, request: Request) -> None:
+        """Its reader takes no more. It needs no lock, since the next round retires the request."""
+        request.is_dropped = True
+        if all(each.is_over for each in self._requests):
+            self.rounds.prepare_when_idle()
+
     def _round(self) -> None:
         self._retire()
         running = self._admitted()
