@@ -173,6 +173,11 @@ def test_a_bad_binding_writes_nothing(model):
     binding.bind_output("best", "cpu", 0, np.int64, best.shape, best.ctypes.data)
     with pytest.raises(ow.InvalidArgumentError, match=r"'best' is int64\[2\].*int64\[5\]"):
         session.run_with_iobinding(binding)
+    with pytest.raises(ow.InvalidArgumentError, match="an OrtValue or an array, not Tensor"):
+        binding.bind_ortvalue_output("best", ow.asarray(best[:2]))
+    binding.bind_ortvalue_output("best", np.broadcast_to(best[0], 2))
+    with pytest.raises(ow.InvalidArgumentError, match="'best' is bound to a read-only array"):
+        session.run_with_iobinding(binding)
     assert not y.any()
     with pytest.raises(ow.InvalidArgumentError, match="this session's"):
         ow.InferenceSession(model).run_with_iobinding(binding)

@@ -1,5 +1,6 @@
 """`patch_onnxruntime` and `onnx-wgpu exec`."""
 
+import ctypes
 import pickle
 import queue
 
@@ -144,3 +145,40 @@ def test_a_refused_branch_is_traced_once_and_the_other_stays():
         (y,) = session.run(None, {"wide": np.array(wide), "d": np.zeros(2), "x": X})
         assert y.tolist() == ([1, 1] if wide else [1, -2])
     assert (session.stats()["runs"], session.stats()["traces"]) == (2, 2)
+
+
+@pytest.mark.parametrize("to", [onnx.TensorProto.INT4, onnx.TensorProto.UINT4])
+def test_an_ort_value_of_four_bits_is_packed(to):
+    model = parse(f"g(float[n] x) => (y) {{ y = Cast<to = {to}>(x) }}", opset=21)
+    with ow.patch_onnxruntime():
+        session = InferenceSession(model.SerializeToString())
+    x = np.float32([1, 2, 3, 7])
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", x)
+    binding.bind_output("y")
+    session.run_with_iobinding(binding)
+    (y,) = session.run_with_ort_values(None, {"x": ort.OrtValue.ortvalue_from_numpy(x)})
+    vector = binding.get_outputs_as_ortvaluevector()
+    for value in (y, *binding.get_outputs(), vector[0]):
+        assert (value.shape(), ctypes.string_at(value.data_ptr(), 2)) == ([4], b"\x21\x73")
+
+
+def test_a_sequence_is_refused_as_an_ort_value():
+    model = parse("g(float[n] x) => (seq(float[n]) y) { y = SequenceConstruct(x, x) }")
+    with ow.patch_onnxruntime():
+        session = InferenceSession(model.SerializeToString())
+    with pytest.raises(ow.UnsupportedError, match=r"a sequence.*use run"):
+        session.run_with_ort_values(None, {"x": ort.OrtValue.ortvalue_from_numpy(X)})
+
+
+def test_an_output_has_the_shape_in_which_its_address_was_bound():
+    with ow.patch_onnxruntime():
+        session = InferenceSession(RELU)
+        place = ort.OrtValue.ortvalue_from_shape_and_type([2, 1], np.float32, "cuda")
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", X)
+    binding.bind_output("y", "cuda", 0, np.float32, [2], place.data_ptr())
+    session.run_with_iobinding(binding)
+    assert binding.get_outputs()[0].shape() == [2]
+    assert binding.copy_outputs_to_cpu()[0].tolist() == [0, 2]
+    assert place.numpy().tolist() == [[0], [2]]

@@ -336,3 +336,10 @@ def test_a_float16_normalization_sums_in_float32(spelling, fuse):
     (y,) = ow.InferenceSession(model, fuse=fuse).run(None, {"x": x})
     want = x / np.sqrt(np.square(x, dtype=float).mean(1, keepdims=True))
     np.testing.assert_allclose(y, want.astype(np.float16), 1e-3, strict=True)
+
+
+def test_a_folded_concat_passes_over_an_empty_input_of_any_shape():
+    text = "g(float[3, 2] x) => (float[3, 2] y) { c = Concat<axis = 0>(a, none, b) y = Add(x, c) }"
+    a, b, x = noise(2, 2), noise(1, 2), noise(3, 2)
+    session = ow.InferenceSession(parse(text, a=a, b=b, none=noise(0, 0)))
+    np.testing.assert_array_equal(session.run(None, {"x": x})[0], x + np.vstack([a, b]))

@@ -72,6 +72,11 @@ def fold(
     ]
 
 
+def _concat(*arrays: Array, axis: int) -> Any:
+    """As in the operator, one that is empty along the axis is passed over, whatever its shape."""
+    return np.concatenate([x for x in arrays if x.shape[axis]] or arrays[:1], axis)
+
+
 def _gather(data: Array, indices: Array, axis: int = 0) -> Any:
     # The kernel takes any index without pinning it, and reports a bad one in its usual words.
     if indices.dtype == object:
@@ -93,7 +98,7 @@ def _reduction(combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 #: Operators that have kernels of their own.
 _KERNELS: dict[str, Callable[..., Any]] = {
-    "Concat": lambda *arrays, axis: np.concatenate(arrays, axis),
+    "Concat": _concat,
     "Gather": _gather,
     "ReduceProd": _reduction(operator.mul),
     "ReduceSum": _reduction(operator.add),

@@ -30,6 +30,12 @@ class _Bound(NamedTuple):
         data = values.contents(self.value)
         return data if self.shape is None else data.reshaped(self.shape)
 
+    def as_bound(self) -> Any:
+        """The value; or if it was bound in another shape, one of that shape."""
+        if self.shape is None or self.shape == self.value.tensor.shape:
+            return self.value
+        return values.on_gpu(self.contents(), self.device_type)
+
 
 @dataclass
 class _State:
@@ -50,7 +56,7 @@ class _State:
         self.results.pop(name, None)
 
     def outputs(self) -> list[Any]:
-        found = (self.results.get(name, place.value) for name, place in self.places.items())
+        found = (self.results.get(name, place.as_bound()) for name, place in self.places.items())
         return [value for value in found if value is not None]
 
 
@@ -92,6 +98,10 @@ class IOBinding:
         self._onnx_wgpu.bind_output(name, _at(name, device_type, buffer_ptr, shape, element_type))
 
     def bind_ortvalue_output(self, name: str, ortvalue: Any) -> None:
+        if not (values.is_ort_value(ortvalue) or isinstance(ortvalue, np.ndarray | None)):
+            raise InvalidArgumentError(
+                f"the output {name!r} takes an OrtValue or an array, not {type(ortvalue).__name__}"
+            )
         is_ours = isinstance(ortvalue, GpuValue)
         self._onnx_wgpu.bind_output(name, _Bound(ortvalue, "gpu" if is_ours else "cpu"))
 
@@ -138,6 +148,8 @@ def run_bound(binding: IOBinding, opened: object, run: Run, run_options: Any) ->
             raise InvalidArgumentError(
                 f"the output {name!r} is {spelled(result)}, and is bound as {spelled(target)}"
             )
+        if isinstance(place.value, np.ndarray) and not place.value.flags.writeable:
+            raise InvalidArgumentError(f"the output {name!r} is bound to a read-only array")
     arrays = iter(_fetched([x for x, it_stays in zip(results, stays, strict=True) if not it_stays]))
     results = [
         asarray(x) if it_stays else next(arrays) for x, it_stays in zip(results, stays, strict=True)
@@ -153,7 +165,7 @@ def _delivered(place: _Bound, result: Any) -> Any:
         place.contents()[...] = result
     else:
         value.update_inplace(result)
-    return value
+    return place.as_bound()
 
 
 def _fetched(results: Sequence[Any]) -> list[Array]:

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from onnx_wgpu.core.dtypes import Array, DType, as_dtype
+from onnx_wgpu.core.dtypes import Array, DType, as_dtype, pack
 from onnx_wgpu.core.errors import InvalidArgumentError, UnsupportedError
 from onnx_wgpu.core.shapes import Shape, check_shape
 from onnx_wgpu.graph.session import native
@@ -99,18 +99,39 @@ def zeros(shape: Sequence[int], element_type: Any, device_type: str) -> Any:
 
 
 def on_host(array: Array) -> Any:
-    theirs = native.module().OrtValue
+    """It shares the array's memory, unless elements must be packed into bytes."""
+    theirs, dtype = native.module().OrtValue, _tensor_type(array)
     if array.dtype.isbuiltin == 1:
         return theirs.ortvalue_from_numpy(array)
-    bits = array.view(f"u{array.itemsize}")
-    return theirs.ortvalue_from_numpy_with_onnx_type(bits, as_dtype(array.dtype).onnx)
+    if dtype.bits < 8:
+        return _host_copy(array)
+    return theirs.ortvalue_from_numpy_with_onnx_type(array.view(f"u{array.itemsize}"), dtype.onnx)
+
+
+def _host_copy(array: Array) -> Any:
+    dtype = _tensor_type(array)
+    value = native.module().OrtValue.ortvalue_from_shape_and_type(list(array.shape), dtype.onnx)
+    data = pack(array, dtype)
+    array_at(value.data_ptr(), data.shape, data.dtype)[...] = data
+    return value
+
+
+def _tensor_type(result: object) -> DType:
+    if not isinstance(result, np.ndarray):
+        raise UnsupportedError("a sequence or an empty optional cannot be an OrtValue; use run()")
+    return as_dtype(result.dtype)
+
+
+def is_ort_value(value: object) -> bool:
+    """Ours or ONNX Runtime's, which has a class in Python and a compiled one."""
+    return hasattr(value, "is_tensor_sequence")
 
 
 def contents(feed: Any) -> Any:
     """An OrtValue's Tensor, or its memory as an array. Anything else stays as it is."""
     if isinstance(feed, GpuValue):
         return feed.tensor
-    if not hasattr(feed, "is_tensor_sequence"):
+    if not is_ort_value(feed):
         return feed
     if feed.device_name().lower() != "cpu" or not feed.is_tensor():
         return feed.numpy()
@@ -172,8 +193,5 @@ def check_device(device_type: str) -> None:
 
 def fill_vector(vector: Any, arrays: Sequence[Array]) -> None:
     """An OrtValueVector would not keep the arrays alive, so it gets memory of its own."""
-    for array in arrays:
-        dtype = as_dtype(array.dtype).onnx
-        value = native.module().OrtValue.ortvalue_from_shape_and_type(list(array.shape), dtype)
-        contents(value)[...] = array
+    for value in list(map(_host_copy, arrays)):
         vector.push_back(value._ortvalue)

@@ -96,6 +96,7 @@ class PatchedSession(InferenceSession):
 
         run_bound(iobinding, self._onnx_wgpu, self._sess.run, run_options)
 
+    @as_theirs
     def run_with_ort_values(
         self,
         output_names: Sequence[str] | None,
