@@ -100,7 +100,7 @@ class Kernel:
         """A buffer as an array of `element`, whose size is a power of two.
 
         Gives `name_get(i)` and `name_set(i, value)`; for "atomic<u32>" also
-        `name_merge(i, mask, bits)` and `name_exchange(i, old, new) -> bool`.
+        `name_merge(i, mask, bits)` and `name_max(i, value)`.
         """
         capabilities = self._context.capabilities
         window = capabilities.window_bytes

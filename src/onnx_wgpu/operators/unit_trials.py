@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from onnx_wgpu.compiler.value import Value
 from onnx_wgpu.core.dtypes import Array
 from onnx_wgpu.core.shapes import Shape
-from onnx_wgpu.operators.registry import MICROSOFT, find_operator
+from onnx_wgpu.operators.registry import MICROSOFT, declared
 from onnx_wgpu.runtime.unit_check import TRIALS, Trial
 
 #: Apple's units take float16 operands as float32.
@@ -47,13 +47,7 @@ def _codes(_: bool) -> list[Array]:
 
 def _operator(name: str, domain: str = "", **attributes: int) -> Callable[..., Value]:
     """Its first output. Its module is imported only for the trial."""
-
-    def call(*inputs: Value) -> Value:
-        operator = find_operator(name, domain=domain)
-        assert operator
-        return operator.apply(inputs, attributes)[0]
-
-    return call
+    return lambda *inputs: declared(name, domain).apply(inputs, attributes)[0]
 
 
 _halves, _bytes = partial(_factors, np.float16, (1024, 4)), partial(_factors, np.int8, (127, 127))

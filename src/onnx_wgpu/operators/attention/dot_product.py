@@ -106,12 +106,15 @@ def attend(q: Value, k: Value, v: Value, scoring: Scoring) -> Value:
     # Two products are quicker for wide heads, but would visit all of a cache, used or not.
     has_cache = scoring.window and isinstance(scoring.window.length, Value)
     sizes = q.shape[3], v.shape[3]
-    fits = all(0 < n <= MAX_HEAD_SIZE for n in sizes) and q.shape[1] > 0
-    if fits and 0 < k.shape[2] <= MAX_KEYS:
+    if q.shape[1] > 0 and fits_one_kernel(sizes, k.shape[2]):
         is_narrow = all(n <= MAX_HELD_SIZE for n in sizes)
         if is_narrow or has_cache or not _can_store(prod(q.shape[:3]) * k.shape[2]):
             return attend_in_one_kernel(q, k, v, scoring)[0]
     return attend_in_steps(q, k, v, scoring)[0]
+
+
+def fits_one_kernel(head_sizes: Sequence[int], keys: int) -> bool:
+    return all(0 < n <= MAX_HEAD_SIZE for n in head_sizes) and 0 < keys <= MAX_KEYS
 
 
 def _can_store(scores: int) -> bool:

@@ -15,7 +15,6 @@ from onnx_wgpu.compiler.value import Value, apply, coordinates, full, invoke
 from onnx_wgpu.core.dtypes import FLOAT32, INT32, UINT32
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.symbolic import Text, always_equal, pinned
-from onnx_wgpu.kernels.attention.forms import MAX_HEAD_SIZE, MAX_KEYS
 from onnx_wgpu.kernels.concat import Concat
 from onnx_wgpu.kernels.gather.planner import NOWHERE
 from onnx_wgpu.operators.attention.dot_product import (
@@ -23,6 +22,7 @@ from onnx_wgpu.operators.attention.dot_product import (
     Window,
     attend,
     attend_in_one_kernel,
+    fits_one_kernel,
     merged_heads,
     scores_shape,
     split_heads,
@@ -261,11 +261,11 @@ def _check_pool(pasts: Sequence[Paged], news: Sequence[Value]) -> None:
 def _attention_may_append(pasts: Sequence[Paged], new: Value, spans: _Spans) -> bool:
     """That saves a dispatch. It takes more bindings than WebGPU's default limits give."""
     _, _, count, size = new.shape
-    if not always_equal(count, 1) or size % 4 or size > MAX_HEAD_SIZE:
+    if not always_equal(count, 1) or size % 4 or not fits_one_kernel([size], spans.total):
         return False
     capabilities = traced_capabilities()
     windows = sum(capabilities.windows(x.dtype.nbytes(x.size)) for x in pasts)
-    return spans.total <= MAX_KEYS and windows + OTHER_BINDINGS <= capabilities.data_bindings
+    return windows + OTHER_BINDINGS <= capabilities.data_bindings
 
 
 def _written(pasts: Sequence[Paged], news: Sequence[Value], spans: _Spans) -> list[Paged]:

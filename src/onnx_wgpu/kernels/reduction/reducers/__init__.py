@@ -57,7 +57,7 @@ def monoid(op: str, neutral: Scalar, dtype: DType) -> Reducer:
 
 
 def extreme(dtype: DType, size: int, *, largest: bool, last: bool, wide_index: bool) -> Reducer:
-    """The position of the least or the largest among so many elements."""
+    """The position of the least or the largest among `size` elements."""
     state_bytes = 16 if dtype.bits == 64 else 8
     own = Reducer("extreme", dtype, state_bytes, largest=largest, last=last, wide_index=wide_index)
     if dtype.bits < 32 and always_at_most(size, 1 << own.position_bits):
