@@ -29,6 +29,21 @@ def test_an_average_never_counts_the_overhang(device, window, counts_padding):
     compare(device, "AveragePool", [noise(1, 2, 15, 13)], attributes)
 
 
+def test_nor_does_an_average_of_bytes(device):
+    """ONNX Runtime's counts it, unlike the AveragePool that it stands for."""
+    grid = np.float32(1), np.uint8(0)
+    window = {"kernel_shape": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
+    inputs = [np.uint8([[[10, 20, 40]]]), *grid, *grid]
+    (y,), _ = run(device, "QLinearAveragePool", inputs, window, domain="com.microsoft")
+    assert y.tolist() == [[[15, 40]]]
+
+
+def test_empty_axes_squeeze_nothing(device):
+    """ONNX Runtime's kernel removes every axis of 1, and its shape inference none."""
+    (y,), _ = run(device, "Squeeze", [noise(1, 3), np.int64([])])
+    assert y.shape == (1, 3)
+
+
 @pytest.mark.parametrize("end", [2**63 - 1, 2**31 - 1, 2**31, -(2**63)])
 def test_a_backward_slice_with_no_end(device, end):
     compare(device, "Slice", [noise(5), [-1], [end], [0], [-2]], {})

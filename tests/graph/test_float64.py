@@ -69,6 +69,19 @@ def test_norms_keep_them_as_in_onnx_runtime(device, op):
     assert_same(run(device, *node)[0], theirs(*node, opset=23), **DIGITS)
 
 
+@pytest.mark.parametrize(("data", "weights"), ["df", "fd"])
+def test_a_norm_may_have_it_in_only_its_data_or_its_weights(data, weights):
+    x, w = ROWS.astype(data), abs(ROWS[0]).astype(weights)
+    y = ow.ops.rms_normalization(x, w, epsilon=0.25).numpy()
+    wanted = x / np.sqrt(np.square(x).mean(1, keepdims=True) + 0.25) * w
+    assert_same([y], [wanted.astype(weights)], rtol=1e-5, atol=1e-6)
+
+    results = ow.ops.batch_normalization(x, w, w, w, w, epsilon=0.25, training_mode=True, outputs=3)
+    y = (x - x.mean(0)) / np.sqrt(x.var(0) + 0.25) * w + w
+    running = [(0.9 * w + 0.1 * new).astype(weights) for new in (x.mean(0), x.var(0))]
+    assert_same([r.numpy() for r in results], [y.astype(data), *running], rtol=1e-5, atol=1e-5)
+
+
 def test_a_norm_whose_squares_are_out_of_range():
     scales = 2.0 ** np.float64([-1070, -600, 0, 600, 1020])
     norms = ow.ops.reduce_l2(np.outer(scales, [3, -4]), [1], keepdims=False)
@@ -139,6 +152,8 @@ def test_the_rest_is_refused_by_name():
         ow.ops.conv(ROWS[None], ROWS[None])
     with pytest.raises(ow.UnsupportedError, match=r"Mish.*float64"):
         ow.ops.mish(ROWS)
+    with pytest.raises(ow.UnsupportedError, match=r"MatMulNBits.*cast to float32"):
+        ow.ops.matmul_nbits(ROWS[:, :16], np.zeros(8, "B"), np.ones(1), K=16, N=1, block_size=16)
 
 
 NORM = """g(float16[n, 37] x) => ({result}[n, 37] y) {{

@@ -95,3 +95,31 @@ def test_matmul_nbits_with_shuffled_blocks(device, m, has_zeros):
     inputs = [whole((m, k)), packed, whole((n * k // 32,), seed=2) / 4, zeros, owners]
     attributes = {"K": k, "N": n, "bits": 4, "block_size": 32}
     compare(device, "com.microsoft.MatMulNBits", inputs, attributes, exact=True)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "a_scale", "b_scale"),
+    [
+        ((3, 3, 5), (5,), (3,), ()),
+        ((3, 3, 5), (5,), (3, 3, 1), ()),
+        ((5,), (3, 5, 3), (), (3, 1, 3)),
+    ],
+)
+def test_scales_find_their_axes_beside_a_vector(device, a, b, a_scale, b_scale):
+    a, b, zero = random_array(a, "uint8") % 4, random_array(b, "uint8") % 4, np.uint8(0)
+    a_scale, b_scale = (
+        np.float32(np.arange(np.prod(shape)) % 4 + 1).reshape(shape) for shape in (a_scale, b_scale)
+    )
+    rows = a_scale[:, None] if a_scale.ndim == 1 else a_scale
+    wanted = (a * rows) @ (b * b_scale)
+    got = ow.ops.matmul_integer_to_float(a, b, a_scale, b_scale)
+    np.testing.assert_array_equal(got.numpy(), wanted, strict=True)
+    inputs = [a, a_scale, zero, b, b_scale, zero, np.float32(1), zero]
+    (got,), _ = run(device, "QLinearMatMul", inputs)
+    np.testing.assert_array_equal(got, np.uint8(wanted), strict=True)
+
+
+def test_a_bias_adds_no_axes_to_matmul_nbits():
+    inputs = np.ones((2, 16), "f"), np.zeros(8, "B"), np.ones(1, "f"), None, None
+    with pytest.raises(ow.InvalidArgumentError, match="cannot broadcast"):
+        ow.ops.matmul_nbits(*inputs, np.ones((3, 1, 1), "f"), K=16, N=1, block_size=16)

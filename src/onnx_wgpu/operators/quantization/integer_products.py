@@ -32,6 +32,13 @@ def _along(values: Value, rank: int, axis: int) -> Value:
     return values
 
 
+def _as_matrices(y: Value, a: Value, b: Value) -> Value:
+    """Their product, with an axis of 1 for each vector, so that the scales find their axes."""
+    if b.rank == 1:
+        y = y.reshape([*y.shape, 1])
+    return y.reshape([*y.shape[:-1], 1, y.shape[-1]]) if a.rank == 1 else y
+
+
 def _centred(x: Value, zero_point: Value | None, axis: int) -> Value:
     dtype = FLOAT32 if x.dtype.is_float else INT32
     if zero_point is None:
@@ -98,9 +105,10 @@ def matmul_integer_to_float(
     """`matmul_integer(A, B) * a_scale * b_scale + bias`, in the type of the scales."""
     require_floats(a_scale, b_scale, bias)
     _require_bytes(A, B, a_zero_point, b_zero_point)
-    y = matmul_integer(A, B, a_zero_point, b_zero_point).astype(FLOAT32)
+    sums = matmul_integer(A, B, a_zero_point, b_zero_point)
+    y = _as_matrices(sums, A, B).astype(FLOAT32)
     scale = widened(_along(a_scale, y.rank, -2)) * widened(_along(b_scale, y.rank, -1))
-    y = y * scale.broadcast_to(y.shape)
+    y = (y * scale.broadcast_to(y.shape)).reshape(sums.shape)
     return (y + widened(bias).broadcast_to(y.shape) if bias else y).astype(b_scale.dtype)
 
 
@@ -127,11 +135,13 @@ def qlinear_matmul(
     """The product of two quantized matrices, quantized again."""
     if a.dtype.is_float != b.dtype.is_float:
         raise UnsupportedError("a float8 matrix times an integer one is not supported")
-    y = matmul_integer(a, b, a_zero_point, b_zero_point)
+    sums = matmul_integer(a, b, a_zero_point, b_zero_point)
+    y = _as_matrices(sums, a, b)
     scale = widened(_along(a_scale, y.rank, -2)) * widened(_along(b_scale, y.rank, -1))
     scale = apply("div_exact", scale, widened(_along(y_scale, y.rank, -2)))
     scale = folded(scale, a_scale, b_scale, y_scale)
-    return _requantized(y, scale.broadcast_to(y.shape), _along(y_zero_point, y.rank, -2))
+    y = _requantized(y, scale.broadcast_to(y.shape), _along(y_zero_point, y.rank, -2))
+    return y.reshape(sums.shape)
 
 
 @operator("QGemm", domain=MICROSOFT)

@@ -10,7 +10,7 @@ from onnx_wgpu.kernels.matvec import MAX_VECTORS, Codes
 from onnx_wgpu.operators.linalg.matmul import Factors, swap_last, times_vectors
 from onnx_wgpu.operators.linalg.precision import precision, rounded
 from onnx_wgpu.operators.quantization.weights import BlockWeights
-from onnx_wgpu.operators.reductions.reduce import widened
+from onnx_wgpu.operators.reductions.reduce import refuse_float64, widened
 from onnx_wgpu.operators.registry import MICROSOFT, operator
 
 #: The values of `accuracy_level` that permit float16, and int8.
@@ -39,6 +39,7 @@ def matmul_nbits(
     float32. With many rows, an `accuracy_level` of 2 or more lets matrix units round W to a float16
     A's type, and 4 lets A be quantized to 8 bits where there are none, or one row to 16.
     """
+    refuse_float64(A)
     if bits not in (2, 4, 8):
         raise UnsupportedError("bits other than 2, 4 and 8 are not supported")
     if weight_prepacked:
@@ -50,8 +51,7 @@ def matmul_nbits(
     blocks = ceil_div(K, block_size)
     pinned(tuple(x.shape for x in (B, scales, zero_points) if x))  # K and N fix them anyway.
     if B.size == 0:  # The projection was left out.
-        y = full([*A.shape[:-1], N], 0, FLOAT32)
-        return (y + widened(bias) if bias else y).astype(A.dtype)
+        return _biased(full([*A.shape[:-1], N], 0, FLOAT32), bias).astype(A.dtype)
     if B.size * 8 != N * blocks * block_size * bits or scales.size != N * blocks:
         raise InvalidArgumentError(f"B and scales must hold {blocks} blocks for each of {N} rows")
     if g_idx and (g_idx.rank != 1 or g_idx.size < K or not g_idx.dtype.is_integer):
@@ -65,7 +65,11 @@ def matmul_nbits(
         y = y.reshape([*A.shape[:-1], N])
     else:
         y = _times_matrix(A, weights, accuracy_level)
-    return (y + widened(bias) if bias else y).astype(A.dtype)
+    return _biased(y, bias).astype(A.dtype)
+
+
+def _biased(y: Value, bias: Value | None) -> Value:
+    return y + widened(bias).broadcast_to(y.shape) if bias else y
 
 
 def _times_matrix(x: Value, weights: BlockWeights, accuracy_level: int) -> Value:

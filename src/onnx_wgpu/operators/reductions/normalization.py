@@ -79,11 +79,11 @@ def _from_axis(x: Value, axis: int) -> range:
 
 
 def _per_channel(x: Value, values: Value, name: str) -> Value:
-    """One value for each channel, shaped to broadcast against `x`."""
+    """One value for each channel, in the type that `x` is computed in, shaped to broadcast."""
     channels = x.shape[1] if x.rank > 1 else 1
     if values.shape != (channels,):
         raise InvalidArgumentError(f"{name} must have shape [{channels}]")
-    return summable(values).reshape([channels, *[1] * (x.rank - 2)])
+    return values.astype(summable(x).dtype).reshape([channels, *[1] * (x.rank - 2)])
 
 
 @operator("MeanVarianceNormalization")
@@ -168,8 +168,8 @@ def rms_normalization(
     X: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
     """Divide by the root mean square of the axes from `axis` on, then scale."""
-    y = normalized(X, _from_axis(X, axis), "rms", epsilon)
-    return (y * summable(scale).broadcast_to(X.shape)).astype(scale.dtype)
+    y, gain = normalized(X, _from_axis(X, axis), "rms", epsilon), summable(scale)
+    return (y.astype(gain.dtype) * gain.broadcast_to(X.shape)).astype(scale.dtype)
 
 
 class RmsNormalization(NamedTuple):
@@ -306,10 +306,12 @@ def batch_normalization(
         return (y.astype(X.dtype),)
     axes = [axis for axis in range(X.rank) if axis != 1]
     y = normalized(X, axes, "standardize", epsilon) * gain + shift
-    running = [
-        (summable(old) * momentum + new.reshape(old.shape) * (1 - momentum)).astype(old.dtype)
-        for old, new in ((input_mean, average(X, axes)), (input_var, _variance(X, axes)))
-    ]
+
+    def moved(old: Value, new: Value) -> Value:
+        kept = summable(old) * momentum
+        return (kept + new.reshape(old.shape).astype(kept.dtype) * (1 - momentum)).astype(old.dtype)
+
+    running = moved(input_mean, average(X, axes)), moved(input_var, _variance(X, axes))
     return (y.astype(X.dtype), *running)[:outputs]
 
 
