@@ -53,11 +53,11 @@ def qlinear_nodes(t):
         weights = codes(np.int8, 8, 8 // group, 3, 2) // 2
         inputs = [*images, weights, *each, *y, bias]
         yield "QLinearConv", inputs, WINDOW | last | {"group": group}, 1
-    weights = (
-        codes(np.int8, 8, 20) // 2
-    )  # Without VNNI, ONNX Runtime's sums of larger pairs saturate.
+    # Without VNNI, ONNX Runtime's sums of larger pairs saturate.
+    weights = codes(np.int8, 8, 20) // 2
     inputs = [*quantized(t, 5, 20), weights, *each, bias, *y]
     yield "QGemm", inputs, {"transB": 1, "alpha": 0.7}, 1
+    yield "QGemm", inputs[:-1], {"transB": 1}, 1
     yield "QGemm", [*quantized(t, 20, 1), *quantized(t, 20, 8, scale=0.002)], {"transA": 1}, 1
     yield "QuantizeLinear", [noise(4, 8), each[0] * 5, codes(t, 8) // 4], {"axis": 1}, 1
     yield "DequantizeLinear", a, {}, 1

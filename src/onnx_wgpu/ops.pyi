@@ -240,7 +240,7 @@ def col2im(
 def compress(input: TensorLike, condition: TensorLike, *, axis: int | None = None) -> Tensor:
     """The slices along `axis`, or the flat elements, where `condition` is true.
 
-    The condition may be shorter than the axis. It waits for the count.
+    The condition may be shorter than the axis, or longer. It waits for the count.
     """
 
 def concat(*inputs: TensorLike, axis: int) -> Tensor:

@@ -123,6 +123,19 @@ def test_with_fallback_it_goes_to_onnx_runtime():
     assert late.get_providers() == ["CPUExecutionProvider"]
 
 
+@pytest.mark.filterwarnings("ignore:onnx-wgpu leaves")
+def test_a_run_falls_back_to_the_file_that_was_opened(tmp_path, monkeypatch):
+    (path := tmp_path / "m.onnx").write_bytes(EXP64)
+    monkeypatch.chdir(tmp_path)
+    with ow.patch_onnxruntime(fallback=True):
+        moved_away, replaced = InferenceSession("m.onnx"), InferenceSession("m.onnx")
+    monkeypatch.chdir(tmp_path.parent)
+    assert moved_away.run(None, {"x": np.zeros(2)})[0].tolist() == [1, 1]
+    path.write_bytes(RELU)
+    with pytest.raises(ow.UnsupportedError, match="changed or gone"):
+        replaced.run(None, {"x": np.zeros(2)})
+
+
 def test_a_run_that_falls_back_leaves_the_next_on_the_gpu(device, monkeypatch):
     monkeypatch.setattr(device.executor.memory, "_largest", 4096)
     with ow.patch_onnxruntime(fallback=True):

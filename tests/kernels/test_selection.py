@@ -114,6 +114,11 @@ def test_compress(device, axis, condition):
     np.testing.assert_array_equal(y, np.compress(condition, x, axis), strict=True)
 
 
+def test_compress_ignores_a_condition_beyond_the_axis(device):
+    (y,), _ = run(device, "Compress", [np.float32([1, 2]), np.bool_([0, 1, 1, 1])], {"axis": 0})
+    assert y.tolist() == [2]  # As ONNX Runtime does.
+
+
 def test_a_long_mask_with_narrow_indices(device):
     x = random_array([100_003], "bool")
     indices = ow.ops.nonzero(ow.asarray(x, device=device), index_dtype="uint32").numpy()

@@ -165,7 +165,7 @@ def test_only_a_near_tie_may_be_one_step_off():
     [
         ("QLinearAdd", 1, np.float32([1, 2]), "one float32 scale"),
         ("QLinearAdd", 2, np.int8(0), "all int8 or all uint8"),
-        ("QGemm", 8, None, "y_scale with y_zero_point"),
+        ("QGemm", 7, None, "y_zero_point needs y_scale"),
         ("MatMulBnb4", 2, np.float32([1]), "absmax 28 scales"),
         ("BiasSoftmax", 1, np.float32([1, 2, 3]), "rows of 20"),
         ("PagedAttention", 14, np.float32([1]), "a quantized cache is not supported"),

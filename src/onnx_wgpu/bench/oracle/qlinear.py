@@ -89,8 +89,8 @@ _RESULTS: dict[str, tuple[Callable[[Call], Array], int]] = {
 def _rounded(call: Call) -> Array:
     function, place = _RESULTS[call.op]
     scale, zero = call.optional(place), call.optional(place + 1)
-    if scale is None and call.op == "QGemm":
-        return function(call).astype(np.float32)
+    if zero is None and call.op == "QGemm":
+        return (function(call) / (1 if scale is None else scale.item())).astype(np.float32)
     dtype = (call[0] if zero is None else zero).dtype
     steps = plus(
         np.rint(function(call) / call[place].item()), None if zero is None else zero.reshape(())
@@ -104,9 +104,9 @@ def near_ties(call: Call) -> Array | None:
         return None
     function, place = _RESULTS[call.op]
     scale = call.optional(place)
-    return (
-        None if scale is None else np.asarray(abs(function(call) / scale.item() % 1 - 0.5) < _NEAR)
-    )
+    if scale is None or (call.op == "QGemm" and call.optional(place + 1) is None):
+        return None
+    return np.asarray(abs(function(call) / scale.item() % 1 - 0.5) < _NEAR)
 
 
 @rule("com.microsoft.NhwcMaxPool")

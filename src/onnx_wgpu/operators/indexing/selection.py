@@ -130,10 +130,13 @@ def nonzero(X: Value, *, index_dtype: DTypeLike = "int64") -> Value:
 def compress(input: Value, condition: Value, *, axis: int | None = None) -> Value:
     """The slices along `axis`, or the flat elements, where `condition` is true.
 
-    The condition may be shorter than the axis. It waits for the count.
+    The condition may be shorter than the axis, or longer. It waits for the count.
     """
     if condition.rank != 1:
         raise InvalidArgumentError("the condition must have one axis")
     if axis is None:
         input, axis = input.reshape([input.size]), 0
-    return gather(input, _true_positions(condition), axis=normalize_axis(axis, input.rank))
+    axis = normalize_axis(axis, input.rank)
+    if condition.size > input.shape[axis]:
+        condition = condition.narrow(0, 0, input.shape[axis])
+    return gather(input, _true_positions(condition), axis=axis)

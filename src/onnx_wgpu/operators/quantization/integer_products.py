@@ -160,24 +160,24 @@ def _qgemm(
     transA: bool = False,
     transB: bool = False,
 ) -> Value:
-    """`alpha * (A @ B + C)`, with C in steps of the product. Without `y_scale` it is float32."""
+    """`alpha * (A @ B + C)`, with C in steps of the product. Without a zero point it is float32."""
     _require_bytes(A, B, a_zero_point, b_zero_point, y_zero_point)
     require_floats(a_scale, b_scale, y_scale)
     if A.rank != 2 or B.rank != 2 or (C and C.dtype is not INT32):
         raise InvalidArgumentError("A and B must be matrices, and C must be int32")
     if any(x.size != 1 for x in (a_scale, a_zero_point, y_scale, y_zero_point) if x):
         raise InvalidArgumentError("only B may have several scales and zero points")
-    if bool(y_scale) != bool(y_zero_point):
-        raise InvalidArgumentError("give y_scale with y_zero_point")
+    if y_zero_point and not y_scale:
+        raise InvalidArgumentError("y_zero_point needs y_scale")
     a, b = swap_last(A) if transA else A, swap_last(B) if transB else B
     y = matmul_integer(a, b, a_zero_point, b_zero_point)
     y = y + C.broadcast_to(y.shape) if C else y
     scale = widened(a_scale.reshape(())) * alpha * widened(_along(b_scale, 2, -1))
-    if not y_scale or not y_zero_point:
-        return y.astype(FLOAT32) * folded(scale, a_scale, b_scale).broadcast_to(y.shape)
-    scale = apply("div_exact", scale, widened(y_scale.reshape(())))
-    scale = folded(scale, a_scale, b_scale, y_scale)
-    return _requantized(y, scale.broadcast_to(y.shape), y_zero_point.reshape(()))
+    scale = apply("div_exact", scale, widened(y_scale.reshape(()))) if y_scale else scale
+    scale = folded(scale, *filter(None, (a_scale, b_scale, y_scale))).broadcast_to(y.shape)
+    if not y_zero_point:
+        return y.astype(FLOAT32) * scale
+    return _requantized(y, scale, y_zero_point.reshape(()))
 
 
 @operator("ConvInteger")

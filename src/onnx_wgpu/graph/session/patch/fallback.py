@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -19,8 +20,11 @@ MAX_REFUSALS = 256
 class Fallback:
     """Some refusals, such as of a type or of a size, come only with a run."""
 
-    def __init__(self, name: str, reopen: Callable[[], Any]) -> None:
-        self._name, self._theirs = name, cache(reopen)
+    def __init__(self, model: Any, open_theirs: Callable[[Any], Any]) -> None:
+        """ONNX Runtime opens the model only at the first refusal, which may never come."""
+        self._name, is_path = model_name(model), isinstance(model, str | os.PathLike)
+        path = os.path.abspath(model) if is_path else None
+        self._theirs = cache(partial(_reopened, open_theirs, path or model, _version(path)))
         #: The runs that are not worth a trace, since one like them was refused.
         self._refused: BoundedCache[object, bool] = BoundedCache(MAX_REFUSALS)
         #: ONNX Runtime's session, if it made the last run.
@@ -47,6 +51,22 @@ class Fallback:
         self.last = theirs = self._theirs()
         arrays = {name: x.numpy() if isinstance(x, Tensor) else x for name, x in feeds.items()}
         return list(theirs.run(names, arrays))
+
+
+def _version(path: str | None) -> tuple[int, int] | None:
+    with suppress(OSError):
+        if path:
+            return (status := os.stat(path)).st_size, status.st_mtime_ns
+    return None
+
+
+def _reopened(open_theirs: Callable[[Any], Any], model: Any, version: object) -> Any:
+    if version and _version(model) != version:
+        raise UnsupportedError(
+            f"ONNX Runtime cannot take over this run: {model} has changed or gone since the "
+            "session opened. Keep the file, or give the session its bytes"
+        )
+    return open_theirs(model)
 
 
 def model_name(model: Any) -> str:

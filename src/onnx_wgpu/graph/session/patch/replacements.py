@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from onnx_wgpu.core.errors import DeviceError, Error, UnsupportedError
@@ -35,22 +34,20 @@ def construct_session(
 ) -> None:
     # ONNX Runtime takes what is empty for None, and goes on whatever is wrong with providers.
     model, options, name = path_or_bytes, sess_options or None, model_name(path_or_bytes)
-    theirs = model, options, *native.without_our_provider(providers, provider_options)
-    reopen = partial(native.open_session, *theirs, **keywords)
+    theirs = options, *native.without_our_provider(providers, provider_options)
+
+    def open_theirs(source: Any) -> Any:
+        return native.open_session(source, *theirs, **keywords)
+
     try:
-        start(
-            self,
-            model,
-            options,
-            patch.precision,
-            Fallback(name, reopen) if patch.fallback else None,
-        )
+        fallback = Fallback(model, open_theirs) if patch.fallback else None
+        start(self, model, options, patch.precision, fallback)
     except Error as error:
         if not (patch.fallback and isinstance(error, UnsupportedError | DeviceError)):
             raise errors.of_opening(error, model, options) from None
         warn_of_fallback(name, error)
         self.__class__ = without_ours(self.__class__)
-        original(self, *theirs, **keywords)
+        original(self, model, *theirs, **keywords)
         return
     self.__class__ = in_front(PatchedSession, native.module().InferenceSession, self.__class__)
     line = f"onnx-wgpu: {name} runs on {self._onnx_wgpu.adapter['adapter']}"
