@@ -4,7 +4,7 @@
 
 The time is from the call of `run` to the end of its first `queue.submit`. It is the page's own
 thread, so it does not depend on the adapter, and leaves out all that the GPU's process does.
-The runs begin once all shaders have compiled.
+The page takes the kernels of a GPU, and the runs begin once all shaders have compiled.
 """
 
 import gzip
@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import mean, median
 
 from benchmarks.command import parser_for
-from benchmarks.web.chromium import ZERO_IN_A_LOOP, Site, launched
+from benchmarks.web.chromium import AS_A_GPU, ZERO_IN_A_LOOP, Site, launched
 
 RANGES = "--size", "batch_size=1..8", "--size", "sequence_length=1..512"
 LENGTHS = [21, 5, 34, 12, 8, 47, 17, 3, 26, 9, 40, 14, 30, 6, 19, 55, 11, 23, 7, 37, 16]
@@ -56,6 +56,7 @@ def javascript_ms(folder):
         site.headers["Cross-Origin-Opener-Policy"] = "same-origin"
         site.headers["Cross-Origin-Embedder-Policy"] = "require-corp"
         page = browser.new_page()
+        page.add_init_script(AS_A_GPU)
         page.goto(f"{site}/plan.json")
         return page.evaluate(MEASURE, LENGTHS)
 
@@ -77,7 +78,8 @@ def main(arguments):
         first, *later = javascript_ms(folder)
         print(f"JavaScript before the submit: {first:.2f} ms in the first run; then at new sizes")
         print(f"mean {mean(later):.2f}, median {median(later):.2f}, worst {max(later):.2f} ms")
-        target = json.loads(Path(folder, "plan.json").read_bytes())["targets"][0]
+        targets = json.loads(Path(folder, "plan.json").read_bytes())["targets"]
+        target = next(each for each in targets if "software" not in each["features"])
         own = "plan.json", target["programFile"]["file"], target["shaderFile"]["file"]
         print_bytes("the plan and the shaders", [Path(folder, name) for name in own])
         for pattern in "model.js", "weights-*":

@@ -39,6 +39,8 @@ def inlined(page):
 
 if __name__ == "__main__":
     module = bundled(WEB / "source" / "model.js", f"--banner:js={banner()}")
+    # As it is written, since a bundler must recognize its addresses.
+    module += (WEB / "source" / "addresses.js").read_text("utf-8")
     (WEB / "model.js").write_text(module, "utf-8", newline="\n")
     for page in WEB.glob("source/pages/*.html"):
         (WEB / page.name).write_text(inlined(page), "utf-8", newline="\n")

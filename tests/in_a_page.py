@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 import pytest
 
-from benchmarks.web.chromium import Site, launched
+from benchmarks.web.chromium import AS_A_GPU, Site, launched
 from onnx_wgpu.core.dtypes import as_dtype, pack, unpack
 
 LOAD = """async (folder) => {
@@ -31,8 +31,11 @@ def browser():
 
 
 @contextmanager
-def new_page(browser):
+def new_page(browser, *, software=False):
+    """Most visitors have a GPU, so by default its adapter passes for one."""
     with browser.new_page() as opened:
+        if not software:
+            opened.add_init_script(AS_A_GPU)
         opened.set_default_timeout(600_000)
         yield opened
 
@@ -40,6 +43,12 @@ def new_page(browser):
 @pytest.fixture
 def page(browser):
     with new_page(browser) as opened:
+        yield opened
+
+
+@pytest.fixture
+def software_page(browser):
+    with new_page(browser, software=True) as opened:
         yield opened
 
 

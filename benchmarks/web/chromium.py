@@ -15,6 +15,8 @@ FLAGS = [
 #: SwiftShader zeroes workgroup memory with an instruction for each word, which takes it over a
 #: second to compile for 16 KiB. With this flag Chromium puts a loop into the shader instead.
 ZERO_IN_A_LOOP = "--disable-dawn-features=use_vulkan_zero_initialize_workgroup_memory_extension"
+#: A script after which a page takes the kernels of a GPU, and not those of a software adapter.
+AS_A_GPU = "Object.defineProperty(GPUAdapterInfo.prototype, 'isFallbackAdapter', { value: false })"
 
 
 @contextmanager

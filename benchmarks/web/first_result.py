@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.command import parser_for
-from benchmarks.web.chromium import ZERO_IN_A_LOOP, Site, launched
+from benchmarks.web.chromium import Site, launched
 
 TEXT = "input_ids", "attention_mask", "token_type_ids"
 #: The sizes of each export, and the feeds of the first run, which the export does not foresee.
@@ -49,9 +49,9 @@ CONTESTANTS = {
 }
 
 
-def cpu_seconds(site, flags, feeds, script, argument):
+def cpu_seconds(site, feeds, script, argument):
     """To the first result, and of a second run."""
-    with launched(*flags) as browser:
+    with launched() as browser:
         page, devtools = browser.new_page(), browser.new_browser_cdp_session()
         page.goto(str(site))
         page.evaluate(FEEDS, feeds)
@@ -73,9 +73,7 @@ def main(arguments):
     parser.add_argument("models", type=Path, help="the folder that `prepare` has filled")
     parser.add_argument("runtime", type=Path, help="the folder of onnxruntime-web's package")
     parser.add_argument("--browsers", type=int, default=3)
-    parser.add_argument("--zero-in-a-loop", action="store_true", help="zero workgroup memory so")
     options = parser.parse_args(arguments)
-    flags = [ZERO_IN_A_LOOP] * options.zero_in_a_loop
     for name, (sizes, feeds) in MODELS.items():
         with tempfile.TemporaryDirectory() as scratch, Site(scratch) as site:
             model = Path(scratch, "model.onnx")
@@ -84,6 +82,6 @@ def main(arguments):
             export = [sys.executable, "-m", "onnx_wgpu", "export", model, "-o", f"{scratch}/export"]
             subprocess.run([*export, *(f"--size={size}" for size in sizes)], check=True)
             for who, how in CONTESTANTS.items():
-                times = [cpu_seconds(site, flags, feeds, *how) for _ in range(options.browsers)]
+                times = [cpu_seconds(site, feeds, *how) for _ in range(options.browsers)]
                 first, second = map(median, zip(*times, strict=True))
                 print(f"{name:8} {who:30} {first:6.2f} s; a second run {second:5.2f} s")

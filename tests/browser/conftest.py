@@ -1,1 +1,1 @@
-from in_a_page import browser, page, site  # noqa: F401
+from in_a_page import browser, page, site, software_page  # noqa: F401

@@ -7,6 +7,7 @@ import pytest
 from export_samples import export, write_lookup, write_text_model
 
 from benchmarks.web.chromium import Site
+from onnx_wgpu.export import weights
 
 PACKAGES = "vite@8.3.4", "typescript@7.1.2"
 MAIN = """
@@ -62,8 +63,10 @@ def programs(tmp_path_factory):
 
 
 def test_a_build_runs_also_in_a_worker_and_offline_and_leaves_no_old_files(
-    page, tmp_path, programs
+    page, tmp_path, programs, monkeypatch
 ):
+    monkeypatch.setattr(weights, "FILE_BYTES", 32)
+
     def build(sizes):
         export(write_lookup(tmp_path), "-o", tmp_path / "src/model", "--size", sizes, "--force")
         done = subprocess.run([programs / "vite", "build"], cwd=tmp_path, capture_output=True)
@@ -94,8 +97,8 @@ def test_a_build_runs_also_in_a_worker_and_offline_and_leaves_no_old_files(
         count = page.evaluate(kept)
         build("count=1..9")
         assert title(str(site)) == expected
-        assert page.evaluate(kept) == count == 4
-        assert len(site.fetched("weights")) == 1
+        assert page.evaluate(kept) == count == 5
+        assert len(site.fetched("weights")) == 2
     # The server is gone.
     assert title(str(site)) == expected
 

@@ -75,6 +75,23 @@ def test_packed_dots_are_used_where_they_are_an_instruction(page, site, tmp_path
         page.add_init_script("Object.defineProperty(navigator, 'platform', { value: 'MacIntel' })")
 
 
+def test_only_a_software_adapter_takes_its_own_kernels(page, software_page, site, tmp_path):
+    inputs = {"x": tensor("float32", 1, 8, 21, 23), "w": tensor("float32", 24, 8, 3, 3)}
+    case = write_case(tmp_path, "Conv", inputs, tensor("float32", 1, 24, 19, 21))
+    export(case, "-o", tmp_path / "out")
+    for visitor, target, kernels in (software_page, 0, "software"), (page, -1, "baseline"):
+        site.requests.clear()
+        assert verdict(visitor, f"{site}/out/")[0] == "passed"
+        assert kernels in visitor.wait_for_selector("#time:has-text('ms a run')").inner_text()
+        own = read_plan(tmp_path / "out", target)["shaderFile"]["file"]
+        assert site.fetched("shaders") == [f"/out/{own}"]
+    with_a_device = """async () => {
+      const device = await (await navigator.gpu.requestAdapter()).requestDevice();
+      return (await (await import("./model.js")).load(undefined, { device })).features;
+    }"""
+    assert software_page.evaluate(with_a_device) == ["software"]
+
+
 def test_a_browser_with_an_early_form_of_subgroups_gets_the_baseline(page, site, tmp_path):
     inputs, output, attrs = CORE["ReduceL2"]
     export(write_case(tmp_path, "ReduceL2", inputs, output, **attrs), "-o", tmp_path / "out")

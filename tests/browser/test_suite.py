@@ -45,6 +45,12 @@ def twice(x):
 """
 
 
+@pytest.fixture
+def page(software_page):
+    """A suite has only the kernels of GPUs, and its page says what the adapter is."""
+    return software_page
+
+
 def write_cases(folder, op, tensors):
     cases = [
         {"name": name, "inputs": {"x": x}, "outputs": {"y": tensor(x["dtype"], *x["shape"])}}

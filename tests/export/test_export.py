@@ -26,14 +26,13 @@ from onnx_wgpu.export import targets, weights
 from onnx_wgpu.export.shaders import browser_source
 
 
-def test_an_export_has_its_files_and_a_small_module(tmp_path):
+def test_an_export_has_its_files(tmp_path):
     export(write_lookup(tmp_path, AWKWARD_NAME), "-o", tmp_path / "out", "--size", "count=5")
     out = tmp_path / "out"
     plan = read_plan(out)
     assert (plan["format"], plan["features"]) == (3, [])
     assert plan["inputs"] == [{"name": AWKWARD_NAME, "dtype": "int64", "shape": [5]}]
     assert plan["outputs"] == [{"name": "__proto__", "dtype": "float32", "shape": [5, 3]}]
-    assert (out / "model.js").stat().st_size < 30_000
     shaders = (out / plan["shaderFile"]["file"]).read_text()
     assert "onerror" not in shaders
     assert "for Gather" in shaders.splitlines()[1]
@@ -150,6 +149,45 @@ def test_faster_kernels_stand_beside_the_baseline(tmp_path):
         source = (tmp_path / "out" / plan["shaderFile"]["file"]).read_text()
         assert ("subgroupAdd" in source) == (plan is faster)
         assert [argument["name"] for argument in plan["inputs"]] == ["x"]
+
+
+def test_software_adapters_get_fewer_products_and_no_workgroup_memory(tmp_path):
+    text = "g (float[n, 4, 20, 20] x, float[20, 4, 3, 3] w, float[18, 40] v) => (float[n] y) {"
+    model = write_text_model(tmp_path, text + "z = Conv(x, w)  y = MatMul(z, v) }")
+    export(model, "-o", tmp_path / "out", "--size", "n=1..200")
+    software, baseline = (read_plan(tmp_path / "out", target) for target in (0, -1))
+    assert (software["features"], baseline["features"]) == (["software"], [])
+    assert len(software["shaders"]) == 2 < len(baseline["shaders"])
+    for plan in software, baseline:
+        source = (tmp_path / "out" / plan["shaderFile"]["file"]).read_text()
+        assert ("var<workgroup>" in source) == (plan is baseline)
+
+
+def test_each_target_has_the_best_of_its_own_chain():
+    plain, subgroups, dots = targets.LEVELS
+    programs = {
+        "step": {plain: "plain", subgroups: "subgroups", dots: "dots", targets.SOFTWARE: "soft"},
+        "pick": {plain: "plain", subgroups: "subgroups"},
+    }
+    assert [[*x.programs.values()] for x in targets.targets_of(programs, needs_all=True)] == [
+        ["plain", "plain"],
+        ["subgroups", "subgroups"],
+        ["dots", "subgroups"],
+        ["soft", "plain"],
+    ]
+
+
+def test_the_module_does_not_grow_with_the_weights(tmp_path, monkeypatch):
+    """A model of 4 GB has 160 files."""
+    monkeypatch.setattr(weights, "FILE_BYTES", 32)
+    text = "g (int32[2] ids) => (float[2, 8] y) { y = Gather(table, ids) }"
+    model = onnx.load(write_text_model(tmp_path, text))
+    table = np.arange(1600, dtype="f4").reshape(200, 8)
+    model.graph.initializer.append(numpy_helper.from_array(table, "table"))
+    onnx.save(model, tmp_path / "m.onnx")
+    export(tmp_path / "m.onnx", "-o", tmp_path / "out")
+    assert len([*tmp_path.glob("out/weights-*")]) == 200
+    assert (tmp_path / "out/model.js").stat().st_size < 30_000
 
 
 def test_a_shader_has_no_declaration_that_it_does_not_use():

@@ -42,6 +42,8 @@ class Capabilities:
     hoists_loads: bool = False
     #: Direct3D's FXC takes time as the square of a shader's length, so planners unroll less.
     compiles_slowly: bool = False
+    #: SwiftShader zeroes it with an instruction for each word, which takes 0.1 s a KiB to compile.
+    slow_workgroup_memory: bool = False
     hardware: Hardware = REFERENCE
     matrix_units: tuple[MatrixUnit, ...] = ()
     #: Whether `dot4I8Packed` is likely to be one instruction. Metal and FXC spell it out.

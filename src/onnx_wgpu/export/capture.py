@@ -88,10 +88,14 @@ def capture_operator(
 def explore_operator(
     operator: Function, arrays: Mapping[str, Array], tuning: Tuning
 ) -> tuple[Versions, list[str]]:
-    """As `capture_operator`, with no device and no sample. Also the inputs that are to be fed."""
+    """As `capture_operator`, with no device, no sample, and only the kernels of GPUs.
+
+    Also returns the inputs that are to be fed.
+    """
     variation = Variation(fixed=_read_on_host(operator, arrays))
     function, feeds = _with_fixed(operator, arrays, variation)
-    return explore_levels(function, feeds, {}, tuning), [feed.name for feed in feeds]
+    versions = explore_levels(function, feeds, {}, tuning, for_software=False)
+    return versions, [feed.name for feed in feeds]
 
 
 def _read_on_host(function: Function, arrays: Mapping[str, Array]) -> list[str]:

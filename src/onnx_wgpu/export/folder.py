@@ -59,7 +59,7 @@ def write_export(
         if isinstance(capture, Suite):
             description = _write_suite(capture, draft)
         else:
-            description = _write_page(capture, draft, hashed)
+            description = _write_page(capture, draft)
             read = [*read, *capture.companions]
         plan = {"format": FORMAT, **description, **plan}
         names = {file.name for file in draft.iterdir()}
@@ -112,12 +112,6 @@ def _write_programs(capture: Capture | Suite, folder: Path) -> tuple[dict[str, A
     return plan, count
 
 
-def _addresses(names: Sequence[str]) -> str:
-    """Bundlers follow only a literal address. Vite would make a small file a `data:` one."""
-    lines = (f'  "{name}": new URL("./{name}?no-inline", import.meta.url),\n' for name in names)
-    return f"function exportedFiles() {{ return {{\n{''.join(lines)}}}; }}\n"
-
-
 def _web_file(name: str) -> bytes:
     return (files(__package__) / "web" / name).read_bytes()
 
@@ -129,12 +123,12 @@ def _write_suite(suite: Suite, folder: Path) -> dict[str, Any]:
     return {"name": "suite", "sizes": {}, "inputs": [], "outputs": []}
 
 
-def _write_page(capture: Capture, folder: Path, hashed: Sequence[str]) -> dict[str, Any]:
+def _write_page(capture: Capture, folder: Path) -> dict[str, Any]:
     """Returns what the plan says of the model."""
     described = capture.description
     endings = {
         TEST_PAGE: "",
-        "model.js": _addresses([PLAN, *hashed]),
+        "model.js": "",
         "model.d.ts": declarations(described["inputs"], described["outputs"]),
     }
     for name, ending in endings.items():

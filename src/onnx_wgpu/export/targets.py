@@ -10,9 +10,11 @@ from onnx_wgpu.compiler.program import Function
 from onnx_wgpu.core.capabilities import Capabilities
 from onnx_wgpu.core.errors import UnsupportedError
 from onnx_wgpu.core.hardware import LAPTOP
-from onnx_wgpu.core.plan import Constant
+from onnx_wgpu.core.plan import Constant, Shader
 from onnx_wgpu.core.tuning import Tuning
 from onnx_wgpu.export.exploring import Explored, Feed, explore
+from onnx_wgpu.kernels.conv.planner import TILED
+from onnx_wgpu.kernels.matmul.planner import TEMPLATE
 
 BASELINE = Capabilities(hardware=LAPTOP)
 #: A feature of WebGPU, and those of WGSL that our shaders need with it. They came later.
@@ -20,8 +22,11 @@ SUBGROUPS = "subgroups", "subgroup_id", "subgroup_uniformity"
 PACKED_DOTS = "packed_4x8_integer_dot_product"
 #: Each level adds to the one before, as on a device of our own.
 LEVELS: Sequence[tuple[str, ...]] = (), SUBGROUPS, (*SUBGROUPS, PACKED_DOTS)
+#: It stands where a feature would. Such an adapter gets the baseline, with unstaged products.
+SOFTWARE = ("software",)
 #: The workgroup memory that goes with packed dots, whose large tile exceeds WebGPU's default.
 DOTS_BYTES = 32 << 10
+_PRODUCTS = TEMPLATE, TILED
 
 #: One function's Programs, by the level that each needs, from the lowest. Only a user's kernel
 #: may leave it without a baseline.
@@ -38,6 +43,8 @@ def explore_levels(
     feeds: Sequence[Feed],
     ranges: Mapping[str, range],
     tuning: Tuning | None = None,
+    *,
+    for_software: bool = True,
 ) -> Versions:
     planned_for = partial(explore, function, feeds, ranges, tuning=tuning)
     baseline = planned_for(BASELINE)
@@ -51,12 +58,14 @@ def explore_levels(
     dtypes = {x.dtype for x in feeds} | {x.dtype for x in _weights(baseline)}
     if any(dtype.is_integer and dtype.bits <= 8 for dtype in dtypes):
         faster[LEVELS[2]] = replace(with_subgroups, packed_dots=True, workgroup_bytes=DOTS_BYTES)
+    if for_software and any(x.name in _PRODUCTS for x in _shaders(baseline)):
+        faster[SOFTWARE] = replace(baseline.capabilities, slow_workgroup_memory=True)
     for level, capabilities in faster.items():
         # If they take too many shaders, the baseline still serves.
         with suppress(UnsupportedError):
             explored = planned_for(capabilities)
             is_as_whole = explored.serves_any and explored.has_gaps <= baseline.has_gaps
-            if is_as_whole and _gains(explored, level):
+            if is_as_whole and _gains(explored, baseline, level):
                 versions[level] = explored
     if not versions:
         raise UnsupportedError(f"a page could run it at no size: {baseline.first_failure}")
@@ -68,13 +77,12 @@ def lowest(versions: Versions) -> Explored:
 
 
 def targets_of(programs: Mapping[str, Versions], *, needs_all: bool) -> Iterator[BrowserTarget]:
-    """From the baseline up. A level at which no program gains is left out."""
-    chosen: dict[str, Explored] = {}
-    for level in LEVELS:
-        own = {name: each[level] for name, each in programs.items() if level in each}
-        chosen = chosen | own
-        if own and (len(chosen) == len(programs) or not needs_all):
-            yield BrowserTarget(level, chosen)
+    """From the baseline up, and then software. A level at which no program gains is left out."""
+    for chain in (*(LEVELS[: i + 1] for i in range(len(LEVELS))), (LEVELS[0], SOFTWARE)):
+        chosen = {k: x[level] for level in chain for k, x in programs.items() if level in x}
+        gains = any(chain[-1] in each for each in programs.values())
+        if gains and (len(chosen) == len(programs) or not needs_all):
+            yield BrowserTarget(chain[-1], chosen)
 
 
 def _weights(explored: Explored) -> Iterator[Constant]:
@@ -86,15 +94,21 @@ def _largest_weight(explored: Explored) -> int:
     return max((x.nbytes for x in _weights(explored)), default=0)
 
 
-def _gains(explored: Explored, level: Sequence[str]) -> bool:
-    """Whether any shader uses what this level adds."""
-    shaders = {
+def _shaders(explored: Explored) -> set[Shader]:
+    return {
         recipe.shader
         for stage in explored.first.all_stages()
         for choice in stage.schedule.choices
         for alternative in choice.alternatives
         for recipe in alternative.recipes
     }
+
+
+def _gains(explored: Explored, baseline: Explored, level: Sequence[str]) -> bool:
+    """Whether any shader uses what this level adds."""
+    shaders = _shaders(explored)
+    if level == SOFTWARE:  # A case may force the tile.
+        return shaders != _shaders(baseline)
     return any(
         "8Packed(" in x.source if PACKED_DOTS in level else x.uses_subgroups for x in shaders
     )

@@ -62,7 +62,7 @@ export interface Model<Axis = number, In = Inputs, Out = Outputs> {
   readonly outputs: Argument<Axis>[];
   /** The least and the greatest size of each axis that was exported with a range, and any step. */
   readonly sizes: Record<string, [number, number, number?]>;
-  /** The optional features that its kernels use on this adapter. */
+  /** The optional features that its kernels use on this adapter, or "software" if they are for a CPU. */
   readonly features: string[];
   /** For a language model, the most tokens of a prompt and its answer together. */
   readonly context?: number;

@@ -13,7 +13,7 @@ from onnx_wgpu.core.symbolic import always_multiple, real
 from onnx_wgpu.kernels.call import Context
 from onnx_wgpu.kernels.kernel import Kernel
 from onnx_wgpu.kernels.matmul.packed import PackedTile
-from onnx_wgpu.kernels.matmul.tiles import Product, Tiling
+from onnx_wgpu.kernels.matmul.tiles import Product, Tiling, UnstagedTile
 from onnx_wgpu.kernels.operands import Operand, Sink
 
 #: For the parts of a split depth.
@@ -69,10 +69,11 @@ def launch_product(
     kernel.computes(real(tiles) * real(product.k) * (tile.rows * tile.columns))
     kernel.launch(
         tiles * splits,
-        packed.threads if packed else 256,
+        tile.threads,
         subgroups=bool(packed and packed.unit),
         tile=tile,
         is_packed=bool(packed),
+        is_unstaged=isinstance(tile, UnstagedTile),
         dtype=product.dtype,
         operands=product.operands,
         unsigned=tuple(zero.dtype is UINT8 for zero in zeros),

@@ -1,8 +1,9 @@
 """The tiles of a product, and which of them should finish first. Times are an H100's.
 
-plain   A thread sums a block of results, one 32-bit product at a time.
-units   The operands are packed into 16 or 8 bits, and subgroups multiply them on matrix units.
-dots    They are packed into 8 bits, and a thread sums four products in one instruction.
+plain     A thread sums a block of results, one 32-bit product at a time.
+units     The operands are packed into 16 or 8 bits, and subgroups multiply them on matrix units.
+dots      They are packed into 8 bits, and a thread sums four products in one instruction.
+unstaged  As plain, but each thread loads its own operands. It is for slow workgroup memory.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -66,6 +67,10 @@ class PlainTile(NamedTuple):
     def columns(self) -> int:
         return self.side
 
+    @property
+    def threads(self) -> int:
+        return 256
+
     def run(self, along_k: tuple[bool, bool]) -> int:
         """How many threads load neighbouring quads along the depth.
 
@@ -75,7 +80,27 @@ class PlainTile(NamedTuple):
         return min(self.depth // 4, 8) if self.side < 128 or all(along_k) else 2
 
 
-Tile = PlainTile | PackedTile
+class UnstagedTile(NamedTuple):
+    """A thread sums 4 by 4 outputs, and takes four depths in a step."""
+
+    side: int = 32
+    depth: int = 4
+
+    @property
+    def rows(self) -> int:
+        return self.side
+
+    @property
+    def columns(self) -> int:
+        return self.side
+
+    @property
+    def threads(self) -> int:
+        return (self.side // 4) ** 2
+
+
+StagedTile = PlainTile | PackedTile
+Tile = StagedTile | UnstagedTile
 PLAIN_TILES = {
     "128": PlainTile(128, 16, 8, 2060, 1690, 2, 2),
     "64": PlainTile(64, 32, 8, 1300, 1010, 2, 1),
@@ -123,7 +148,11 @@ def choose_tiling(
     With `oblong`, tiles that have more rows than columns contend too, for float16.
     """
     tunables = _tunables(context, template, product)
-    tiles: dict[str, Tile] = {**PLAIN_TILES, **dict(_packed_tiles(product, context.capabilities))}
+    packed = dict(_packed_tiles(product, context.capabilities))
+    tiles: dict[str, StagedTile] = {**PLAIN_TILES, **packed}
+    if context.capabilities.slow_workgroup_memory and tunables.tile not in tiles:
+        tile = UnstagedTile()
+        return Tiling("unstaged", tile, clamp(tunables.splits, *_split_range(product.k, tile)))
     names = [tunables.tile] if tunables.tile in tiles else _contenders(tiles, copies)
     if oblong and tunables.tile not in tiles and product.operands == "halves":
         names += [name for name in _oblong(product) if name in tiles]
@@ -171,7 +200,7 @@ def _packed_tiles(product: Product, capabilities: Capabilities) -> Iterator[tupl
             yield name, tile
 
 
-def _contenders(tiles: Mapping[str, Tile], copies: bool) -> list[str]:
+def _contenders(tiles: Mapping[str, StagedTile], copies: bool) -> list[str]:
     """Few, since each that some size picks is one more shader."""
     if "units-64" in tiles:
         large = ["units-128", "units-128-light"][0 if copies else 1 :]
@@ -188,7 +217,7 @@ def _oblong(product: Product) -> list[str]:
 
 
 def _quickest(
-    product: Product, tiles: Sequence[Tile], tunables: ProductTunables, hardware: Hardware
+    product: Product, tiles: Sequence[StagedTile], tunables: ProductTunables, hardware: Hardware
 ) -> tuple[int, int]:
     """The number of the tile, and of the parts of the depth, that should finish first.
 
@@ -213,11 +242,16 @@ def _quickest(
             estimates.append(estimate + ((splits > 1) * merge + number * radix + splits))
     best = formula("integer", reduce(smallest, estimates) % digits)
     number = int(best // radix)
-    steps = ceil_div(product.k, tiles[number].depth)
-    return number, clamp(best % radix, ceil_div(steps, MAX_STEPS), steps)
+    return number, clamp(best % radix, *_split_range(product.k, tiles[number]))
 
 
-def _step_ns(tile: Tile, groups: int, hardware: Hardware) -> int:
+def _split_range(k: int, tile: Tile) -> tuple[int, int]:
+    """The fewest and the most parts of the depth."""
+    steps = ceil_div(k, tile.depth)
+    return ceil_div(steps, MAX_STEPS), steps
+
+
+def _step_ns(tile: StagedTile, groups: int, hardware: Hardware) -> int:
     """For all workgroups to make one step."""
     waves = ceil_div(groups, hardware.multiprocessors * tile.resident)
     together = waves * (tile.resident * tile.busy_ns)
@@ -226,6 +260,6 @@ def _step_ns(tile: Tile, groups: int, hardware: Hardware) -> int:
     return smallest(together, ceil_div(groups, hardware.multiprocessors) * tile.lone_ns)
 
 
-def _useful_splits(k: int, tile: Tile) -> list[int]:
+def _useful_splits(k: int, tile: StagedTile) -> list[int]:
     """Leaving out those with mostly empty parts only shortens the formula: they never win."""
     return [n for n in SPLITS if isinstance(k, Symbolic) or n // 2 * tile.depth < k]

@@ -19,11 +19,10 @@ const decoded = (bytes) => new TextDecoder().decode(bytes);
 
 export async function open(url, options) {
   const failed = new AbortController(), signal = AbortSignal.any([failed.signal, options.signal ?? failed.signal]);
-  // An export ends its module with this function. A bundler moves the files, and rewrites it.
-  const listed = url === undefined ? exportedFiles() : {};
-  for (const address of Object.values(listed)) address.searchParams.delete("no-inline");
-  const base = listed["plan.json"] ?? addressOf(url), planUrl = base.pathname.endsWith("/") ? new URL("plan.json", base) : base;
-  const locate = (file) => listed[file] ?? new URL(file, planUrl);
+  // See addresses.js.
+  const own = (file) => (url === undefined ? ownAddress(file) : undefined);
+  const base = own("plan.json") ?? addressOf(url), planUrl = base.pathname.endsWith("/") ? new URL("plan.json", base) : base;
+  const locate = (file) => own(file) ?? new URL(file, planUrl);
   const locateWeights = options.weights ? (file) => new URL(file, addressOf(options.weights)) : locate;
   const cache = options.cache === false ? null : await openCache();
   const head = await readPlan(planUrl, cache, signal);

@@ -8,14 +8,19 @@ export async function requestAdapter() {
   return adapter;
 }
 
+const infoOf = (adapter) => adapter.info ?? adapter.adapterInfo ?? {};
+// Earlier browsers say it of the adapter itself.
+export const isSoftware = (adapter) => Boolean(infoOf(adapter).isFallbackAdapter ?? adapter.isFallbackAdapter);
+
 function has(adapter, feature) {
-  const { gpu, platform } = globalThis.navigator ?? {}, { vendor } = adapter.info ?? adapter.adapterInfo ?? {};
+  const { gpu, platform } = globalThis.navigator ?? {}, { vendor } = infoOf(adapter);
+  if (feature === "software") return isSoftware(adapter);
   // Metal has no instruction for them, so there they would be slower than floats.
   if (feature === PACKED_DOTS && (vendor === "apple" || /^Mac/.test(platform))) return false;
   return adapter.features.has(feature) || gpu?.wgslLanguageFeatures?.has(feature);
 }
 
-// The fastest comes first. Before format 3 a plan was its own and only target.
+// The best comes first. Before format 3 a plan was its own and only target.
 export function targetFor(plan, adapter) {
   const targets = plan.targets ?? [plan], lacking = ({ features }) => features.filter((feature) => !has(adapter, feature));
   const target = targets.find((each) => !lacking(each).length && !(each.workgroupBytes > adapter.limits.maxComputeWorkgroupStorageSize));

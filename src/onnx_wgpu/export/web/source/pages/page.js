@@ -3,8 +3,12 @@
 import { product, typeOf } from "../tensors.js";
 
 export const element = (id) => document.getElementById(id);
-export const kernelsOf = ({ features }) =>
-  !features.length ? "with the baseline kernels" : `with kernels for subgroups${/packed/.test(features) ? " and packed dots" : ""}`;
+
+export function kernelsOf({ features }) {
+  if (!features.length) return "with the baseline kernels";
+  if (features.includes("software")) return "with kernels for a software adapter, which runs on the CPU";
+  return `with kernels for subgroups${/packed/.test(features) ? " and packed dots" : ""}`;
+}
 
 // A `state` says that it is over.
 export function report(state, text) {

@@ -1,17 +1,17 @@
 // Checks and times a suite's cases, into the results that bench/results.py describes.
 
 import { open } from "../loading.js";
-import { openDevice, requestAdapter } from "../targets.js";
+import { isSoftware, openDevice, requestAdapter } from "../targets.js";
 import { makeInput, mismatch } from "./cases.js";
 import { Timer, fence } from "./timer.js";
 
-export function describeAdapter({ info, isFallbackAdapter }) {
-  const { vendor, architecture, device, description } = info;
+export function describeAdapter(adapter) {
+  const { vendor, architecture, device, description } = adapter.info;
   return {
     name: description || [vendor, architecture, device].filter(Boolean).join(" ") || "an adapter that gives no name",
     driver: navigator.userAgent,
     backend: "WebGPU",
-    software: Boolean(info.isFallbackAdapter ?? isFallbackAdapter),
+    software: isSoftware(adapter),
     engine: "browser",
   };
 }
