@@ -103,6 +103,18 @@ def test_a_build_runs_also_in_a_worker_and_offline_and_leaves_no_old_files(
     assert title(str(site)) == expected
 
 
+def test_a_file_that_a_build_lacks_is_named(page, tmp_path, programs):
+    export(write_lookup(tmp_path), "-o", tmp_path / "model", "--size", "count=1")
+    (file,) = tmp_path.glob("model/weights-*")
+    file.unlink()
+    script = 'import { load } from "./model/model.js"; window.loading = load();'
+    (tmp_path / "index.html").write_text(f'<script type="module">{script}</script>')
+    subprocess.run([programs / "vite", "build"], cwd=tmp_path, check=True)
+    with Site(tmp_path / "dist") as site:
+        page.goto(str(site))
+        assert f"{file.name}: HTTP 404" in page.evaluate("loading.catch((e) => e.message)")
+
+
 def test_the_types_catch_wrong_names_and_arrays(tmp_path, programs):
     text = "g (float[1, 2] x, int64[1] n) => (float[1, 2] y, int64[1] m) { y = Neg(x) m = Neg(n) }"
     export(write_text_model(tmp_path, text), "-o", tmp_path / "model")

@@ -54,16 +54,22 @@ def test_the_tokens_are_pythons(opened):
         assert generate(page, prompt, maxTokens=6) == greedy(model, prompt, 6)
 
 
-@pytest.mark.parametrize("kind", ["states", "experts", "checkpoint"])
-def test_states_experts_and_checkpoints_give_pythons_tokens(browser, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(decoder, "PIECE_TOKENS", 12)
+@pytest.mark.parametrize(
+    ("kind", "software"),
+    [("states", False), ("experts", False), ("checkpoint", False), ("checkpoint", True)],
+)
+def test_states_experts_and_checkpoints_give_pythons_tokens(
+    browser, tmp_path, monkeypatch, kind, software
+):
+    monkeypatch.setattr(decoder, "PIECE_TOKENS", 128 if software else 12)
     source, bits = tmp_path / "source", 8 if kind == "checkpoint" else None
     source.mkdir()
     write_checkpoint(source, "qwen2") if bits else write_hybrid(source, kind, "hub")
     export(source, "-o", tmp_path / "chat", *["--quantize", "8"] * bool(bits))
     model, long = ow.LanguageModel(source, quantize=bits), list(range(3, 90, 3))
-    with Site(tmp_path) as site, new_page(browser) as page:
+    with Site(tmp_path) as site, new_page(browser, software=software) as page:
         load(page, site, "chat")
+        assert ("software" in page.evaluate("model.features")) == software
         answer = greedy(model, long, 6)
         # A state goes on from a turn, but cannot be cut back.
         for prompt in long, [*long, *answer, 5], long[:20], [7]:

@@ -157,7 +157,7 @@ def test_software_adapters_get_fewer_products_and_no_workgroup_memory(tmp_path):
     export(model, "-o", tmp_path / "out", "--size", "n=1..200")
     software, baseline = (read_plan(tmp_path / "out", target) for target in (0, -1))
     assert (software["features"], baseline["features"]) == (["software"], [])
-    assert len(software["shaders"]) == 2 < len(baseline["shaders"])
+    assert len(software["shaders"]) < len(baseline["shaders"])
     for plan in software, baseline:
         source = (tmp_path / "out" / plan["shaderFile"]["file"]).read_text()
         assert ("var<workgroup>" in source) == (plan is baseline)

@@ -58,7 +58,7 @@ def explore_levels(
     dtypes = {x.dtype for x in feeds} | {x.dtype for x in _weights(baseline)}
     if any(dtype.is_integer and dtype.bits <= 8 for dtype in dtypes):
         faster[LEVELS[2]] = replace(with_subgroups, packed_dots=True, workgroup_bytes=DOTS_BYTES)
-    if for_software and any(x.name in _PRODUCTS for x in _shaders(baseline)):
+    if for_software and versions and any(x.name in _PRODUCTS for x in _shaders(baseline)):
         faster[SOFTWARE] = replace(baseline.capabilities, slow_workgroup_memory=True)
     for level, capabilities in faster.items():
         # If they take too many shaders, the baseline still serves.

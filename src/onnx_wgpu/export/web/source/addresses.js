@@ -6,5 +6,6 @@ function ownAddress(file) {
     kind === "shaders" ? new URL(`./shaders-${hash}.wgsl?no-inline`, import.meta.url) :
     kind === "weights" ? new URL(`./weights-${hash}.bin?no-inline`, import.meta.url) : undefined;
   address?.searchParams.delete("no-inline");
-  return address;
+  // Vite gives this for a file that was missing from the build, whose error should name it.
+  return address?.pathname.endsWith("/undefined") ? undefined : address;
 }
