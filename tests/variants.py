@@ -25,6 +25,8 @@ from onnx_wgpu.graph.interpreter import Scope
 from onnx_wgpu.graph.nodes import read_graph, read_opsets
 
 PLAIN, WITH_SUBGROUPS = Capabilities(), Capabilities(subgroups=True, workgroup_bytes=32 << 10)
+#: A browser's software adapter.
+SOFTWARE = Capabilities(slow_workgroup_memory=True)
 #: As an H100 is through Dawn. No browser, and neither Metal nor Direct3D through wgpu, is like it.
 WITH_UNITS = Capabilities(
     workgroup_bytes=48 << 10,
@@ -42,7 +44,8 @@ class Variants(Computation):
     def shaders(self, *, every_tunable):
         """With and without subgroups, for these very sizes and for symbolic ones."""
         plans = [plan for _, plan in self.plans(WITH_SUBGROUPS, lambda _: every_tunable)]
-        plans += fixed_plan(self._outputs, Target(PLAIN))[0], *self._plans_for_symbolic_sizes()
+        plans += [fixed_plan(self._outputs, Target(each))[0] for each in (PLAIN, SOFTWARE)]
+        plans += self._plans_for_symbolic_sizes()
         return {dispatch.shader for plan in plans for dispatch in plan.dispatches}
 
     def _plans_for_symbolic_sizes(self):

@@ -167,6 +167,17 @@ def test_a_wrong_result_is_shown_as_wrong(page, lookup, tmp_path):
     assert verdict(page, lookup) == ("failed", "The outputs differ from those recorded in Python.")
 
 
+@pytest.mark.parametrize(("factor", "state"), [(1, "passed"), (1.5, "failed"), (-1, "failed")])
+def test_a_quantized_model_goes_by_its_cosine(page, site, tmp_path, factor, state):
+    steps = "q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z)"
+    model = write_text_model(tmp_path, f"g (float[16] x) => (float[16] y) {{ {steps} }}")
+    export(model, "-o", tmp_path / "out")
+    x, y = np.fromfile(sample := tmp_path / "out/sample.bin", np.float32).reshape(2, 16)
+    y[abs(y).argmin()] += 0.05 * abs(y).max()
+    np.float32([x, y * factor]).tofile(sample)
+    assert verdict(page, f"{site}/out/")[0] == state
+
+
 @pytest.mark.parametrize(
     "file", ["plan.json", "weights-", "shaders-", "programs-", "sample.bin", "model.js"]
 )

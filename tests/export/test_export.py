@@ -100,6 +100,21 @@ def test_bad_flags_are_named_and_write_nothing(tmp_path, flags, message):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize(
+    ("steps", "allowed"),
+    [
+        ("y = Softmax(x)", (1e-4, None)),
+        ("h = Cast<to = 10>(x) s = Softmax(h) y = Cast<to = 1>(s)", (1e-2, None)),
+        ("q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z)", (1e-2, 0.99)),
+    ],
+)
+def test_the_test_page_allows_what_the_coarsest_step_may_change(tmp_path, steps, allowed):
+    model = write_text_model(tmp_path, f"g (float[2, 8] x) => (float[2, 8] y) {{ {steps} }}")
+    export(model, "-o", tmp_path / "out")
+    (output,) = json.loads((tmp_path / "out" / "sample.json").read_text())["outputs"]
+    assert (output["tolerance"], output.get("cosine")) == allowed
+
+
 def test_a_sample_of_a_scalar_must_be_one(tmp_path):
     np.save(sample := tmp_path / "mode.npy", np.int64([1]))
     model = write_text_model(tmp_path, BRANCHES)

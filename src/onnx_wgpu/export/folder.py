@@ -10,21 +10,19 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from onnx_wgpu.core.dtypes import Array, as_dtype, pack
 from onnx_wgpu.core.errors import InvalidArgumentError
 from onnx_wgpu.core.files import is_among, swap_files
-from onnx_wgpu.core.plan import MAILBOX, padded
+from onnx_wgpu.core.plan import MAILBOX
 from onnx_wgpu.export.capture import Capture, Suite
 from onnx_wgpu.export.declarations import declarations
 from onnx_wgpu.export.record import PLAN, TEST_PAGE, digest, entry, hashed_files, own_files
+from onnx_wgpu.export.sample import write_sample
 from onnx_wgpu.export.shaders import Shaders
 from onnx_wgpu.export.stages import Stages
 from onnx_wgpu.export.targets import BASELINE, lowest, targets_of
 from onnx_wgpu.export.weights import Weights, write_hashed
 
 FORMAT = 3
-#: How far a browser's floats may be from the recorded ones, as a share of the largest.
-FLOAT32_TOLERANCE, NARROW_TOLERANCE = 1e-4, 1e-2
 
 
 class Written(NamedTuple):
@@ -135,24 +133,9 @@ def _write_page(capture: Capture, folder: Path) -> dict[str, Any]:
         (folder / name).write_bytes(_web_file(name) + ending.encode())
     for path in capture.companions:
         shutil.copyfile(path, folder / path.name)
-    with (folder / "sample.bin").open("wb") as file:
-
-        def record(array: Array) -> dict[str, Any]:
-            data, offset = pack(array, as_dtype(array.dtype)), file.tell()
-            file.write(data.tobytes().ljust(padded(data.size), b"\0"))
-            return {"offset": offset, "bytes": data.size, "shape": array.shape}
-
-        inputs = list(map(record, capture.inputs.values()))
-        outputs = [{**record(y), "tolerance": _tolerance(y)} for y in capture.outputs.values()]
-    (folder / "sample.json").write_bytes(_json({"inputs": inputs, "outputs": outputs}))
+    sample = write_sample(capture, folder / "sample.bin")
+    (folder / "sample.json").write_bytes(_json(sample))
     return {"name": capture.name, **described}
-
-
-def _tolerance(array: Array) -> float:
-    dtype = as_dtype(array.dtype)
-    if not dtype.is_float or dtype.bits not in (16, 32):
-        return 0
-    return FLOAT32_TOLERANCE if dtype.bits == 32 else NARROW_TOLERANCE
 
 
 def _json(fields: Mapping[str, object]) -> bytes:

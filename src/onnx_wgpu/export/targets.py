@@ -58,7 +58,7 @@ def explore_levels(
     dtypes = {x.dtype for x in feeds} | {x.dtype for x in _weights(baseline)}
     if any(dtype.is_integer and dtype.bits <= 8 for dtype in dtypes):
         faster[LEVELS[2]] = replace(with_subgroups, packed_dots=True, workgroup_bytes=DOTS_BYTES)
-    if for_software and versions and any(x.name in _PRODUCTS for x in _shaders(baseline)):
+    if for_software and versions and any(x.name in _PRODUCTS for x in shaders_of(baseline)):
         faster[SOFTWARE] = replace(baseline.capabilities, slow_workgroup_memory=True)
     for level, capabilities in faster.items():
         # If they take too many shaders, the baseline still serves.
@@ -94,7 +94,7 @@ def _largest_weight(explored: Explored) -> int:
     return max((x.nbytes for x in _weights(explored)), default=0)
 
 
-def _shaders(explored: Explored) -> set[Shader]:
+def shaders_of(explored: Explored) -> set[Shader]:
     return {
         recipe.shader
         for stage in explored.first.all_stages()
@@ -106,9 +106,9 @@ def _shaders(explored: Explored) -> set[Shader]:
 
 def _gains(explored: Explored, baseline: Explored, level: Sequence[str]) -> bool:
     """Whether any shader uses what this level adds."""
-    shaders = _shaders(explored)
+    shaders = shaders_of(explored)
     if level == SOFTWARE:  # A case may force the tile.
-        return shaders != _shaders(baseline)
+        return shaders != shaders_of(baseline)
     return any(
         "8Packed(" in x.source if PACKED_DOTS in level else x.uses_subgroups for x in shaders
     )

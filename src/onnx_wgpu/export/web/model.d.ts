@@ -44,7 +44,7 @@ export interface GenerateOptions {
   maxTokens?: number;
   /** 0 takes the best token. */
   temperature?: number;
-  /** Draws from so many best tokens; 0 is all. */
+  /** How many of the best tokens it draws from; 0 is all. */
   topK?: number;
   /** Draws from the best tokens that together have this share of the odds. */
   topP?: number;

@@ -1,4 +1,4 @@
-// Runs an export of onnx-wgpu; see model.d.ts. Apache-2.0. Built from source ba7ad3937027df8f.
+// Runs an export of onnx-wgpu; see model.d.ts. Apache-2.0. Built from source 2ee708616c0c7d3c.
 var Bt={float64:[Float64Array,64],float32:[Float32Array,32],float16:[Uint16Array,16],bfloat16:[Uint16Array,16],int64:[BigInt64Array,
 64],int32:[Int32Array,32],int16:[Int16Array,16],int8:[Int8Array,8],uint64:[BigUint64Array,64],uint32:[Uint32Array,32],uint16:[
 Uint16Array,16],int4:[Uint8Array,4],uint4:[Uint8Array,4],float4_e2m1fn:[Uint8Array,4],int2:[Uint8Array,2],uint2:[Uint8Array,

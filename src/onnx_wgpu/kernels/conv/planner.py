@@ -50,7 +50,7 @@ def _is_stored(x: Operand) -> bool:
 
 
 class Part(NamedTuple):
-    """Of each pixel's `pitch` channels, so many from `first` on."""
+    """Of each pixel's `pitch` channels, `channels` from `first` on."""
 
     channels: int
     pitch: int

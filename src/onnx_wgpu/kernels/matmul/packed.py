@@ -64,7 +64,7 @@ class PackedTile(NamedTuple):
 
     @property
     def slab(self) -> int:
-        """The sums leave through workgroup memory, so many rows at a time."""
+        """The rows of sums that leave through workgroup memory at a time."""
         return self.grid.down * (self.unit.m if self.unit else 1)
 
     @property

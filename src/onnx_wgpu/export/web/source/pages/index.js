@@ -7,7 +7,7 @@ const addTensor = (kind, { name, dtype, shape }, verdict = "") =>
   addRow("tensors", [name, `${dtype} ${kind}`, `[${shape.join(", ")}]`, verdict]);
 
 // Whether they agree, and in words how well.
-function compare({ data, dtype, shape }, recorded, tolerance) {
+function compare({ data, dtype, shape }, recorded, { tolerance, cosine }) {
   const [got, want] = [numbers(data, dtype), numbers(recorded, dtype)];
   clearPadding({ data: got, dtype, shape });
   let differing = 0, gap = 0, largest = 0;
@@ -20,6 +20,12 @@ function compare({ data, dtype, shape }, recorded, tolerance) {
   if (!differing) return [true, "identical"];
   if (!tolerance) return [false, `${differing} of ${want.length} values differ`];
   const share = gap / (largest || 1);
+  if (cosine && share > tolerance) {
+    // Scaled by the larger of the two norms, so that a wrong magnitude counts too.
+    const dot = (a, b) => a.reduce((sum, x, i) => (Number.isFinite(want[i]) ? sum + x * b[i] : sum), 0);
+    const found = dot(got, want) / Math.max(dot(got, got), dot(want, want));
+    return [found >= cosine, `a cosine of ${found.toFixed(4)} (${cosine} needed, as the model quantizes)`];
+  }
   return [share <= tolerance, `off by ${share.toExponential(1)} of the largest value (${tolerance} allowed)`];
 }
 
@@ -51,7 +57,7 @@ try {
   const agreed = (model.context ? [{ name: "tokens" }] : model.outputs).map(({ name }, i) => {
     const result = results[name], place = sample.outputs[i];
     const [agrees, words] = String(result.shape) === String(place.shape ?? result.shape)
-      ? compare(result, recorded(result, place).data, place.tolerance)
+      ? compare(result, recorded(result, place).data, place)
       : [false, `its shape was [${place.shape.join(", ")}]`];
     addTensor("output", { name, ...result }, words);
     return agrees;
