@@ -89,7 +89,9 @@ def prepare(folder, name):
         SOURCES[name](target)
     else:
         source, _, form = name.rpartition("-")
-        MAKERS[form](prepare(folder, source), target)
+        # An interrupt must not leave half a file, which would be kept.
+        MAKERS[form](prepare(folder, source), draft := target.with_suffix(".draft.onnx"))
+        draft.replace(target)
     return target
 
 

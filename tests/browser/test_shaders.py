@@ -3,14 +3,15 @@
 import re
 
 import pytest
-from variants import every_shader
+from variants import WITH_SUBGROUPS, every_shader
 
 from onnx_wgpu.export.shaders import browser_source
 
 # Validation finds what is not uniform. Only building a pipeline checks the limits.
-COMPILE = """async (shaders) => {
+COMPILE = """async ([shaders, maxComputeWorkgroupStorageSize]) => {
   const adapter = await navigator.gpu.requestAdapter();
-  const device = await adapter.requestDevice({ requiredFeatures: ["subgroups"] });
+  const device = await adapter.requestDevice({
+    requiredFeatures: ["subgroups"], requiredLimits: { maxComputeWorkgroupStorageSize } });
   const problems = [];
   for (const [name, code, builds] of shaders) {
     const module = device.createShaderModule({ code });
@@ -44,4 +45,5 @@ def test_every_variant_of_every_pattern_compiles(page, site):
         assert len(shader.writable) <= 8
     print(f"{len(sent)} shaders, {len(footprints)} pipelines")
     page.goto(str(site))
-    assert sorted(set(page.evaluate(COMPILE, sent))) == []
+    problems = page.evaluate(COMPILE, [sent, WITH_SUBGROUPS.workgroup_bytes])
+    assert sorted(set(problems)) == []

@@ -73,7 +73,7 @@ def test_weights_are_written_once_and_cut_into_files(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("", "--size n=N or a range LOW..HIGH"),
+        ("", "--size n=N.*a range LOW..HIGH"),
         ("--size n=9..2", "the least first"),
         ("--size n=1...5", "not like length=1..512"),
         ("--size n=..5", "not like length=1..512"),

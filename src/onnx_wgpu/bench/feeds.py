@@ -71,11 +71,11 @@ def complete_feeds(
     sizes: Sequence[str],
     defaults: Mapping[str, int] | None = None,
     *,
-    suggested: str = "N",
+    hint: str = "",
 ) -> dict[str, Array]:
     """Adds random feeds. A size is AXIS=N for one axis, or INPUT=NxM for a whole shape.
 
-    The error for an axis that has no size suggests AXIS=`suggested`.
+    `hint` ends the error for axes that have no size.
     """
     axes = dict(defaults or {}) | {
         axis: size
@@ -104,23 +104,29 @@ def complete_feeds(
     feeds, random = dict(given), np.random.default_rng(0)
     for arg in inputs:
         if arg.name not in feeds:
-            shape = shapes.get(arg.name) or [
-                _size(arg, axis, axes, suggested) for axis in axes_of(arg)
-            ]
+            shape = shapes.get(arg.name) or _shape(arg, axes, hint)
             feeds[arg.name] = _random_feed(arg, shape, random)
     return feeds
 
 
-def _size(arg: NodeArg, axis: int | str, axes: Mapping[str, int], suggested: str) -> int:
+def _shape(arg: NodeArg, axes: Mapping[str, int], hint: str) -> list[int]:
+    sizes = {axis: _size(axis, axes) for axis in axes_of(arg)}
+    if lacking := [f"--size {axis}=N" for axis, size in sizes.items() if size is None]:
+        raise InvalidArgumentError(
+            f"input {arg.name!r} has the shape {arg.shape}: give a file, or "
+            f"{' '.join(lacking)}{hint}"
+        )
+    return [sizes[axis] or 0 for axis in axes_of(arg)]
+
+
+def _size(axis: int | str, axes: Mapping[str, int]) -> int | None:
     if isinstance(axis, int):
         return axis
     if axis in axes:
         return axes[axis]
     if all(term in axes or term.isdecimal() for term in terms(axis)):
         return sum(axes[term] if term in axes else int(term) for term in terms(axis))
-    raise InvalidArgumentError(
-        f"input {arg.name!r} has the shape {arg.shape}: give a file, or --size {axis}={suggested}"
-    )
+    return None
 
 
 def check_size(name: str, shape: Sequence[int]) -> None:

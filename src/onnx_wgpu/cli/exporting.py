@@ -139,7 +139,7 @@ def _model(
     given = read_feeds(files, inputs) | {name: x for name, x in fixed.items() if x.ndim}
     errors: list[InvalidArgumentError] = []
     for sample in sample_sizes(inputs, sizes, given):
-        feeds = complete_feeds(inputs, given, sample, suggested="N or a range LOW..HIGH")
+        feeds = complete_feeds(inputs, given, sample, hint=", where N may be a range LOW..HIGH")
         feeds |= {name: np.full_like(feeds[name], x) for name, x in fixed.items() if not x.ndim}
         if not errors:
             pick.note_made_up(feeds, given | fixed)
