@@ -22,15 +22,15 @@ from benchmarks.inputs import feeds
 from benchmarks.web.chromium import Site
 from onnx_wgpu.bench.timing import median_milliseconds
 
-#: Reads the address, the seconds and each call's feeds. Writes each call's time and result.
+#: Reads the address, the seconds and each call's feeds. Writes the times and results to `folder`.
 MEASURE = """
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { create, globals } from "webgpu";
 Object.assign(globalThis, globals);
 Object.defineProperty(globalThis, "navigator", { value: { gpu: create([]), userAgent: "Node" } });
 
-const { module, site, seconds, calls } = JSON.parse(readFileSync(0));
-const model = await (await import(module)).load(site, { cache: false }), results = [];
+const { folder, module, site, seconds, calls } = JSON.parse(readFileSync(0));
+const model = await (await import(module)).load(site, { cache: false }), medians = [];
 for (const call of calls) {
   for (const feed of Object.values(call)) feed.data = BigInt64Array.from(feed.data, BigInt);
   const [{ data }] = Object.values(await model.run(call)), times = [];
@@ -39,10 +39,12 @@ for (const call of calls) {
     await model.run(call);
     times.push(performance.now() - began);
   }
-  results.push({ ms: times.sort((a, b) => a - b)[times.length >> 1], data: Array.from(data) });
+  writeFileSync(`${folder}/result-${medians.length}`, data);
+  medians.push(times.sort((a, b) => a - b)[times.length >> 1]);
 }
 const adapter = model.device.adapterInfo.description;
-process.stdout.write(JSON.stringify({ adapter, results }), () => process.exit());
+writeFileSync(`${folder}/times.json`, JSON.stringify({ adapter, medians }));
+process.exit(0);
 """
 
 
@@ -58,8 +60,14 @@ def in_node(model, packages, calls, seconds):
         with Site(folder) as site:
             job = {"module": module.as_uri(), "site": f"{site}/", "seconds": seconds}
             command = ["node", "--input-type=module", "--eval", MEASURE]
-            given = json.dumps(job | {"calls": plain}).encode()
-            return json.loads(subprocess.check_output(command, input=given, cwd=packages))
+            given = json.dumps(job | {"folder": folder, "calls": plain}).encode()
+            code = subprocess.run(command, input=given, cwd=packages, check=False).returncode
+        if not (times := Path(folder, "times.json")).exists():
+            sys.exit(f"Node ended with {code}")
+        if code:
+            print(f"Node ended with {code}, after it had measured", file=sys.stderr)
+        results = [np.fromfile(Path(folder, f"result-{i}"), "f") for i in range(len(calls))]
+        return json.loads(times.read_bytes()) | {"results": results}
 
 
 def main(arguments):
@@ -75,10 +83,11 @@ def main(arguments):
     node = in_node(options.model, options.packages, calls, options.seconds)
     session, rows = ow.InferenceSession(options.model), []
     print(f"Node on {node['adapter']}; Python on {ow.default_device().name}")
-    for shape, call, theirs in zip(options.shapes, calls, node["results"], strict=True):
+    measured = options.shapes, calls, node["medians"], node["results"]
+    for shape, call, node_ms, result in zip(*measured, strict=True):
         wanted = session.run(None, call)[0].ravel()
-        np.testing.assert_allclose(theirs["data"], wanted, rtol=0, atol=1e-4 * abs(wanted).max())
+        np.testing.assert_allclose(result, wanted, rtol=0, atol=1e-4 * abs(wanted).max())
         ms = median_milliseconds(lambda call=call: session.run(None, call), options.seconds)
-        rows.append({"shape": shape, "node_ms": theirs["ms"], "python_ms": ms})
-        print(f"{shape}: {theirs['ms']:.2f} ms in Node, {ms:.2f} in Python", flush=True)
+        rows.append({"shape": shape, "node_ms": node_ms, "python_ms": ms})
+        print(f"{shape}: {node_ms:.2f} ms in Node, {ms:.2f} in Python", flush=True)
     save({"adapter": node["adapter"], "rows": rows}, options.json)
