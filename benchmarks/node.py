@@ -61,13 +61,9 @@ def in_node(model, packages, calls, seconds):
             job = {"module": module.as_uri(), "site": f"{site}/", "seconds": seconds}
             command = ["node", "--input-type=module", "--eval", MEASURE]
             given = json.dumps(job | {"folder": folder, "calls": plain}).encode()
-            code = subprocess.run(command, input=given, cwd=packages, check=False).returncode
-        if not (times := Path(folder, "times.json")).exists():
-            sys.exit(f"Node ended with {code}")
-        if code:
-            print(f"Node ended with {code}, after it had measured", file=sys.stderr)
+            subprocess.run(command, input=given, cwd=packages, check=True)
         results = [np.fromfile(Path(folder, f"result-{i}"), "f") for i in range(len(calls))]
-        return json.loads(times.read_bytes()) | {"results": results}
+        return json.loads(Path(folder, "times.json").read_bytes()) | {"results": results}
 
 
 def main(arguments):

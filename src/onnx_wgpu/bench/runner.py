@@ -122,10 +122,8 @@ def _describe(result: CaseResult, execution: Execution, tuning: Tuning) -> None:
 
 
 def _forced_and_offered(tuning: Tuning) -> set[str]:
-    forced, offers = (
-        tuning.overrides.get(EVERY_PROBLEM, {}),
-        map(choices, tuning.consulted.values()),
-    )
+    forced = tuning.overrides.get(EVERY_PROBLEM, {})
+    offers = map(choices, tuning.consulted.values())
     return {name for own in offers for name, value in forced.items() if value in own.get(name, ())}
 
 

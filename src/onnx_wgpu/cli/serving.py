@@ -3,7 +3,6 @@
 import logging
 import sys
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -57,5 +56,7 @@ def serve(
 
 def _name_of(source: str) -> str:
     """Clients need not learn where the model lies."""
-    path = Path(source).expanduser()
+    from onnx_wgpu.language.repository import local_path
+
+    path = local_path(source)
     return path.resolve().name if path.is_dir() else path.name if path.is_file() else source

@@ -124,13 +124,10 @@ def _write_suite(suite: Suite, folder: Path) -> dict[str, Any]:
 def _write_page(capture: Capture, folder: Path) -> dict[str, Any]:
     """Returns what the plan says of the model."""
     described = capture.description
-    endings = {
-        TEST_PAGE: "",
-        "model.js": "",
-        "model.d.ts": declarations(described["inputs"], described["outputs"]),
-    }
-    for name, ending in endings.items():
-        (folder / name).write_bytes(_web_file(name) + ending.encode())
+    for name in (TEST_PAGE, "model.js"):
+        (folder / name).write_bytes(_web_file(name))
+    types = declarations(described["inputs"], described["outputs"])
+    (folder / "model.d.ts").write_bytes(_web_file("model.d.ts") + types.encode())
     for path in capture.companions:
         shutil.copyfile(path, folder / path.name)
     sample = write_sample(capture, folder / "sample.bin")
